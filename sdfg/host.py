@@ -1,0 +1,37 @@
+"""What the processor of this machine can do."""
+
+from __future__ import annotations
+
+import platform
+from functools import cache
+
+from numpy._core import _multiarray_umath
+
+
+@cache
+def features() -> frozenset[str]:
+    """The instruction set extensions that NumPy detected, such as AVX2."""
+    detected: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    return frozenset(name for name, present in detected.items() if present)
+
+
+def vector_bytes() -> int:
+    """The width of a vector register."""
+    return 64 if "AVX512F" in features() else 32 if "AVX" in features() else 16
+
+
+def vector_registers() -> int:
+    """The number of vector registers."""
+    return 32 if features() & {"AVX512F", "ASIMD"} else 16
+
+
+@cache
+def fingerprint() -> str:
+    """Text that differs between two machines if code built for one may not run on the other."""
+    lines = [platform.system(), platform.machine(), *platform.libc_ver(), *sorted(features())]
+    try:
+        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as info:
+            lines.append(next((line for line in info if line.startswith(("flags", "Features"))), ""))
+    except OSError:
+        lines.append(platform.processor())
+    return " ".join(lines)

@@ -1,0 +1,199 @@
+"""Typed values: promotion as in NumPy 2, with every conversion made explicit and constants folded."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from sdfg.errors import InvalidGraph
+from sdfg.symbolic import index
+from sdfg.symbolic.dtypes import BOOL, INT64, UINT64, DType, as_dtype, convert, kind, numpy_dtype
+from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op
+from sdfg.symbolic.operations import COMPARISONS, OperandType, function, signature
+
+# A field that holds a number or a value computed at run time.
+Scalar = int | float | complex | Expr
+
+TRUE, FALSE = Const(np.True_, BOOL), Const(np.False_, BOOL)
+
+_WEAK_TYPES: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
+_MAX_EXPONENT = 8
+
+
+def as_expr(value: Any) -> Expr:
+    """`value` as an expression. Python numbers become weak constants, NumPy scalars typed ones."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        return Const(np.asarray(value)[()], as_dtype(value.dtype))
+    if isinstance(value, bool):
+        return TRUE if value else FALSE
+    if isinstance(value, int):
+        if not -(2**63) <= value < 2**64:
+            raise InvalidGraph("an integer constant does not fit in 64 bits")
+        dtype = INT64 if value < 2**63 else UINT64
+    elif isinstance(value, float | complex):
+        dtype = as_dtype(type(value))
+    else:
+        raise InvalidGraph(f"{value!r} is not a number, a symbol or one element of a container")
+    return Const(numpy_dtype(dtype).type(value), dtype, weak=True)
+
+
+def as_scalar(value: Any) -> Scalar:
+    """`value` as a Python number if it is constant, and else as an expression."""
+    expr = as_expr(value)
+    if not isinstance(expr, Const):
+        return expr
+    number: Scalar = expr.value.item()
+    return int(number) if isinstance(number, bool) else number
+
+
+def as_condition(value: Any) -> Expr:
+    """`value` as a condition. A Python bool is refused, since that is what `i == 0` gives."""
+    if isinstance(value, bool):
+        raise InvalidGraph(
+            f"the condition is the Python bool {value}: == and != compare expressions themselves, "
+            "so write sdfg.eq(a, b) or sdfg.ne(a, b); for a constant condition, write numpy.True_"
+        )
+    return coerce(value, BOOL)
+
+
+def _fits(expr: Expr, dtype: DType) -> bool:
+    if not isinstance(expr, Const):
+        return dtype == INT64
+    limits = np.iinfo(dtype)
+    return limits.min <= int(expr.value) <= limits.max
+
+
+def coerce(value: Any, dtype: DType) -> Expr:
+    """`value` converted to `dtype` if it has another; a Python integer must fit."""
+    expr = as_expr(value)
+    if expr.dtype == dtype:
+        return expr
+    literal = isinstance(expr, Const) and expr.weak and kind(expr.dtype) in "iu"
+    if literal and kind(dtype) in "iu" and not _fits(expr, dtype):
+        raise InvalidGraph(f"the integer {expr.label} is out of bounds for {dtype}")
+    return make("cast", (expr,), dtype)
+
+
+def cast(value: Any, dtype: Any) -> Expr:
+    """`value` as `dtype`, no longer weak. A complex value loses its imaginary part, as in NumPy."""
+    expr, dtype = as_expr(value), as_dtype(dtype)
+    return expr if expr.dtype == dtype and not expr.weak else make("cast", (expr,), dtype)
+
+
+def _plain_index(expr: Expr) -> Index | None:
+    if isinstance(expr, Const) and expr.dtype == INT64:
+        return int(expr.value)
+    return expr if isinstance(expr, IndexExpr) else None
+
+
+def make(name: str, args: tuple[Expr, ...], dtype: DType, weak: bool = False) -> Expr:
+    """The normal form of an operation whose operands have the right dtypes already."""
+    if all(isinstance(arg, Const) for arg in args):
+        values = [arg.value for arg in args if isinstance(arg, Const)]
+        try:
+            with np.errstate(all="ignore"):
+                result = values[0] if name == "cast" else function(name)(*values)
+        except ValueError as error:
+            raise InvalidGraph(f"{name} of constants fails: {error}") from None
+        return Const(convert(result, dtype), dtype, weak)
+    if name == "where" and isinstance(args[0], Const):
+        return args[1] if args[0].value else args[2]
+    if dtype == BOOL and name in ("bitwise_and", "bitwise_or"):
+        neutral = TRUE if name == "bitwise_and" else FALSE
+        for constant, other in (args, args[::-1]):
+            if isinstance(constant, Const):
+                return other if constant == neutral else constant
+    indices = [plain for arg in args if (plain := _plain_index(arg)) is not None]
+    if len(indices) == len(args):
+        if name in index.INDEX_OPERATIONS:
+            return as_expr(index.INDEX_OPERATIONS[name](*indices))
+        if name == "power" and isinstance(indices[1], int) and 0 <= indices[1] <= _MAX_EXPONENT:
+            return as_expr(index.multiply(*[indices[0]] * indices[1]))
+        if name in COMPARISONS and isinstance(difference := index.subtract(*indices), int):
+            return TRUE if function(name)(difference, 0) else FALSE
+    return Op(name, args, dtype, weak)
+
+
+def _operand_types(name: str, args: list[Expr]) -> tuple[OperandType, ...]:
+    types: list[OperandType] = [_WEAK_TYPES[kind(arg.dtype)] if arg.weak else arg.dtype for arg in args]
+    if name in COMPARISONS and len(args) == 2 and all(kind(arg.dtype) in "iu" for arg in args):
+        # Integers compare exactly, so a weak one keeps its width unless it is known to fit.
+        for at, other in ((0, args[1]), (1, args[0])):
+            if not _fits(args[at], other.dtype):
+                types[at] = args[at].dtype
+    return tuple(types)
+
+
+def op(name: str, *operands: Any) -> Any:
+    """The operation that NumPy calls `name`, on expressions and numbers.
+
+    Besides ufuncs such as "sqrt" there are "where", "fma", "erf", "real" and "imag".
+    Indices give an index, which is a Python int if it is constant.
+    """
+    if name in index.INDEX_OPERATIONS and all(type(x) is int or isinstance(x, IndexExpr) for x in operands):
+        signature(name, (int,) * len(operands))
+        return index.INDEX_OPERATIONS[name](*operands)
+    args = [as_expr(operand) for operand in operands]
+    inputs, dtype = signature(name, _operand_types(name, args))
+    weak = dtype != BOOL and all(arg.weak for arg in (args[1:] if name == "where" else args))
+    result = make(name, tuple(coerce(arg, to) for arg, to in zip(args, inputs, strict=True)), dtype, weak)
+    return int(result.value) if isinstance(result, Const) and weak and dtype == INT64 else result
+
+
+def _operate(name: str, *operands: Any) -> Any:
+    if name == "cast":
+        return cast(*operands)
+    for operand in operands:
+        if not isinstance(operand, Expr | int | float | complex | np.generic):
+            return NotImplemented
+        if isinstance(operand, bool) and name.startswith("bitwise"):
+            as_condition(operand)
+    return op(name, *operands)
+
+
+Expr.operate = staticmethod(_operate)
+
+
+def eq(left: Any, right: Any) -> Any:
+    """The condition that two values are equal."""
+    return op("equal", left, right)
+
+
+def ne(left: Any, right: Any) -> Any:
+    """The condition that two values differ."""
+    return op("not_equal", left, right)
+
+
+def minimum(first: Any, *others: Any) -> Any:
+    """The smallest of the values, or NaN if one is NaN."""
+    return reduce(lambda a, b: op("minimum", a, b), others, first)
+
+
+def maximum(first: Any, *others: Any) -> Any:
+    """The largest of the values, or NaN if one is NaN."""
+    return reduce(lambda a, b: op("maximum", a, b), others, first)
+
+
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    """`yes` if the condition holds, else `no`. Only the chosen one is evaluated."""
+    return op("where", as_condition(condition), yes, no)
+
+
+def all_of(*conditions: Expr) -> Expr:
+    """The conjunction, evaluated from the left until one fails."""
+    return reduce(lambda a, b: make("bitwise_and", (a, b), BOOL), conditions, as_expr(True))
+
+
+def any_of(*conditions: Expr) -> Expr:
+    """The disjunction, evaluated from the left until one holds."""
+    return reduce(lambda a, b: make("bitwise_or", (a, b), BOOL), conditions, as_expr(False))
+
+
+def nonnegative(value: Index) -> Expr:
+    """The condition `value >= 0`, with the negative terms moved to the other side."""
+    negative = index.from_terms({m: -c for m, c in index.terms(value).items() if c < 0})
+    return as_expr(op("greater_equal", index.add(value, negative), negative))
