@@ -1,0 +1,140 @@
+"""Replaces library nodes by the IR that their expansions emit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sdfg import ir
+from sdfg.analysis.bounds import requirement_asserts
+from sdfg.errors import InvalidGraph, Refused, suggestion
+from sdfg.ir import Call, Container, Emitter, Graph, Names, Scope
+from sdfg.ir.library import NODES, TARGETS, Expansion
+from sdfg.symbolic import Expr, Index, IndexExpr, Symbol
+
+_MAX_ROUNDS = 16
+
+
+def check_target(target: str) -> None:
+    """Require the name of a back end."""
+    if target not in TARGETS:
+        raise ValueError(f"{target!r} is not a target{suggestion(target, TARGETS)}")
+
+
+def expand(
+    graph: Graph,
+    target: str = "cpu",
+    implementation: str | None = None,
+    only: Callable[[Call], bool] = lambda call: True,
+) -> Graph:
+    """The graph with the chosen calls expanded, until only what the back end prints is left of them.
+
+    `implementation` applies to the nodes that have an expansion of that name; others take their default.
+    """
+    check_target(target)
+    offered = {name for cls in NODES.values() for name in cls.expansions(target)}
+    calls = [node for node in ir.walk(graph.body) if isinstance(node, Call)]
+    offered.update(name for call in calls for name in call.node.expansions(target))
+    if implementation is not None and implementation not in offered:
+        why = f"no library node has an expansion {implementation!r} for {target}"
+        raise Refused("unknown-implementation", why=why + suggestion(implementation, offered))
+    if not calls:
+        return graph
+    expander = _Expander(Names(graph.names), target)
+
+    def change(node: ir.Node, scope: Scope) -> ir.Node:
+        return (
+            expander.call(node, scope, implementation, 0) if isinstance(node, Call) and only(node) else node
+        )
+
+    return graph.edit(ir.rewrite(graph.body, graph.scope, change))
+
+
+def operand_container(b: Emitter, name: str, memlet: ir.Memlet) -> Container:
+    """A container with just the elements of a memlet: the container itself, or a new view."""
+    container = b.scope[memlet.container]
+    if memlet == container.whole:
+        return container
+    return b.view(name, ir.map_expressions(memlet, lambda expr: _fixed(b, expr)))
+
+
+def _fixed(b: Emitter, expr: Expr) -> Expr:
+    """An index that no longer reads data, since a declaration cannot."""
+    if not expr.reads:
+        return expr
+    symbol = Symbol(b.names.fresh("at"))
+    b.assign(symbol, expr)
+    return symbol
+
+
+class _Expander:
+    def __init__(self, names: Names, target: str) -> None:
+        self.names, self.target = names, target
+
+    def call(self, call: Call, scope: Scope, implementation: str | None, depth: int) -> ir.Node:
+        node, kind = call.node, type(call.node).__name__
+        offered = node.expansions(self.target)
+        leaf = node.is_leaf(self.target, scope, call) and not _aliased(call, scope)
+        if leaf and implementation not in offered:
+            return call
+        if depth > _MAX_ROUNDS:
+            raise InvalidGraph(f"the expansion of {kind} keeps producing library nodes")
+        if not offered:
+            why = f"{kind} has no expansion for {self.target}"
+            raise Refused("no-expansion", call.id, why, f"register one with @{kind}.expansion(name)")
+        refusals = []
+        for expansion in [offered[implementation]] if implementation in offered else offered.values():
+            try:
+                body = self.emit(call, scope, expansion)
+            except Refused as refusal:
+                why = f"{kind} cannot be expanded as {expansion.name!r}: {refusal.why}"
+                refusals.append(Refused(refusal.code, call.id, why, refusal.hint))
+                continue
+
+            def change(inner: ir.Node, where: Scope) -> ir.Node:
+                return self.call(inner, where, None, depth + 1) if isinstance(inner, Call) else inner
+
+            return ir.rewrite(body, scope, change)
+        raise refusals[0]
+
+    def emit(self, call: Call, scope: Scope, expansion: Expansion) -> ir.Sequence:
+        b = Emitter(scope, Names(self.names.taken), self.target)
+        b.location = call.location
+        b.emit(*requirement_asserts(call, scope))
+        node = ir.map_expressions(call.node, lambda e: _fixed(b, e) if isinstance(e, IndexExpr) else e)
+        operands = {name: operand_container(b, name, memlet) for name, memlet in call.connected.items()}
+        for name in _aliased(call, scope):
+            source = operands[name]
+            storage = scope.array(call.connected[name].container).storage
+            operands[name] = b.local(f"{name}_copy", source.shape, source.dtype, storage, zeroed=False)
+            b.copy(operands[name], source)
+        expansion.function(node, b, **operands)
+        self.names = b.names
+        return b.result()
+
+
+def _aliased(call: Call, scope: Scope) -> list[str]:
+    """The inputs that may share elements with an output."""
+    memlets = call.connected
+    return [
+        name
+        for name in call.node.inputs
+        if not all(_apart(memlets[name], memlets[output], scope) for output in call.node.outputs)
+    ]
+
+
+def _apart(first: ir.Memlet, second: ir.Memlet, scope: Scope) -> bool:
+    if scope.array(first.container).name != scope.array(second.container).name:
+        return True
+    if first.container != second.container or isinstance(scope[first.container], ir.View):
+        return False
+
+    def ends(part: Index | ir.Range) -> tuple[Index, ...]:
+        return (
+            (part.start, part.start + (part.count - 1) * part.step) if isinstance(part, ir.Range) else (part,)
+        )
+
+    return any(
+        all(scope.facts.nonnegative(high - low - 1) for low in ends(lower) for high in ends(upper))
+        for pair in zip(first.subset, second.subset, strict=True)
+        for lower, upper in (pair, pair[::-1])
+    )

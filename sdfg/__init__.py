@@ -1,0 +1,38 @@
+"""A structured dataflow IR and compiler for Python."""
+
+from sdfg.builder import Builder
+from sdfg.errors import (
+    CompileError,
+    Error,
+    FormatError,
+    InvalidGraph,
+    OutOfRange,
+    Refused,
+    SlowPathWarning,
+    Unsupported,
+)
+from sdfg.handle import SDFG
+from sdfg.ir import (
+    Assert,
+    Assign,
+    Barrier,
+    Block,
+    Break,
+    Continue,
+    For,
+    IfElse,
+    Loop,
+    Map,
+    Return,
+    Sequence,
+    Tasklet,
+    While,
+)
+from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
+
+__all__ = [
+    "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
+    "For", "FormatError", "IfElse", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused", "Return",
+    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "eq", "maximum", "minimum",
+    "ne", "op", "symbols", "where",
+]  # fmt: skip

@@ -1,0 +1,198 @@
+"""How the arguments of a call are matched to a graph and checked. Every way of running shares this."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.memory import NDArray, host_array, overlap, overlaps_itself
+from sdfg.errors import OutOfRange, suggestion
+from sdfg.ir import Array, Graph
+from sdfg.symbolic import Index, Symbol, dtypes, evaluate, free_symbols, index, numpy_dtype, substitute
+
+
+class Binding(NamedTuple):
+    """The checked arguments of one call. `returned` names the outputs that the caller left out."""
+
+    arrays: dict[str, NDArray]
+    symbols: dict[str, int]
+    returned: tuple[str, ...]
+
+    def result(self) -> Any:
+        """What the call returns."""
+        results = tuple(self.arrays[name] for name in self.returned)
+        return results if len(results) > 1 else results[0] if results else None
+
+
+def solve(equations: list[tuple[Index, int]], known: dict[str, int]) -> None:
+    """Add to `known` each symbol that is the only unknown of an equation, and linear in it."""
+    progress = True
+    while progress:
+        progress = False
+        for expression, value in equations:
+            unknown = free_symbols(expression) - known.keys()
+            if len(unknown) != 1:
+                continue
+            (name,) = unknown
+            if isinstance(expression, Symbol):
+                known[name], progress = value, True
+            elif found := index.linear(substitute(expression, known), [Symbol(name)]):
+                factor, rest = evaluate(found[0][0], {}), evaluate(found[1], {})
+                if factor:
+                    known[name], progress = (value - rest) // factor, True
+
+
+class Signature:
+    """The calling convention of a graph. `checked` is the graph with its run-time checks in place."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.checked, self.preconditions = with_checks(graph)
+        self.names = tuple(item.name for item in graph.arguments)
+        effects = graph.body.effects
+        arrays = graph.arrays.values()
+        self.outputs = tuple(a.name for a in arrays if a.name in effects.writes or a.result)
+        self.optional = {n for n in self.outputs if graph.arrays[n].result or n not in effects.reads}
+        # A symbol that only declares strides affects no value, so no call has to give it.
+        self.needed = sorted(effects.uses | free_symbols(*(extent for a in arrays for extent in a.shape)))
+        self._known = {*self.names, *graph.symbols}
+
+    def collect(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The given values by name. None stands for an output that is left out."""
+        name = self.graph.name
+        if len(args) > len(self.names):
+            raise TypeError(
+                f"{name} takes {len(self.names)} arguments ({', '.join(self.names)}), not {len(args)}"
+            )
+        given = dict(zip(self.names, args, strict=False))
+        for key, value in kwargs.items():
+            if key in given:
+                raise TypeError(f"{name} is given {key} twice")
+            if key not in self._known:
+                raise TypeError(f"{name} has no argument or symbol {key!r}{suggestion(key, self._known)}")
+            given[key] = value
+        given = {key: value for key, value in given.items() if value is not None}
+        if missing := [key for key in self.graph.arrays if key not in given and key not in self.optional]:
+            raise TypeError(f"{name} needs the argument {', '.join(missing)}")
+        return given
+
+    def array(self, declared: Array, value: Any) -> NDArray:
+        """A given value as a NumPy array of the declared dtype, in any byte order."""
+        name, written = declared.name, declared.name in self.outputs
+        array = host_array(value, name)
+        if not declared.shape and not written and (array is None or not array.shape):
+            return _scalar(declared, value if array is None else array[()])
+        if array is None:
+            raise TypeError(f"{name} must be an array of {declared.dtype}, not a {type(value).__name__}")
+        if array.dtype != numpy_dtype(declared.dtype) and array.dtype.name != declared.dtype:
+            raise TypeError(f"{name} must have the dtype {declared.dtype}, not {array.dtype}")
+        if written and overlaps_itself(array.shape, array.strides, array.itemsize):
+            raise ValueError(f"the output {name} overlaps itself: its strides are {array.strides}")
+        if written and not array.flags.writeable:
+            raise ValueError(f"the output {name} is read-only")
+        return array
+
+    def infer(self, shapes: Mapping[str, tuple[int, ...]], given: Mapping[str, Any]) -> dict[str, int]:
+        """The values of the symbols, from the shapes of the given arrays, which are checked too."""
+        declared = self.graph.arrays
+        symbols = {name: _integer(name, value) for name, value in given.items() if name not in declared}
+        shapes = {n: (int(np.prod(shape)),) if declared[n].flat else shape for n, shape in shapes.items()}
+        for name, shape in shapes.items():
+            if len(shape) != len(declared[name].shape):
+                raise ValueError(f"{name} must have the shape {declared[name].shape}, not {shape}")
+        pairs = [
+            pair for name, shape in shapes.items() for pair in zip(declared[name].shape, shape, strict=True)
+        ]
+        solve(pairs, symbols)
+        if missing := [name for name in self.needed if name not in symbols]:
+            absent = [
+                a.name
+                for a in declared.values()
+                if a.name not in shapes and missing[0] in free_symbols(*a.shape)
+            ]
+            remedy = f"pass {absent[0]}, or " if absent else ""
+            raise TypeError(
+                f"{', '.join(missing)} cannot be inferred from the shapes: {remedy}give it by name"
+            )
+        for name, array in declared.items():
+            wanted = self.shape(name, symbols)
+            if wanted != shapes.get(name, wanted) or min(wanted, default=0) < 0:
+                sources = _sources(
+                    free_symbols(*array.shape), symbols, given, {n: declared[n] for n in shapes}
+                )
+                found = f"not {shapes[name]}" if name in shapes else "which is negative"
+                equal = f" = {wanted}" if wanted != array.shape else ""
+                raise ValueError(f"{name} must have the shape {array.shape}{equal}, {found}{sources}")
+        for check in self.preconditions:
+            if not evaluate(check.condition, symbols):
+                names = check.condition.symbols
+                raise OutOfRange(
+                    check.message + _sources(names, symbols, given, {n: declared[n] for n in shapes})
+                )
+        return symbols
+
+    def shape(self, name: str, symbols: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape of an argument for these values of the symbols."""
+        return tuple(evaluate(extent, symbols) for extent in self.graph.arrays[name].shape)
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Binding:
+        """Check a call on the CPU. Outputs left out are allocated, and inputs that overlap one are copied."""
+        given, declared = self.collect(args, kwargs), self.graph.arrays
+        arrays = {name: self.array(declared[name], given[name]) for name in declared if name in given}
+        symbols = self.infer({name: array.shape for name, array in arrays.items()}, given)
+        written = [name for name in self.outputs if name in arrays]
+        for first, second in combinations(written, 2):
+            if overlap(arrays[first], arrays[second], exact=True):
+                raise ValueError(f"the outputs {first} and {second} overlap")
+        for name, array in arrays.items():
+            if name not in written and any(overlap(array, arrays[output]) for output in written):
+                arrays[name] = array.copy()
+        returned = tuple(name for name in self.outputs if name not in arrays)
+        for name in returned:
+            allocate = np.zeros if declared[name].zeroed else np.empty
+            arrays[name] = allocate(self.shape(name, symbols), numpy_dtype(declared[name].dtype))
+        return Binding(arrays, symbols, returned)
+
+
+def _sources(
+    names: frozenset[str], symbols: Mapping[str, int], given: Mapping[str, Any], arrays: Mapping[str, Array]
+) -> str:
+    notes = []
+    for name in sorted(names):
+        holders = [array.name for array in arrays.values() if name in free_symbols(*array.shape)]
+        notes.append(
+            f"{name} = {symbols[name]}" + (f" from {holders[0]}" if holders and name not in given else "")
+        )
+    return f", where {', '.join(notes)}" if notes else ""
+
+
+def _integer(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"the symbol {name} must be an integer, not a {type(value).__name__}")
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"the symbol {name} must be one integer, not {value!r}") from None
+    if not -(2**63) <= number < 2**63:
+        raise ValueError(f"the symbol {name} does not fit in 64 bits")
+    return number
+
+
+def _scalar(declared: Array, value: Any) -> NDArray:
+    name, dtype = declared.name, declared.dtype
+    if isinstance(value, np.generic) and value.dtype.name == dtype:
+        return np.asarray(value)
+    number = value.item() if isinstance(value, np.generic) else value
+    rank = next((at for at, kind in enumerate((bool, int, float, complex)) if isinstance(number, kind)), 4)
+    if rank > dtypes.category(dtype):
+        raise TypeError(f"{name} must be a {dtype} scalar, not a {type(value).__name__}")
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(float(number) if dtypes.kind(dtype) == "f" else number, numpy_dtype(dtype))
+    except OverflowError:
+        raise ValueError(f"{name} = {number} is out of bounds for {dtype}") from None

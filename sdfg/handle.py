@@ -1,0 +1,99 @@
+"""The public handle on a graph and its history."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from sdfg import ir
+from sdfg.analysis.validation import validate
+from sdfg.interpreter import interpret
+from sdfg.library_nodes.expansion import check_target
+from sdfg.transformations import Expand, Transformation
+from sdfg.transformations.base import Version
+from sdfg.transformations.pipeline import optimize
+
+N = TypeVar("N")
+
+
+class SDFG:
+    """An immutable graph. Every method that changes something returns a new one.
+
+    `==` and `hash` compare structure, and ignore ids, locations and the history.
+    """
+
+    def __init__(self, version: Version | ir.Graph) -> None:
+        self.version = version if isinstance(version, Version) else Version(version)
+
+    @property
+    def graph(self) -> ir.Graph:
+        """The IR."""
+        return self.version.graph
+
+    @property
+    def name(self) -> str:
+        return self.graph.name
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """The names of the arguments, in the order of a call."""
+        return tuple(item.name for item in self.graph.arguments)
+
+    @property
+    def free_symbols(self) -> frozenset[str]:
+        """The names of the symbols that a call infers or is given."""
+        return frozenset(self.graph.symbols)
+
+    @property
+    def history(self) -> tuple[Transformation, ...]:
+        """The steps that were applied, oldest first."""
+        return self.version.steps
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SDFG) and self.graph == other.graph
+
+    def __hash__(self) -> int:
+        return hash(self.graph)
+
+    def __str__(self) -> str:
+        return ir.to_text(self.graph)
+
+    def __repr__(self) -> str:
+        return ir.to_text(self.graph, ids=True)
+
+    def validate(self) -> None:
+        """Raise InvalidGraph, naming the node and the cause, unless the graph is valid."""
+        validate(self.graph)
+
+    def nodes(self, kind: type[N] | tuple[type[N], ...] = ir.Node) -> list[N]:  # type: ignore[assignment]
+        """All nodes of a class, in program order. A library node carries the id by which steps name it."""
+        found: list[Any] = []
+        for node in ir.walk(self.graph.body):
+            called = [node.node.renumbered(node.id)] if isinstance(node, ir.Call) else []
+            found += [item for item in (node, *called) if isinstance(item, kind)]
+        return found
+
+    def apply(self, *steps: Transformation) -> SDFG:
+        """The graph after some steps. Raises Refused, saying why, at the first that does not apply."""
+        version = self.version
+        for step in steps:
+            if not isinstance(step, Transformation):
+                raise TypeError(f"{step!r} is not a step; a step is made like Tile('i', 32)")
+            version = version.apply(step)
+        return SDFG(version)
+
+    def undo(self) -> SDFG:
+        """The graph before the last step."""
+        return SDFG(self.version.undo())
+
+    def expand(self, target: str = "cpu", implementation: str | None = None) -> SDFG:
+        """The graph with its library nodes expanded; `None` picks the fastest implementation."""
+        return self.apply(Expand(None, implementation, target))
+
+    def optimize(self, target: str = "cpu") -> SDFG:
+        """The graph after the default pipeline, whose steps show in the history."""
+        check_target(target)
+        return SDFG(optimize(self.version, target))
+
+    def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the graph with the interpreter, on the arguments of a compiled call."""
+        return interpret(self.graph, args, kwargs)

@@ -1,0 +1,38 @@
+"""The intermediate representation, and the means to construct, walk and print it."""
+
+from sdfg.ir.base import Effects, Formula, Location, Node, expressions_in, map_expressions
+from sdfg.ir.containers import Array, Container, Memlet, Range, View, axes
+from sdfg.ir.emit import Emitter
+from sdfg.ir.graph import Graph
+from sdfg.ir.library import LibraryNode, Requirement
+from sdfg.ir.nodes import (
+    Assert,
+    Assign,
+    Barrier,
+    Block,
+    Break,
+    Call,
+    Continue,
+    For,
+    IfElse,
+    Jump,
+    Loop,
+    Map,
+    Return,
+    Sequence,
+    Statement,
+    Tasklet,
+    While,
+    sequence,
+)
+from sdfg.ir.printer import describe, headline, to_text
+from sdfg.ir.scope import Scope
+from sdfg.ir.traverse import Names, rewrite, walk, walk_scoped
+
+__all__ = [
+    "Array", "Assert", "Assign", "Barrier", "Block", "Break", "Call", "Container", "Continue", "Effects",
+    "Emitter", "For", "Formula", "Graph", "IfElse", "Jump", "LibraryNode", "Location", "Loop", "Map",
+    "Memlet", "Names", "Node", "Range", "Requirement", "Return", "Scope", "Sequence", "Statement", "Tasklet",
+    "View", "While", "axes", "describe", "expressions_in", "headline", "map_expressions", "rewrite",
+    "sequence", "to_text", "walk", "walk_scoped",
+]  # fmt: skip

@@ -1,0 +1,127 @@
+"""A whole graph: its arguments and its body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir.base import Node, expressions_in, map_expressions
+from sdfg.ir.containers import Array
+from sdfg.ir.nodes import Sequence, sequence
+from sdfg.ir.scope import Scope
+from sdfg.ir.traverse import bound_names, rebuild, substitute_symbols, walk
+from sdfg.symbolic import Index, Symbol, free_symbols, substitute
+
+
+@dataclass(frozen=True)
+class Graph:
+    """An immutable program. A Symbol among the arguments can be passed by position.
+
+    Make one with `Graph.of`, and change it with `edit` or `replace`: these number new nodes from
+    `next_id` on. A node that stands in the tree twice keeps its id at its first place only.
+    """
+
+    name: str
+    arguments: tuple[Array | Symbol, ...]
+    body: Sequence
+    next_id: int = field(default=1, compare=False)
+
+    @staticmethod
+    def of(name: str, arguments: Iterable[Array | Symbol], body: Sequence, next_id: int = 1) -> Graph:
+        """A graph whose nodes all have ids of their own."""
+        seen = {0}
+        next_id = max(next_id, *(node.id + 1 for node in walk(body)))
+
+        def number(node: Any) -> Any:
+            nonlocal next_id
+            if node.id in seen:
+                node = node.renumbered(next_id)
+                next_id += 1
+            seen.add(node.id)
+            if node.nested:
+                before = node.children
+                after = [number(child) for child in before]
+                if any(new is not old for new, old in zip(after, before, strict=True)):
+                    return node.with_children(after)
+            return node
+
+        body = number(body)
+        return Graph(name, tuple(arguments), body, next_id)
+
+    def edit(self, body: Sequence | None = None, arguments: Iterable[Array | Symbol] | None = None) -> Graph:
+        """This graph with another body or other arguments."""
+        given = self.arguments if arguments is None else tuple(arguments)
+        if body is None or body is self.body:
+            return self if arguments is None else Graph(self.name, given, self.body, self.next_id)
+        return Graph.of(self.name, given, body, self.next_id)
+
+    @cached_property
+    def arrays(self) -> dict[str, Array]:
+        """The arguments that hold data, by name."""
+        return {item.name: item for item in self.arguments if isinstance(item, Array)}
+
+    @cached_property
+    def symbols(self) -> tuple[str, ...]:
+        """The symbols that a call must determine, sorted."""
+        return tuple(sorted(free_symbols(*expressions_in(self.arguments)) | self.body.effects.uses))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name in use."""
+        return frozenset((*self.arrays, *self.symbols, *bound_names(self.body)))
+
+    @cached_property
+    def scope(self) -> Scope:
+        """The scope in which the body stands."""
+        return Scope(self.arrays)
+
+    @cached_property
+    def _places(self) -> dict[int, tuple[Node, int, int]]:
+        """For each id: the node, the id of its parent, and its position among the children."""
+        places: dict[int, tuple[Node, int, int]] = {self.body.id: (self.body, 0, 0)}
+        for parent in walk(self.body):
+            if parent.nested:
+                for position, child in enumerate(parent.children):
+                    places[child.id] = child, parent.id, position
+        return places
+
+    def node(self, id: int) -> Node:
+        """The node with an id."""
+        if id not in self._places:
+            raise InvalidGraph(f"the graph {self.name!r} has no node #{id}")
+        return self._places[id][0]
+
+    def parent(self, id: int) -> Node | None:
+        """The node that holds a node, or None for the body."""
+        above = self._places[self.node(id).id][1]
+        return self.node(above) if above else None
+
+    def scope_of(self, id: int) -> Scope:
+        """The scope in which a node stands."""
+        parent = self.parent(id)
+        if parent is None:
+            return self.scope
+        return self.scope_of(parent.id).inside(parent, self._places[id][2])
+
+    def replace(self, id: int, *nodes: Node) -> Graph:
+        """This graph with one node replaced by any number of nodes."""
+        new = list(nodes)
+        while (parent := self.parent(id)) is not None:
+            children = [[child] for child in parent.children]
+            children[self._places[id][2]] = new
+            id, new = parent.id, rebuild(parent, children)
+        return self.edit(sequence(*new))
+
+    def substitute(self, replacements: Mapping[str, Index]) -> Graph:
+        """This graph with free symbols replaced. One that is an argument stays an argument."""
+        arguments = (
+            map_expressions(item, lambda e: substitute(e, replacements)) if isinstance(item, Array) else item
+            for item in self.arguments
+        )
+        return self.edit(substitute_symbols(self.body, replacements), arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}

@@ -1,0 +1,155 @@
+"""The base class of library nodes, and the registry of nodes and their expansions."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeVar
+
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.ir.base import Node, expressions_in, map_expressions
+from sdfg.symbolic import Index, Symbol, as_index, free_symbols, index, substitute
+
+# Called as `function(node, emitter, **operands)`. It emits IR, or raises Refused.
+Expander = Callable[..., None]
+E = TypeVar("E", bound=Expander)
+N = TypeVar("N", bound="type[LibraryNode]")
+
+TARGETS = ("cpu", "cuda")
+
+
+class Requirement(NamedTuple):
+    """`goal >= 0` must hold whenever every index in `when` is 0 or more.
+
+    The message may name connectors in braces, as in "{A} is too small".
+    """
+
+    goal: Index
+    message: str
+    when: tuple[Index, ...] = ()
+
+    def explain(self, operands: Mapping[str, Any]) -> str:
+        """The message, with the names of the operands in place of the connectors."""
+        return re.sub(r"{(\w+)}", lambda m: operands[m[1]].name if m[1] in operands else m[0], self.message)
+
+
+class Expansion(NamedTuple):
+    """One way to turn a library node into simpler IR. It serves any target if `target` is None."""
+
+    name: str
+    target: str | None
+    function: Expander
+
+
+NODES: dict[str, type[LibraryNode]] = {}
+_EXPANSIONS: dict[type, dict[tuple[str, str | None], Expansion]] = {}
+
+
+@dataclass(frozen=True)
+class LibraryNode(Node):
+    """An operation on whole arrays. Its fields are its JSON form.
+
+    Methods get one keyword argument for each connector: a container with the shape of the memlet,
+    or a NumPy array in `evaluate`. Inputs are read as they were before any output is written.
+    """
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The connectors that are only read."""
+        return ()
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The connectors that are written."""
+        return ()
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        """The outputs whose old values are read too."""
+        return ()
+
+    @property
+    def connectors(self) -> tuple[str, ...]:
+        return (*self.inputs, *self.outputs)
+
+    @property
+    def free_symbols(self) -> frozenset[str]:
+        """The names of the symbols in the fields."""
+        return free_symbols(*expressions_in(self))
+
+    def substitute(self, replacements: Mapping[Any, Any]) -> Self:
+        """This node with symbols, given as such or by name, replaced all at once."""
+        by_name = {k.name if isinstance(k, Symbol) else k: as_index(v) for k, v in replacements.items()}
+        return map_expressions(self, lambda expr: substitute(expr, by_name))
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        """Raise InvalidGraph if the operands can never suit this node."""
+
+    def requirements(self, *_: Any, **operands: Any) -> Iterable[Requirement]:
+        """What must hold of the symbols for the node to stay inside its operands."""
+        return ()
+
+    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+        """The outputs of which every element is certainly written."""
+        return ()
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        """The number of arithmetic operations."""
+        return index.add(*(operand.size for operand in operands.values()))
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        """Write the outputs in place, with NumPy. The fields hold numbers by now."""
+        raise Unsupported(f"{type(self).__name__} has no evaluate method, so it cannot be interpreted")
+
+    def is_leaf(self, target: str, scope: Any, call: Any) -> bool:
+        """Whether the back end for `target` prints this Call, in this Scope, as it stands."""
+        return False
+
+    @classmethod
+    def expansion(cls, name: str, target: str | None = None) -> Callable[[E], E]:
+        """A decorator that registers `function(node, builder, **operands)` as an expansion.
+
+        If none is asked for by name, the first that does not raise Refused is taken: one named "auto",
+        then those for the target, then those for any target, each in the order of registration.
+        """
+        if target is not None and target not in TARGETS:
+            raise ValueError(f"{target!r} is not a target; expected one of {', '.join(TARGETS)}")
+
+        def add(function: E) -> E:
+            _EXPANSIONS.setdefault(cls, {})[name, target] = Expansion(name, target, function)
+            return function
+
+        return add
+
+    @classmethod
+    def expansions(cls, target: str = "cpu") -> dict[str, Expansion]:
+        """The expansions for a target by name, in the order in which they are tried."""
+        found = [item for base in cls.__mro__ for item in _EXPANSIONS.get(base, {}).values()]
+        found.sort(key=lambda item: (item.name != "auto", item.target is None))
+        chosen: dict[str, Expansion] = {}
+        for item in found:
+            if item.target in (None, target):
+                chosen.setdefault(item.name, item)
+        return chosen
+
+
+def is_builtin(thing: Any) -> bool:
+    """Whether a class or function is part of this package."""
+    return str(getattr(thing, "__module__", "")).partition(".")[0] == "sdfg"
+
+
+def register(cls: N) -> N:
+    """A class decorator that makes a library node known to the file format under its class name.
+
+    The class becomes a frozen dataclass if it is none yet. Registering a name again replaces the class.
+    """
+    if not (isinstance(cls, type) and issubclass(cls, LibraryNode)):
+        raise TypeError(f"{cls!r} is not a subclass of LibraryNode")
+    if is_builtin(NODES.get(cls.__name__)) and not is_builtin(cls):
+        raise InvalidGraph(f"the name {cls.__name__} belongs to a built-in library node")
+    if "__dataclass_fields__" not in vars(cls):
+        dataclasses.dataclass(frozen=True)(cls)
+    NODES[cls.__name__] = cls
+    return cls

@@ -1,0 +1,165 @@
+"""Walking and rewriting trees of nodes. A rewrite shares whatever it does not change."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import groupby
+from typing import Any, TypeVar
+
+from sdfg.ir.base import Node, expressions_in, map_expressions
+from sdfg.ir.containers import Memlet, View
+from sdfg.ir.nodes import Assign, Block, Call, IfElse, Loop, Sequence, Tasklet, sequence
+from sdfg.ir.scope import Scope
+from sdfg.symbolic import Index, Load, Symbol, substitute, transform
+
+N = TypeVar("N", bound=Node)
+Replacement = Node | Iterable[Node]
+
+
+def walk(root: Node) -> Iterator[Node]:
+    """Every node, in program order, each before its children."""
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        if node.nested:
+            pending.extend(reversed(node.children))
+
+
+def scoped_children(node: Node, scope: Scope) -> list[tuple[Node, Scope]]:
+    """The children of a node that stands in `scope`, each with its own scope."""
+    if isinstance(node, IfElse):
+        return [(child, scope.inside(node, branch)) for branch, child in enumerate(node.children)]
+    inner = scope.inside(node)
+    return [(child, inner) for child in node.children]
+
+
+def walk_scoped(root: Node, scope: Scope) -> Iterator[tuple[Node, Scope]]:
+    """Like `walk`, with the scope in which each node stands."""
+    pending = [(root, scope)]
+    while pending:
+        yield (item := pending.pop())
+        if item[0].nested:
+            pending.extend(reversed(scoped_children(*item)))
+
+
+def rebuild(node: Node, replacements: list[list[Node]]) -> list[Node]:
+    """A node whose children are each replaced by any number of nodes. A Block splits around statements."""
+    if all(len(new) == 1 and new[0] is old for new, old in zip(replacements, node.children, strict=True)):
+        return [node]
+    children = [child for new in replacements for child in new]
+    if isinstance(node, Sequence):
+        if len(children) == 1 and isinstance(children[0], Sequence):
+            return [node.edit(body=children[0].body, containers=node.containers + children[0].containers)]
+        return [node.edit(body=sequence(*children).body)]
+    if not isinstance(node, Block):
+        return [node.with_children(sequence(*new) for new in replacements)]
+    pieces: list[Node] = []
+    for dataflow, run in groupby(children, lambda child: isinstance(child, Tasklet | Call)):
+        members = list(run)
+        pieces.extend([node.with_children(members)] if dataflow else members)
+    return pieces
+
+
+def rewrite(root: Node, scope: Scope, change: Callable[[Any, Scope], Replacement]) -> Sequence:
+    """The tree with each node replaced by the node or nodes that `change` gives, children first.
+
+    The scope that `change` gets describes the enclosing nodes as they were before the rewrite.
+    """
+
+    def visit(node: Node, scope: Scope) -> list[Node]:
+        rebuilt = [node]
+        if node.nested:
+            rebuilt = rebuild(node, [visit(*child) for child in scoped_children(node, scope)])
+            if isinstance(node, Block) and not (len(rebuilt) == 1 and isinstance(rebuilt[0], Block)):
+                return rebuilt
+        new = change(rebuilt[0], scope)
+        return [new] if isinstance(new, Node) else list(new)
+
+    return sequence(*visit(root, scope))
+
+
+def map_nodes(node: N, change: Callable[[Any], Any]) -> N:
+    """The tree with each node replaced by one of its own kind, children first."""
+    if node.nested:
+        children = [map_nodes(child, change) for child in node.children]
+        if any(new is not old for new, old in zip(children, node.children, strict=True)):
+            node = node.with_children(children)
+    changed: N = change(node)
+    return changed
+
+
+def substitute_symbols(root: N, replacements: Mapping[str, Index]) -> N:
+    """The tree with uses of symbols replaced, all at once. Nothing in it may bind or assign them."""
+    return map_nodes(root, lambda node: map_expressions(node, lambda expr: substitute(expr, replacements)))
+
+
+def map_loads(root: N, change: Callable[[Load], Any]) -> N:
+    """The tree with `change` applied to each element that is read or written singly."""
+
+    def in_expression(expr: Any) -> Any:
+        return transform(expr, lambda e: change(e) if isinstance(e, Load) else e) if expr.reads else expr
+
+    return map_nodes(root, lambda node: map_expressions(node, in_expression))
+
+
+def rename(root: N, names: Mapping[str, str]) -> N:
+    """The tree with containers, loop indices and symbols renamed, where declared and where used."""
+
+    def part(expr: Any) -> Any:
+        if isinstance(expr, Load) and expr.container in names:
+            return Load(names[expr.container], expr.indices, expr.dtype)
+        return Symbol(names[expr.name]) if isinstance(expr, Symbol) and expr.name in names else expr
+
+    def fields(record: Any, *keys: str) -> Any:
+        changes = {key: names[getattr(record, key)] for key in keys if getattr(record, key) in names}
+        return dataclasses.replace(record, **changes) if changes else record
+
+    def change(node: Node) -> Any:
+        match node := map_expressions(node, lambda expr: transform(expr, part)):
+            case Loop():
+                return fields(node, "index")
+            case Assign():
+                return fields(node, "symbol")
+            case Call():
+                memlets = (Memlet(names.get(m.container, m.container), m.subset) for m in node.memlets)
+                return node.edit(memlets=tuple(memlets))
+            case Sequence(containers=declared) if declared:
+                renamed = (fields(c, "name", *(["source"] if isinstance(c, View) else [])) for c in declared)
+                return node.edit(containers=tuple(renamed))
+        return node
+
+    return map_nodes(root, change) if names else root
+
+
+def bound_names(root: Node) -> Iterator[str]:
+    """The containers, loop indices and symbols that a tree declares or assigns."""
+    for node in walk(root):
+        if isinstance(node, Sequence):
+            yield from (container.name for container in node.containers)
+        elif isinstance(node, Loop):
+            yield node.index
+        elif isinstance(node, Assign):
+            yield node.symbol
+
+
+def evaluated(node: Node) -> Iterator[Any]:
+    """The expressions that a node itself evaluates, in order; a tasklet's target comes last."""
+    return iter((node.value, node.target)) if isinstance(node, Tasklet) else expressions_in(node)
+
+
+class Names:
+    """Makes names that are not in use."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self._tried: dict[str, int] = {}
+
+    def fresh(self, stem: str) -> str:
+        """`stem`, or else the first free one of `stem_2`, `stem_3`, ... It is taken from now on."""
+        name = stem
+        while name in self.taken:
+            self._tried[stem] = self._tried.get(stem, 1) + 1
+            name = f"{stem}_{self._tried[stem]}"
+        self.taken.add(name)
+        return name

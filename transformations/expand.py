@@ -1,0 +1,39 @@
+"""Expansion of library nodes, as a step in the history."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sdfg import ir
+from sdfg.errors import Refused
+from sdfg.library_nodes.expansion import expand
+from sdfg.transformations.base import Transformation, register
+
+
+@register
+@dataclass(frozen=True)
+class Expand(Transformation):
+    """Replace the library node with the id `node`, or all of them, by the IR of an expansion."""
+
+    node: int | None = None
+    implementation: str | None = None
+    target: str = "cpu"
+
+    def apply(self, graph: ir.Graph) -> ir.Graph:
+        calls = {call.id: call for call in ir.walk(graph.body) if isinstance(call, ir.Call)}
+        if self.node is not None:
+            if self.node not in calls:
+                known = ", ".join(f"{type(call.node).__name__} #{id}" for id, call in calls.items()) or "none"
+                raise Refused("no-such-node", why=f"#{self.node} is no library node; the graph has: {known}")
+            node = calls[self.node].node
+            if self.implementation not in (None, *(offered := node.expansions(self.target))):
+                why = f"{type(node).__name__} has no expansion {self.implementation!r} for {self.target}"
+                raise Refused("unknown-implementation", self.node, why, f"choose from {', '.join(offered)}")
+        return expand(graph, self.target, self.implementation, lambda call: self.node in (None, call.id))
+
+    @classmethod
+    def candidates(cls, graph: ir.Graph) -> Iterator[Expand]:
+        for call in ir.walk(graph.body):
+            if isinstance(call, ir.Call):
+                yield from (cls(call.id, name) for name in call.node.expansions() if name != "auto")
