@@ -1,0 +1,130 @@
+"""The one way in and out for all formats."""
+
+from __future__ import annotations
+
+import gzip
+import importlib
+import json
+import os
+import secrets
+import stat
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from sdfg.analysis.validation import validate
+from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
+from sdfg.serialization import native
+from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.text import MAX_BYTES, parse_json
+from sdfg.transformations.base import Version
+
+# The top-level keys that mark each format. The most matches decide, so that one typo still finds its reader.
+_MARKS = {
+    "sdfg": {"format", "version", "graph", "history"},
+    "dace": {"attributes", "nodes", "edges", "dace_version", "cfg_list_id", "sdfg_list_id", "start_block"},
+    "docc": {"containers", "root", "element_counter", "structures", "externals", "return_type"},
+}
+FORMATS = tuple(_MARKS)
+
+
+def _converter(format: str) -> ModuleType:
+    """The module that reads and writes another tool's format, loaded on first use."""
+    if format not in FORMATS:
+        raise ValueError(f"{format!r} is not a format{suggestion(format, FORMATS)}")
+    return importlib.import_module(f"sdfg.serialization.{format}")
+
+
+def _format_of(document: Any) -> str:
+    if not isinstance(document, dict):
+        raise FormatError(f"$: a graph is a JSON object, not {quoted(document)}")
+    if document.get("format") == "sdfg":
+        return "sdfg"
+    if document.get("type") == "SDFG":
+        return "dace"
+    best = max(_MARKS, key=lambda name: len(_MARKS[name] & document.keys()))
+    if len(_MARKS[best] & document.keys()) < 2:
+        keys = ", ".join(quoted(key) for key in list(document)[:8]) or "none"
+        raise FormatError(f"$: this is not a graph in the format of sdfg, DaCe or docc; its keys are {keys}")
+    return best
+
+
+def from_document(document: Any) -> Version:
+    """The valid graph in parsed JSON of any format."""
+    format, root = _format_of(document), Json(document)
+    try:
+        try:
+            version = native.read(root) if format == "sdfg" else Version(_converter(format).read(root))
+        except (FormatError, InvalidGraph):
+            # What was skipped as unsupported may be the cause.
+            root.check_supported()
+            raise
+        root.check_supported()
+        validate(version.graph)
+        if version.origin is not None:
+            with root["history"]["origin"].blame():
+                validate(version.origin)
+    except RecursionError:
+        raise FormatError("the graph is nested too deeply") from None
+    return version
+
+
+def loads(content: str | bytes) -> Version:
+    """The valid graph in the text or the bytes of a file. The content decides the format."""
+    if not isinstance(content, str | bytes | bytearray | memoryview):
+        advice = "; use sdfg.load for a file" if isinstance(content, os.PathLike) else ""
+        raise TypeError(f"expected JSON as text or bytes, not {type(content).__name__}{advice}")
+    return from_document(parse_json(content if isinstance(content, str) else bytes(content)))
+
+
+def load(path: str | os.PathLike[str]) -> Version:
+    """The valid graph in a file. The content decides the format."""
+    with Path(path).open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    try:
+        return loads(content)
+    except (FormatError, InvalidGraph, Unsupported) as error:
+        raise type(error)(f"{os.fspath(path)}: {error}") from None
+
+
+def to_document(version: Version, format: str = "sdfg") -> dict[str, Any]:
+    """A graph as JSON values. Only the format "sdfg" keeps the history."""
+    return native.write(version) if format == "sdfg" else _converter(format).write(version.graph)
+
+
+def dumps(version: Version, format: str = "sdfg") -> str:
+    """The text of a graph's file."""
+    document = to_document(version, format)
+    if format != "sdfg":
+        return json.dumps(document, indent=1) + "\n"
+    # Half of a surrogate pair, which a file name may hold, becomes its JSON escape.
+    return native.to_text(document).encode("utf-8", "backslashreplace").decode()
+
+
+def save(version: Version, path: str | os.PathLike[str], format: str = "sdfg") -> None:
+    """Write a graph's file, compressed if its name ends in .sdfgz or .gz."""
+    content = dumps(version, format).encode()
+    if Path(path).suffix.lower() in (".sdfgz", ".gz"):
+        content = gzip.compress(content, compresslevel=6, mtime=0)
+    write_atomically(path, content)
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Replace a file, so that it is at all times either the old one or the whole new one."""
+    if Path(path).exists() and not Path(path).is_file():
+        Path(path).write_bytes(content)
+        return
+    target = Path(os.path.realpath(path))
+    temporary = target.with_name(f".sdfg-{secrets.token_hex(8)}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            if target.exists():
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise type(error)(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -1,0 +1,101 @@
+"""The package's own format, and its JSON Schema."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from sdfg import ir
+from sdfg.serialization.codec import Context, Schema, closed_object
+from sdfg.serialization.document import Json
+from sdfg.serialization.records import codec_for, record
+from sdfg.transformations.base import Transformation, Version
+
+FORMAT_VERSION = 1
+
+_GRAPH = record(ir.Graph, False)
+_STEPS = codec_for(tuple[Transformation, ...])
+# The lists that get a line for each item.
+_LISTED = frozenset(("arguments", "containers", "body", "memlets", "steps"))
+_inline = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
+
+
+def write(version: Version) -> dict[str, Any]:
+    """The document of a graph and its history."""
+    document = {"format": "sdfg", "version": FORMAT_VERSION, "graph": _GRAPH.write(version.graph)}
+    if version.origin is not None:
+        document["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
+    return document
+
+
+def _graph(source: Json) -> ir.Graph:
+    graph = _GRAPH.read(source, Context())
+    return ir.Graph.of(graph.name, graph.arguments, graph.body, graph.next_id)
+
+
+def read(document: Json) -> Version:
+    """The graph and the history in a document."""
+    number = document["version"]
+    if not 1 <= number.integer() <= FORMAT_VERSION:
+        advice = "; upgrade sdfg" if number.value > FORMAT_VERSION else ""
+        raise number.error(
+            f"the file has format version {number.value}, but this sdfg reads up to {FORMAT_VERSION}{advice}"
+        )
+    document.only(("$schema", "format", "version", "graph", "history"))["format"].choice(("sdfg",))
+    graph = _graph(document["graph"])
+    if "history" not in document:
+        return Version(graph)
+    history = document["history"].only(("steps", "origin"))
+    steps = _STEPS.read(history["steps"], Context())
+    if not steps:
+        raise history["steps"].error("a history needs at least one step")
+    return Version(graph, steps, _graph(history["origin"]))
+
+
+def _lay_out(value: Any, indent: str, out: list[str]) -> None:
+    """Append the text of a value: on one line, but for the lists of nodes in it."""
+    if type(value) is not dict or value.keys().isdisjoint(_LISTED | {"then"}):
+        out.append(_inline(value))
+        return
+    lead = "{"
+    for key, item in value.items():
+        out.append(f"{lead}{_inline(key)}: ")
+        lead = ", "
+        if key in _LISTED and type(item) is list and item:
+            inner = indent + "  "
+            for at, element in enumerate(item):
+                out.append(f",\n{inner}" if at else f"[\n{inner}")
+                _lay_out(element, inner, out)
+            out.append(f"\n{indent}]")
+        else:
+            _lay_out(item, indent, out)
+    out.append("}")
+
+
+def to_text(document: dict[str, Any]) -> str:
+    """The text of a document, with one line for each node."""
+    out: list[str] = []
+    for key, value in document.items():
+        out.append(f"{',' if out else '{'}\n  {_inline(key)}: ")
+        _lay_out(value, "  ", out)
+    return "".join(out) + "\n}\n"
+
+
+def schema() -> Schema:
+    """The JSON Schema of the format, with the built-in library nodes and transformations."""
+    definitions: Schema = {}
+    graph = _GRAPH.schema(definitions)
+    history = closed_object({"steps": _STEPS.schema(definitions), "origin": graph}, ["steps", "origin"])
+    properties = {
+        "$schema": {"type": "string"},
+        "format": {"const": "sdfg"},
+        "version": {"const": FORMAT_VERSION},
+        "graph": graph,
+        "history": history,
+    }
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"sdfg graph, format version {FORMAT_VERSION}",
+        **closed_object(properties, ["format", "version", "graph"]),
+        "$defs": dict(sorted(definitions.items())),
+    }
