@@ -27,8 +27,8 @@ _STATEMENTS = (
     *(ir.Sequence, ir.Block, ir.For, ir.Map, ir.While, ir.IfElse),
     *(ir.Break, ir.Continue, ir.Return, ir.Assign, ir.Assert, ir.Barrier),
 )
-# These fields come first: the id heads a line, and declarations precede the expressions that use them.
-_FIRST = ("id", "arguments", "containers", "parameters")
+# The fields that a reader takes note of. Declarations precede the expressions that use them.
+_NOTED = ("id", "arguments", "containers", "parameters")
 _NO_DEFAULT = dataclasses.MISSING
 
 
@@ -65,7 +65,8 @@ class Record(Codec):
         if issubclass(self.cls, ir.LibraryNode):
             fields = [field for field in fields if field.name not in ("id", "location")]
         nested = getattr(self.cls, "nested", ("body",) if self.cls is ir.Graph else ())
-        fields.sort(key=lambda f: (f.name in nested, f.name not in _FIRST, f.kw_only is True))
+        first = ("id", "next_id", "name") if issubclass(self.cls, ir.Graph | ir.Node) else ()
+        fields.sort(key=lambda f: (f.name in nested, f.name not in first, f.kw_only is True))
         return [
             Field(
                 field.name,
@@ -105,7 +106,7 @@ class Record(Codec):
         for name, key, form, default in self.fields:
             if key in given or default is _NO_DEFAULT:
                 values[name] = form.read(source[key], context)
-                if name in _FIRST:
+                if name in _NOTED:
                     self._enter(values[name], source[key], context)
         if self.cls is ir.Sequence:
             for container in values.get("containers", ()):
