@@ -1,0 +1,118 @@
+"""Nodes that compute each element of the result on its own: Elementwise, Copy and Fill."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Container, Emitter, Formula
+from sdfg.ir.containers import normalise
+from sdfg.ir.library import register
+from sdfg.library_nodes.function import Function, formula_inputs, formula_work
+from sdfg.library_nodes.shapes import check_broadcasts, element, memory_order, over
+from sdfg.symbolic import Expr, Index, Scalar, as_dtype, as_expr, coerce, dtypes
+from sdfg.symbolic.values import as_scalar
+
+
+@dataclass(frozen=True)
+class Pointwise(Function):
+    """The base of nodes whose inputs broadcast to Y, and which need only one element of each at a time."""
+
+    def value_of(self, *elements: Expr) -> Any:
+        """An element of Y, given one of each input."""
+        raise NotImplementedError
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        for name in self.inputs:
+            check_broadcasts(name, operands[name], operands["Y"].shape)
+
+
+@Pointwise.expansion("loops")
+def _loops(node: Pointwise, b: Emitter, /, **operands: Container) -> None:
+    result = operands["Y"]
+    with over(b, result.shape, memory_order(b, result.shape, [result])) as at:
+        b.assign(result.at(*at), node.value_of(*(element(operands[name], at) for name in node.inputs)))
+
+
+@register
+@dataclass(frozen=True)
+class Elementwise(Pointwise):
+    """`Y = formula(...)`. Each parameter of the formula is an input connector, which broadcasts to Y.
+
+    Inputs are converted to the dtypes of the parameters, and the value to that of Y, as `astype` does.
+    """
+
+    formula: Formula
+
+    def __post_init__(self) -> None:
+        formula_inputs(self.formula)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return formula_inputs(self.formula)
+
+    def value_of(self, *elements: Expr) -> Any:
+        return self.formula(*elements)
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        size: Index = operands["Y"].size
+        return size * formula_work(self.formula)
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        return self.formula.apply(*arrays)
+
+
+@register
+@dataclass(frozen=True)
+class Copy(Pointwise):
+    """`Y[...] = X`: X broadcasts to Y, and is converted as `astype` does."""
+
+    def value_of(self, *elements: Expr) -> Any:
+        return elements[0]
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        return 0
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        return arrays[0]
+
+
+@register
+@dataclass(frozen=True)
+class Fill(Pointwise):
+    """`Y[...] = value`, for a number or a run-time scalar."""
+
+    value: Scalar = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.value, Container) and self.value.shape:
+            raise InvalidGraph(f"Fill takes a single value, and {self.value.name} is an array; use Copy")
+        normalise(self, value=as_scalar(self.value[()] if isinstance(self.value, Container) else self.value))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ()
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        coerce(self.value, operands["Y"].dtype)
+
+    def value_of(self, *elements: Expr) -> Any:
+        return self.value
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        return 0
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        return dtypes.convert(self.value, as_dtype(result.dtype))
+
+
+@Fill.expansion("loops")
+def _fill(node: Fill, b: Emitter, Y: Container) -> None:
+    value = as_expr(node.value)
+    if value.reads and b.target == "cpu":
+        # Read once, since it may be an element of Y.
+        held = b.local("value", (), value.dtype, zeroed=False).at()
+        b.assign(held, value)
+        node = Fill(held)
+    _loops(node, b, Y=Y)

@@ -1,0 +1,54 @@
+"""The base of nodes that overwrite one array with a function of others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Formula, LibraryNode
+from sdfg.symbolic import Op, as_dtype, dtypes
+from sdfg.symbolic.rewrite import parts
+
+
+@dataclass(frozen=True)
+class Function(LibraryNode):
+    """A node that writes every element of its one output Y, and never reads it. By default its input is X."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("X",)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("Y",)
+
+    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+        return ("Y",)
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        """The values of Y for the inputs, with NumPy. `result` is given for its shape and dtype."""
+        raise NotImplementedError
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        result = arrays["Y"]
+        with np.errstate(all="ignore"):
+            values = self.compute(result, *(arrays[name] for name in self.inputs))
+        result[...] = dtypes.convert(values, as_dtype(result.dtype))
+
+
+def formula_inputs(formula: Formula) -> tuple[str, ...]:
+    """The input connectors that a formula gives to its node."""
+    if not isinstance(formula, Formula):
+        raise InvalidGraph(f"{formula!r} is not a Formula; make one with Formula.of(function, *dtypes)")
+    names = tuple(name for name, _ in formula.parameters)
+    if "Y" in names:
+        raise InvalidGraph("a parameter of the formula is named Y, which is the name of the output")
+    return names
+
+
+def formula_work(formula: Formula) -> int:
+    """The arithmetic operations of one evaluation."""
+    return sum(isinstance(part, Op) and part.name != "cast" for part in set(parts(formula.value)))

@@ -1,0 +1,195 @@
+"""Loop nests that combine the elements along some axes, for Reduce and Softmax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from sdfg.ir import Emitter
+from sdfg.ir.nodes import Reduction
+from sdfg.library_nodes.shapes import Place, Shape, over, placed
+from sdfg.symbolic import DType, Expr, Index, Load, as_expr, cast, dtypes, index, op, where
+from sdfg.symbolic.operations import REDUCTIONS, identity
+
+# Gives the value for an element. It may emit statements.
+Values = Callable[[Place], Expr]
+
+# The columns that are combined side by side.
+_STRIP = 512
+# The elements that are summed without compensation.
+_BLOCK = 256
+# The most parts, and the least elements in a part, into which threads can split a compensated sum.
+_PARTS, _PART_LENGTH = 64, 32 * _BLOCK
+
+
+def _start(reduction: Reduction, dtype: DType) -> Expr:
+    return cast(0 if reduction == "sum" else identity(reduction, dtype), dtype)
+
+
+class Sweep:
+    """The place inside the maps over the kept axes, from which passes over the reduced axes are emitted.
+
+    Each result has a scalar accumulator, and the reduced axes are maps with a reducing tasklet.
+    """
+
+    def __init__(self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place) -> None:
+        self.b, self.shape, self.reduced, self.at = b, shape, reduced, at
+
+    def scalar(self, name: str, value: Expr) -> Load:
+        """A new variable."""
+        variable = self.b.local(name, (), value.dtype, "register", zeroed=False).at()
+        self.b.assign(variable, value)
+        return variable
+
+    @contextmanager
+    def results(self) -> Iterator[Place]:
+        """Visit the results that belong to this place. The reduced axes have the subscript 0."""
+        yield self.at
+
+    @contextmanager
+    def elements(self) -> Iterator[Place]:
+        """Visit the elements that belong to this place."""
+        with over(self.b, self.shape, self.reduced, self.at, "r") as at:
+            yield at
+
+    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+        """Emit one pass. What it returns gives the result to which an element belongs."""
+        total = self.scalar(reduction, _start(reduction, dtype))
+        with self.elements() as at:
+            self.b.assign(total, values(at), reduction)
+        return lambda at: total
+
+    def accurate_sum(self, dtype: DType, values: Values) -> Values:
+        """A pass whose rounding error does not grow with the length.
+
+        Short blocks are summed in any order, and the sums of the blocks with compensation.
+        """
+        count = index.multiply(*(self.shape[axis] for axis in self.reduced))
+        if isinstance(count, int) and count <= _BLOCK:
+            return self.fold("sum", dtype, values)
+        b, extent = self.b, self.shape[self.reduced[0]]
+        if any(position != 0 for position in self.at):
+            total = self._blocks(dtype, values, 0, extent)
+            return lambda at: total
+        # With a single result, only parts of the sum can run side by side.
+        least = _PART_LENGTH if len(self.reduced) == 1 else 1
+        length = index.maximum(index.ceil_divide(extent, _PARTS), least)
+        parts = index.minimum(index.ceil_divide(extent, least), _PARTS)
+        sums = b.local("sums", (_PARTS,), dtype, zeroed=False)
+        with b.map("part", 0, parts) as part:
+            stop = index.minimum((part + 1) * length, extent)
+            b.assign(sums.at(part), self._blocks(dtype, values, part * length, stop))
+        whole = _Compensated(self, dtype)
+        with b.loop("part", 0, parts) as part:
+            whole.add(sums.at(part))
+        return lambda at: whole.value
+
+    def _blocks(self, dtype: DType, values: Values, start: Index, stop: Index) -> Expr:
+        """The sum of the elements from `start` to `stop` on the first reduced axis."""
+        b, at, total = self.b, self.at, _Compensated(self, dtype)
+        *outer, last = self.reduced
+        with ExitStack() as stack:
+            for axis in outer:
+                at = placed(at, axis, stack.enter_context(b.loop(f"r{axis}", start, stop)))
+                start, stop = 0, self.shape[self.reduced[self.reduced.index(axis) + 1]]
+            if not (isinstance(stop - start, int) and stop - start <= _BLOCK):
+                start = stack.enter_context(b.loop("block", start, stop, _BLOCK))
+                stop = index.minimum(start + _BLOCK, stop)
+            partial = self.scalar("partial", _start("sum", dtype))
+            with b.map(f"r{last}", start, stop) as position:
+                b.assign(partial, values(placed(at, last, position)), "sum")
+            total.add(partial)
+        return total.value
+
+
+class _Compensated:
+    """A running sum that keeps the rounding errors of its additions apart, by Knuth's two-sum."""
+
+    def __init__(self, sweep: Sweep, dtype: DType) -> None:
+        self.sweep = sweep
+        self.total, self.error = (sweep.scalar(name, _start("sum", dtype)) for name in ("total", "error"))
+
+    def add(self, term: Expr) -> None:
+        rounded = self.sweep.scalar("rounded", self.total + term)
+        taken = rounded - self.total
+        self.sweep.b.assign(self.error, self.error + ((self.total - (rounded - taken)) + (term - taken)))
+        self.sweep.b.assign(self.total, rounded)
+
+    @property
+    def value(self) -> Expr:
+        return as_expr(where(op("isfinite", self.error), self.total + self.error, self.total))
+
+
+class ColumnSweep(Sweep):
+    """A sweep whose fastest axis is kept: a strip of results is combined at once, row after row."""
+
+    def __init__(self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place, column: int) -> None:
+        super().__init__(b, shape, reduced, at)
+        self.column, self.first = column, at[column]
+        self.stop = index.minimum(self.first + _STRIP, shape[column])
+
+    @contextmanager
+    def _strip(self, at: Place) -> Iterator[Place]:
+        with self.b.map(f"i{self.column}", self.first, self.stop) as position:
+            yield placed(at, self.column, position)
+
+    @contextmanager
+    def results(self) -> Iterator[Place]:
+        with self._strip(self.at) as at:
+            yield at
+
+    @contextmanager
+    def elements(self) -> Iterator[Place]:
+        row = self.at
+        with ExitStack() as stack:
+            for axis in self.reduced:
+                row = placed(row, axis, stack.enter_context(self.b.loop(f"r{axis}", 0, self.shape[axis])))
+            yield stack.enter_context(self._strip(row))
+
+    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+        width = self.stop if isinstance(self.stop, int) else _STRIP
+        totals = self.b.local(reduction, (width,), dtype, zeroed=False)
+
+        def total(at: Place) -> Load:
+            return totals.at(at[self.column] - self.first)
+
+        with self.results() as at:
+            self.b.assign(total(at), _start(reduction, dtype))
+        with self.elements() as at:
+            self.b.assign(total(at), op(REDUCTIONS[reduction], total(at), cast(values(at), dtype)))
+        return total
+
+    def accurate_sum(self, dtype: DType, values: Values) -> Values:
+        """NumPy, too, adds row after row here."""
+        return self.fold("sum", dtype, values)
+
+
+@contextmanager
+def sweep(b: Emitter, shape: Shape, axes: Sequence[int], order: Sequence[int] | None) -> Iterator[Sweep]:
+    """The maps over the kept axes. With an `order` of the axes in memory, the fastest is innermost."""
+    listed = [axis for axis, extent in enumerate(shape) if extent != 1] if order is None else order
+    kept, reduced = ([axis for axis in listed if (axis in axes) == wanted] for wanted in (False, True))
+    if order is None or not reduced or order[-1] in axes:
+        with over(b, shape, kept) as at:
+            yield Sweep(b, shape, reduced, at)
+        return
+    column = kept.pop()
+    extent = shape[column]
+    with ExitStack() as stack:
+        at = stack.enter_context(over(b, shape, kept))
+        if not (isinstance(extent, int) and extent <= _STRIP):
+            at = placed(at, column, stack.enter_context(b.map("strip", 0, extent, _STRIP)))
+        yield ColumnSweep(b, shape, reduced, at, column)
+
+
+def sum_dtype(dtype: DType) -> DType:
+    """The dtype in which values are summed: double precision for all floats."""
+    return {"f": dtypes.FLOAT64, "c": dtypes.COMPLEX128}.get(dtypes.kind(dtype), dtype)
+
+
+def total_of(place: Sweep, dtype: DType, values: Values) -> Values:
+    """Emit a sum of values of `dtype` that is as accurate as a pairwise one. It has the `sum_dtype`."""
+    wide = sum_dtype(dtype)
+    if wide == dtype and dtypes.kind(dtype) in "fc":
+        return place.accurate_sum(dtype, values)
+    return place.fold("sum", wide, values)
