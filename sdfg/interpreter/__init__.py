@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.analysis.signature import Signature
-from sdfg.interpreter.core import Interpreter
+from sdfg.interpreter.gpu import GpuInterpreter
 from sdfg.ir import Graph
 from sdfg.symbolic import numpy_dtype
 
@@ -25,7 +25,7 @@ def interpret(graph: Graph, args: tuple[Any, ...], kwargs: Mapping[str, Any]) ->
         )
         for name, array in graph.arrays.items()
     }
-    run = Interpreter().statement(graph.body, graph.scope)
+    run = GpuInterpreter().statement(graph.body, graph.scope)
     try:
         with np.errstate(all="ignore"):
             run({**dict.fromkeys(graph.symbols, 0), **binding.symbols, **dense})

@@ -1,0 +1,249 @@
+"""How the iterations of a nest of maps are dealt to blocks, warps and threads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from sdfg import ir
+from sdfg.analysis import gpu
+from sdfg.ir import Array, Map, Node, Scope, Tasklet
+from sdfg.ir.scope import unravel
+from sdfg.ir.traverse import evaluated, map_nodes, rebuild, substitute_symbols
+from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, substitute
+from sdfg.symbolic.operations import identity
+
+# A map with fewer iterations is not worth a warp, and one with more is worth a block.
+_SHORT, _LONG = 16, 1024
+# How many contributions a block, or one thread, combines before it touches the shared result.
+_BLOCK_CHUNK, _THREAD_CHUNK = 16384, 128
+_ELEMENTS_PER_THREAD = 4
+
+
+def without_cpu_schedules(root: Any) -> Any:
+    """The tree with the schedules that only a CPU has taken off."""
+
+    def change(node: Node) -> Node:
+        cpu = isinstance(node, Map) and node.schedule in ("parallel", "vector")
+        return node.edit(schedule="sequential") if cpu else node
+
+    return map_nodes(root, change)
+
+
+def _perfect_nest(outer: Map) -> tuple[list[Map], ir.Sequence]:
+    """The maps that span a box of iterations, and their body. Views between them move into the body."""
+    maps, body = [outer], outer.body
+    while len(body.body) == 1 and all(isinstance(item, ir.View) for item in body.containers):
+        inner = body.body[0]
+        if not isinstance(inner, Map):
+            break
+        bounds = [x for x in (inner.start, inner.stop, inner.step) if isinstance(x, Expr)]
+        if any(x.reads for x in bounds) or free_symbols(inner.count) & {loop.index for loop in maps}:
+            break
+        maps.append(inner)
+        body = ir.sequence(inner.body, containers=body.containers)
+    return maps, body
+
+
+def _count(loop: Map, scope: Scope) -> Index:
+    return loop.count if scope.facts.nonnegative(loop.count) else index.maximum(loop.count, 0)
+
+
+def _at(maps: list[Map], flat: Index, body: ir.Sequence, scope: Scope) -> ir.Sequence:
+    """The body in the iteration number `flat` of a nest."""
+    values: dict[str, Index] = {}
+    for loop, position in zip(maps, unravel(flat, tuple(_count(m, scope) for m in maps)), strict=True):
+        values[loop.index] = substitute(loop.start + position * loop.step, values)
+    return substitute_symbols(body, values)
+
+
+def _neighbours(name: str, root: Node, scope: Scope) -> int:
+    """How many accesses in a tree move to the next element in memory as a symbol grows."""
+    count = 0
+    for node, where in ir.walk_scoped(root, scope):
+        for load in (load for expr in evaluated(node) for load in loads(expr)):
+            address = where.address(load.container, load.indices)[1]
+            count += index.collect(address, Symbol(name))[0] in (1, -1)
+    return count
+
+
+def _inner_maps(node: Node) -> Iterator[Map]:
+    """The outermost maps in a tree that have enough iterations for a warp."""
+    if isinstance(node, Map):
+        size = index.multiply(*(loop.count for loop in _perfect_nest(node)[0]))
+        if not isinstance(size, int) or size >= _SHORT:
+            yield node
+            return
+    for child in node.children:
+        yield from _inner_maps(child)
+
+
+class KernelMaker:
+    """Makes kernels whose blocks have `threads` threads."""
+
+    def __init__(self, names: ir.Names, threads: int) -> None:
+        self.names, self.threads = names, threads
+
+    def _map(self, name: str, count: Index, schedule: Any) -> Map:
+        return Map(self.names.fresh(name), 0, count, 1, ir.Sequence(), schedule, pinned=True)
+
+    def single(self, statements: list[Node]) -> Map:
+        """A kernel of one block."""
+        return self._map("once", 1, "gpu_grid").edit(body=ir.sequence(*statements))
+
+    def kernel(self, outer: Map, scope: Scope) -> Node:
+        """The kernel for a map, or a choice between two by the sizes at run time."""
+        if any(isinstance(x, Expr) and x.reads for x in (outer.start, outer.stop, outer.step)):
+            # The bounds are read once, before the kernel can change them.
+            held = {
+                name: Symbol(self.names.fresh(f"{outer.index}_{name}")) for name in ("start", "stop", "step")
+            }
+            held = {name: symbol for name, symbol in held.items() if isinstance(getattr(outer, name), Expr)}
+            reads = [ir.Assign(symbol.name, getattr(outer, name)) for name, symbol in held.items()]
+            return ir.sequence(*reads, self.kernel(outer.edit(**held), scope))
+        maps, body = _perfect_nest(outer)
+        maps, body = self._with_partial_results(maps, body, scope)
+        inside = gpu.scope_inside(maps, scope)
+        inner = list(_inner_maps(body))
+        if not inner:
+            return self._thread_each(maps, body, scope)
+        along_rows = sum(_neighbours(_perfect_nest(m)[0][-1].index, body, inside) for m in inner)
+        if _neighbours(maps[-1].index, body, inside) > along_rows:
+            return self._thread_each(maps, body, scope)
+        length = index.maximum(*(index.multiply(*(m.count for m in _perfect_nest(x)[0])) for x in inner))
+        longest = gpu.outer_bound(length, inside.facts, gpu.inner_symbols(gpu.around(maps, body)))
+        rows = index.multiply(*(loop.count for loop in maps))
+        by_warps, by_blocks = self._warp_each(maps, body, scope), self._block_each(maps, body)
+        if rows == 1 or (isinstance(longest, int) and longest > _LONG and isinstance(length, int)):
+            return by_blocks
+        if longest is None or (isinstance(longest, int) and longest <= _LONG):
+            return by_warps
+        if isinstance(longest, int):
+            return by_blocks
+        return ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(by_blocks))
+
+    def _with_partial_results(
+        self, maps: list[Map], body: ir.Sequence, scope: Scope
+    ) -> tuple[list[Map], ir.Sequence]:
+        """The nest with the maps that reduce into one element split into chunks, each with its own total."""
+        inside = gpu.scope_inside(maps, scope)
+        local = {item.name for item in body.containers} | gpu.inner_symbols(body)
+        certain = {id(task) for block in body.body if isinstance(block, ir.Block) for task in block.body}
+        targets: dict[Load, Tasklet] = {}
+        for node, where in ir.walk_scoped(body, inside):
+            if (
+                isinstance(node, Tasklet)
+                and node.reduce
+                and scope.get(where.array(node.target.container).name)
+            ):
+                target = where.resolve(node.target)
+                # The final update is unconditional, so it must be an access that is made anyway.
+                safe = not target.indices or (id(node) in certain and not _may_stop(body))
+                fixed = not any(isinstance(i, Expr) and i.reads for i in target.indices)
+                if safe and fixed and not target.symbols & local:
+                    targets[target] = node
+        used = free_symbols(*targets)
+        reduced = [loop for loop in maps if loop.index not in used]
+        kept = [loop for loop in maps if loop.index in used]
+        rectangular = not any(free_symbols(m.start, m.step) & {x.index for x in maps} for m in maps)
+        if not targets or not reduced or not rectangular or not _only_reduced(targets, body, inside):
+            return maps, body
+        partials = {
+            t: Array(self.names.fresh("partial"), (), t.dtype, None, "register", False) for t in targets
+        }
+
+        def redirect(node: Node, where: Scope) -> Node:
+            if isinstance(node, Tasklet) and node.reduce and (t := where.resolve(node.target)) in partials:
+                return node.edit(target=partials[t].at())
+            return node
+
+        across = kept and _neighbours(kept[-1].index, body, inside) > _neighbours(
+            reduced[-1].index, body, inside
+        )
+        size = _THREAD_CHUNK if across else _BLOCK_CHUNK
+        total = index.multiply(*(_count(loop, scope) for loop in reduced))
+        chunk = self._map("chunk", index.ceil_divide(total, size), "sequential")
+        first, flat = size * chunk.symbol, Symbol(self.names.fresh("item"))
+        work = _at(reduced, flat, ir.rewrite(body, inside, redirect), scope)
+        statements = [
+            *(Tasklet(p.at(), identity(str(targets[t].reduce), t.dtype)) for t, p in partials.items()),
+            Map(flat.name, first, index.minimum(first + size, total), 1, work),
+            *(Tasklet(t, p.at(), targets[t].reduce) for t, p in partials.items()),
+        ]
+        return [chunk, *kept], ir.sequence(*statements, containers=partials.values())
+
+    def _thread_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
+        """A thread for each iteration."""
+        looping = any(isinstance(node, ir.Loop | ir.While) for node in ir.walk(body))
+        wide = [loop for loop in maps[-2:] if not isinstance(loop.count, int) or loop.count >= _SHORT]
+        if looping and (len(wide) == 2 or len(maps) == 1) and all(loop.step == 1 for loop in wide):
+            return self._tiled(maps, body)
+        repeats = 1 if looping else _ELEMENTS_PER_THREAD
+        total = index.multiply(*(_count(loop, scope) for loop in maps))
+        block = self._map("block", index.ceil_divide(total, self.threads * repeats), "gpu_grid")
+        levels = [block, self._map("thread", self.threads, "gpu_block")]
+        flat = block.symbol * self.threads * repeats + levels[1].symbol
+        if repeats > 1:
+            levels.append(self._map("repeat", repeats, "unroll"))
+            flat += self.threads * levels[2].symbol
+        guarded = ir.IfElse(flat < total, _at(maps, flat, body, scope))
+        return gpu.around(levels, ir.sequence(guarded)).edit(location=maps[0].location)
+
+    def _tiled(self, maps: list[Map], body: ir.Sequence) -> Map:
+        """Blocks that cover a tile of the last two maps, so that their threads can share what they read."""
+        tiled = maps[-2:]
+        sizes = [self.threads // _SHORT, _SHORT] if len(tiled) == 2 else [self.threads]
+        grid = [loop.edit(schedule="gpu_grid", pinned=True) for loop in maps[:-2]]
+        threads = []
+        if any(free_symbols(loop.start, loop.stop) & {tiled[0].index} for loop in tiled[1:]):
+            grid.append(tiled[0].edit(schedule="gpu_grid", pinned=True))
+            tiled, sizes = tiled[1:], [self.threads]
+        for loop, size in zip(tiled, sizes, strict=True):
+            name = self.names.fresh(f"{loop.index}_block")
+            grid.append(Map(name, loop.start, loop.stop, size * loop.step, ir.Sequence(), "gpu_grid", True))
+            first = grid[-1].symbol
+            end = first + size * loop.step
+            stop = index.minimum(end, loop.stop) if loop.step == 1 else None
+            if stop is None:
+                left = index.ceil_divide(loop.stop - first, loop.step)
+                stop = first + loop.step * index.minimum(size, left)
+            threads.append(loop.edit(start=first, stop=stop, schedule="gpu_block", pinned=True))
+        return gpu.around([*grid, *threads], body)
+
+    def _spread(self, node: Node, schedule: Any) -> list[Node]:
+        """The tree with its outermost long maps given a schedule."""
+        if isinstance(node, Map) and next(_inner_maps(node), None) is node:
+            maps, body = _perfect_nest(node)
+            return [gpu.around([loop.edit(schedule=schedule, pinned=True) for loop in maps], body)]
+        return rebuild(node, [self._spread(child, schedule) for child in node.children])
+
+    def _block_each(self, maps: list[Map], body: ir.Sequence) -> Map:
+        """A block for each iteration, whose threads share the maps inside."""
+        grid = [loop.edit(schedule="gpu_grid", pinned=True) for loop in maps]
+        return gpu.around(grid, ir.sequence(*self._spread(body, "gpu_block")))
+
+    def _warp_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
+        """A warp for each iteration, whose lanes share the maps inside."""
+        warps = self.threads // gpu.WARP
+        total = index.multiply(*(_count(loop, scope) for loop in maps))
+        block = self._map("block", index.ceil_divide(total, warps), "gpu_grid")
+        warp = self._map("warp", warps, "gpu_block")
+        flat = block.symbol * warps + warp.symbol
+        work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")), scope)
+        return gpu.around([block, warp], ir.sequence(ir.IfElse(flat < total, work)))
+
+
+def _may_stop(body: ir.Sequence) -> bool:
+    return bool(body.effects.jumps) or any(isinstance(node, ir.Assert) for node in ir.walk(body))
+
+
+def _only_reduced(targets: dict[Load, Tasklet], body: ir.Sequence, scope: Scope) -> bool:
+    """Whether the arrays of these elements are touched by nothing but reductions of one kind."""
+    kinds = {target.container: task.reduce for target, task in targets.items()}
+    for node, where in ir.walk_scoped(body, scope):
+        touched = [load for expr in evaluated(node) for load in loads(expr)]
+        if isinstance(node, Tasklet) and kinds.get(where.array(node.target.container).name) == node.reduce:
+            touched.remove(node.target)
+        if any(where.array(load.container).name in kinds for load in touched):
+            return False
+    return True

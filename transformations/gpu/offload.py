@@ -1,0 +1,157 @@
+"""Offload: moves a graph's data to the GPU and turns its maps into kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from sdfg import ir
+from sdfg.analysis import gpu
+from sdfg.errors import Refused
+from sdfg.ir import Array, Graph, Map, Node, Scope
+from sdfg.ir.traverse import rebuild, scoped_children
+from sdfg.library_nodes.expansion import expand
+from sdfg.symbolic import Expr
+from sdfg.transformations.base import Transformation, Version, register
+from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
+
+
+@register
+@dataclass(frozen=True)
+class Offload(Transformation):
+    """Run the graph on a GPU: outermost maps become kernels, and arrays move to global memory.
+
+    The data stays there for the whole run. So a call copies a host array in at most once, if its values
+    are needed, and out once, if it is written. With `threads`, blocks have that many.
+    """
+
+    threads: int = 256
+
+    def apply(self, graph: Graph) -> Graph:
+        if type(self.threads) is not int or self.threads < 1 or self.threads % gpu.WARP:
+            why = f"a block cannot have {self.threads!r} threads"
+            raise Refused("bad-size", why=why, hint=f"give a positive multiple of {gpu.WARP}")
+        if self.threads > gpu.MAX_THREADS:
+            why = f"a block can have {gpu.MAX_THREADS} threads, not {self.threads}"
+            raise Refused("too-many-threads", why=why)
+        return offload(graph, self.threads)
+
+    @classmethod
+    def candidates(cls, graph: Graph) -> Iterator[Offload]:
+        if not gpu.has_schedule(graph.body, "gpu_grid") and any(
+            isinstance(n, Map) for n in ir.walk(graph.body)
+        ):
+            yield cls()
+
+
+def finish(version: Version) -> Version:
+    """The last step of the pipeline for "cuda": what is left is expanded and offloaded."""
+    graph = offload(version.graph)
+    return version if graph == version.graph else version.after(Offload(), graph)
+
+
+def offload(graph: Graph, threads: int = 256) -> Graph:
+    """The graph with all its work in kernels. Library nodes are expanded; kernels stay as they are."""
+    graph = expand(graph, "cuda")
+    written = graph.body.effects.writes
+    arguments = [
+        # A scalar that is only read is passed to kernels by value.
+        _on_device(item)
+        if isinstance(item, Array) and (item.shape or item.name in written or item.result)
+        else item
+        for item in graph.arguments
+    ]
+    graph = graph.edit(arguments=arguments)
+    return graph.edit(ir.sequence(*_Offloader(graph, threads).host(graph.body, graph.scope)))
+
+
+def _on_device(array: Array) -> Array:
+    return replace(array, storage="gpu_global")
+
+
+def _is_launch(node: Node, scope: Scope) -> bool:
+    """Whether only the host can start this node."""
+    return gpu.is_kernel(node) or (isinstance(node, ir.Call) and not gpu.in_kernel(scope))
+
+
+class _Offloader:
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.maker = KernelMaker(ir.Names(graph.names), threads)
+        self.graph = graph
+
+    def host(self, node: Node, scope: Scope) -> list[Node]:
+        """The replacement of a node that the host runs."""
+        if _is_launch(node, scope):
+            if isinstance(node, Map):
+                _check_limits(node, scope)
+            return [node]
+        if isinstance(node, Map) and self.fits_kernel(node, scope):
+            if gpu.has_schedule(node, "gpu_block", "gpu_warp"):
+                own = node.schedule in ir.nodes.GPU_SCHEDULES
+                return self.host(self.maker.single([node]) if own else node.edit(schedule="gpu_grid"), scope)
+            return [self.maker.kernel(without_cpu_schedules(node), scope)]
+        if isinstance(node, ir.Sequence | ir.Block):
+            return self.series(node, scope)
+        if not node.nested:
+            return [node]
+        if isinstance(node, ir.Loop) and node.schedule != "sequential":
+            node = node.edit(schedule="sequential")
+        return rebuild(node, [self.host(*child) for child in scoped_children(node, scope)])
+
+    def series(self, node: ir.Sequence | ir.Block, scope: Scope) -> list[Node]:
+        if isinstance(node, ir.Sequence):
+            moved = tuple(
+                _on_device(item) if isinstance(item, Array) and item.storage in ("host", "register") else item
+                for item in node.containers
+            )
+            node = node.edit(containers=moved) if moved != node.containers else node
+        inner = scope.inside(node)
+        replacements: list[list[Node]] = []
+        for serial, run in groupby(node.children, lambda child: self.is_serial(child, inner)):
+            members = list(run)
+            if serial and any(member.effects.writes for member in members):
+                replacements += [[self.maker.single(members)], *([] for _ in members[1:])]
+            else:
+                replacements += [self.host(member, inner) for member in members]
+        return rebuild(node, replacements)
+
+    def is_serial(self, node: Node, scope: Scope) -> bool:
+        """Whether a statement has no parallel work, and nothing in it has to happen on the host."""
+        effects = node.effects
+        if effects.jumps or not (effects.reads or effects.writes):
+            return False
+        if any(isinstance(inner, Map) and inner.count != 1 for inner in ir.walk(node)):
+            return False
+        return self.fits_kernel(node, scope) and not any(self.escapes(name, node) for name in effects.assigns)
+
+    def escapes(self, symbol: str, node: Node) -> bool:
+        """Whether a value that `node` gives a symbol may be used outside it, or when it runs again."""
+
+        def mentions(root: Node) -> int:
+            return sum(symbol in e.symbols for inner in ir.walk(root) for e in ir.expressions_in(inner))
+
+        return symbol in node.effects.uses or mentions(self.graph.body) > mentions(node)
+
+    def fits_kernel(self, node: Node, scope: Scope) -> bool:
+        """Whether device code can do all that a node does."""
+        if any(_is_launch(*placed) for placed in ir.walk_scoped(node, scope)):
+            return False
+        unknown = gpu.inner_symbols(node)
+        return all(
+            gpu.outer_bound(extent, where.facts, unknown) is not None
+            for array, where in gpu.declared_arrays(node, scope)
+            for extent in array.shape
+        )
+
+
+def _check_limits(kernel: Map, scope: Scope) -> None:
+    if (needed := gpu.shared_bytes(gpu.with_block_storage(kernel, scope), scope)) > gpu.MAX_SHARED_BYTES:
+        why = f"the kernel needs {needed} bytes of shared memory, and a block has {gpu.MAX_SHARED_BYTES}"
+        raise Refused("too-much-shared-memory", kernel.id, why, "use smaller tiles")
+    for node in ir.walk(kernel):
+        if isinstance(node, Map) and node.schedule == "gpu_block" and gpu.has_barrier(node):
+            count = gpu.thread_count(gpu.nest(node))
+            if not isinstance(count, Expr) and count > gpu.MAX_THREADS:
+                why = f"{count} threads meet at a barrier, and a block has at most {gpu.MAX_THREADS}"
+                raise Refused("too-many-threads", node.id, why, "use smaller tiles")
