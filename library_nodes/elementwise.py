@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from sdfg.errors import InvalidGraph
+from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Container, Emitter, Formula
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, formula_inputs, formula_work
-from sdfg.library_nodes.shapes import check_broadcasts, element, memory_order, over
-from sdfg.symbolic import Expr, Index, Scalar, as_dtype, as_expr, coerce, dtypes
+from sdfg.library_nodes.function import Function, formula_inputs, formula_work, variable
+from sdfg.library_nodes.shapes import check_broadcasts, element, memory_order, over, placed
+from sdfg.symbolic import Expr, Index, Scalar, as_dtype, as_expr, coerce, dtypes, index
 from sdfg.symbolic.values import as_scalar
+
+_TILE = 32
 
 
 @dataclass(frozen=True)
 class Pointwise(Function):
     """The base of nodes whose inputs broadcast to Y, and which need only one element of each at a time."""
+
+    pointwise: ClassVar[bool] = True
 
     def value_of(self, *elements: Expr) -> Any:
         """An element of Y, given one of each input."""
@@ -78,6 +82,29 @@ class Copy(Pointwise):
         return arrays[0]
 
 
+def copy_in_tiles(b: Emitter, source: Container, target: Container) -> None:
+    """Square tiles over the fastest axes of both sides, so that each cache line is used whole."""
+    shape = target.shape
+    read, written = (memory_order(b, shape, [operand]) for operand in (source, target))
+    if source.shape != shape or read[-1:] == written[-1:]:
+        raise Refused("nothing-to-tile", why="X broadcasts, or has the same fastest axis as Y")
+    row, column = read[-1], written[-1]
+    with (
+        over(b, shape, [axis for axis in written if axis not in (row, column)]) as outer,
+        b.map("rows", 0, shape[row], _TILE) as top,
+        b.map("columns", 0, shape[column], _TILE) as left,
+        b.map(f"i{row}", top, index.minimum(top + _TILE, shape[row])) as i,
+        b.map(f"i{column}", left, index.minimum(left + _TILE, shape[column])) as j,
+    ):
+        at = placed(placed(outer, row, i), column, j)
+        b.assign(target.at(*at), source.at(*at))
+
+
+@Copy.expansion("tiled", "cpu")
+def _tiled(node: Copy, b: Emitter, X: Container, Y: Container) -> None:
+    copy_in_tiles(b, X, Y)
+
+
 @register
 @dataclass(frozen=True)
 class Fill(Pointwise):
@@ -112,7 +139,5 @@ def _fill(node: Fill, b: Emitter, Y: Container) -> None:
     value = as_expr(node.value)
     if value.reads and b.target == "cpu":
         # Read once, since it may be an element of Y.
-        held = b.local("value", (), value.dtype, zeroed=False).at()
-        b.assign(held, value)
-        node = Fill(held)
+        node = Fill(variable(b, "value", value))
     _loops(node, b, Y=Y)

@@ -1,4 +1,4 @@
-"""The base of nodes that overwrite one array with a function of others."""
+"""The base of nodes that overwrite one array with a function of others, and parts of their expansions."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Formula, LibraryNode
-from sdfg.symbolic import Op, as_dtype, dtypes
+from sdfg.ir import Emitter, Formula, LibraryNode
+from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes
 from sdfg.symbolic.rewrite import parts
 
 
@@ -52,3 +52,17 @@ def formula_inputs(formula: Formula) -> tuple[str, ...]:
 def formula_work(formula: Formula) -> int:
     """The arithmetic operations of one evaluation."""
     return sum(isinstance(part, Op) and part.name != "cast" for part in set(parts(formula.value)))
+
+
+def variable(b: Emitter, name: str, value: Expr) -> Load:
+    """A new scalar transient with a first value."""
+    held = b.local(name, (), value.dtype, "register", zeroed=False).at()
+    b.assign(held, value)
+    return held
+
+
+def counter(b: Emitter, name: str, value: Index | Expr) -> Symbol:
+    """A new symbol with a first value."""
+    symbol = Symbol(b.names.fresh(name))
+    b.assign(symbol, value)
+    return symbol

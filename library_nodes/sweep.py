@@ -1,4 +1,4 @@
-"""Loop nests that combine the elements along some axes, for Reduce and Softmax."""
+"""Loop nests that combine the elements along some axes, for Reduce, Scan and Softmax."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from sdfg.ir import Emitter
 from sdfg.ir.nodes import Reduction
+from sdfg.library_nodes.function import variable
 from sdfg.library_nodes.shapes import Place, Shape, over, placed
 from sdfg.symbolic import DType, Expr, Index, Load, as_expr, cast, dtypes, index, op, where
 from sdfg.symbolic.operations import REDUCTIONS, identity
@@ -35,12 +36,6 @@ class Sweep:
     def __init__(self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place) -> None:
         self.b, self.shape, self.reduced, self.at = b, shape, reduced, at
 
-    def scalar(self, name: str, value: Expr) -> Load:
-        """A new variable."""
-        variable = self.b.local(name, (), value.dtype, "register", zeroed=False).at()
-        self.b.assign(variable, value)
-        return variable
-
     @contextmanager
     def results(self) -> Iterator[Place]:
         """Visit the results that belong to this place. The reduced axes have the subscript 0."""
@@ -52,12 +47,26 @@ class Sweep:
         with over(self.b, self.shape, self.reduced, self.at, "r") as at:
             yield at
 
-    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
-        """Emit one pass. What it returns gives the result to which an element belongs."""
-        total = self.scalar(reduction, _start(reduction, dtype))
-        with self.elements() as at:
-            self.b.assign(total, values(at), reduction)
+    @contextmanager
+    def in_order(self) -> Iterator[Place]:
+        """Visit the elements of each result one after the other."""
+        at = self.at
+        with ExitStack() as stack:
+            for axis in self.reduced:
+                at = placed(at, axis, stack.enter_context(self.b.loop(f"r{axis}", 0, self.shape[axis])))
+            yield at
+
+    def accumulators(self, name: str, start: Expr) -> Callable[[Place], Load]:
+        """A variable for each result. What it returns gives the one to which an element belongs."""
+        total = variable(self.b, name, start)
         return lambda at: total
+
+    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+        """Emit one pass, and give its accumulators."""
+        total = self.accumulators(reduction, _start(reduction, dtype))
+        with self.elements() as at:
+            self.b.assign(total(at), values(at), reduction)
+        return total
 
     def accurate_sum(self, dtype: DType, values: Values) -> Values:
         """A pass whose rounding error does not grow with the length.
@@ -79,14 +88,14 @@ class Sweep:
         with b.map("part", 0, parts) as part:
             stop = index.minimum((part + 1) * length, extent)
             b.assign(sums.at(part), self._blocks(dtype, values, part * length, stop))
-        whole = _Compensated(self, dtype)
+        whole = _Compensated(self.b, dtype)
         with b.loop("part", 0, parts) as part:
             whole.add(sums.at(part))
         return lambda at: whole.value
 
     def _blocks(self, dtype: DType, values: Values, start: Index, stop: Index) -> Expr:
         """The sum of the elements from `start` to `stop` on the first reduced axis."""
-        b, at, total = self.b, self.at, _Compensated(self, dtype)
+        b, at, total = self.b, self.at, _Compensated(self.b, dtype)
         *outer, last = self.reduced
         with ExitStack() as stack:
             for axis in outer:
@@ -95,7 +104,7 @@ class Sweep:
             if not (isinstance(stop - start, int) and stop - start <= _BLOCK):
                 start = stack.enter_context(b.loop("block", start, stop, _BLOCK))
                 stop = index.minimum(start + _BLOCK, stop)
-            partial = self.scalar("partial", _start("sum", dtype))
+            partial = variable(self.b, "partial", _start("sum", dtype))
             with b.map(f"r{last}", start, stop) as position:
                 b.assign(partial, values(placed(at, last, position)), "sum")
             total.add(partial)
@@ -105,15 +114,15 @@ class Sweep:
 class _Compensated:
     """A running sum that keeps the rounding errors of its additions apart, by Knuth's two-sum."""
 
-    def __init__(self, sweep: Sweep, dtype: DType) -> None:
-        self.sweep = sweep
-        self.total, self.error = (sweep.scalar(name, _start("sum", dtype)) for name in ("total", "error"))
+    def __init__(self, b: Emitter, dtype: DType) -> None:
+        self.b = b
+        self.total, self.error = (variable(b, name, _start("sum", dtype)) for name in ("total", "error"))
 
     def add(self, term: Expr) -> None:
-        rounded = self.sweep.scalar("rounded", self.total + term)
+        rounded = variable(self.b, "rounded", self.total + term)
         taken = rounded - self.total
-        self.sweep.b.assign(self.error, self.error + ((self.total - (rounded - taken)) + (term - taken)))
-        self.sweep.b.assign(self.total, rounded)
+        self.b.assign(self.error, self.error + ((self.total - (rounded - taken)) + (term - taken)))
+        self.b.assign(self.total, rounded)
 
     @property
     def value(self) -> Expr:
@@ -139,22 +148,25 @@ class ColumnSweep(Sweep):
             yield at
 
     @contextmanager
-    def elements(self) -> Iterator[Place]:
-        row = self.at
-        with ExitStack() as stack:
-            for axis in self.reduced:
-                row = placed(row, axis, stack.enter_context(self.b.loop(f"r{axis}", 0, self.shape[axis])))
-            yield stack.enter_context(self._strip(row))
+    def in_order(self) -> Iterator[Place]:
+        with super().in_order() as row, self._strip(row) as at:
+            yield at
 
-    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+    elements = in_order
+
+    def accumulators(self, name: str, start: Expr) -> Callable[[Place], Load]:
         width = self.stop if isinstance(self.stop, int) else _STRIP
-        totals = self.b.local(reduction, (width,), dtype, zeroed=False)
+        totals = self.b.local(name, (width,), start.dtype, zeroed=False)
 
         def total(at: Place) -> Load:
             return totals.at(at[self.column] - self.first)
 
         with self.results() as at:
-            self.b.assign(total(at), _start(reduction, dtype))
+            self.b.assign(total(at), start)
+        return total
+
+    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+        total = self.accumulators(reduction, _start(reduction, dtype))
         with self.elements() as at:
             self.b.assign(total(at), op(REDUCTIONS[reduction], total(at), cast(values(at), dtype)))
         return total

@@ -5,15 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from sdfg.errors import InvalidGraph, Refused
+from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
+from sdfg.library_nodes.elementwise import copy_in_tiles
 from sdfg.library_nodes.function import Function
-from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, over, placed, resolve_axes
-from sdfg.symbolic import Index, Load, index
-
-_TILE = 32
+from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, over, resolve_axes
+from sdfg.symbolic import Index, Load
 
 
 @register
@@ -51,21 +50,8 @@ class Transpose(Function):
 
 @Transpose.expansion("tiled", "cpu")
 def _tiled(node: Transpose, b: Emitter, X: Container, Y: Container) -> None:
-    """Square tiles over the fastest axis of X and that of Y, so that each cache line is used whole."""
-    written = memory_order(b, Y.shape, [Y])
-    read = [node.permutation(len(X.shape)).index(axis) for axis in memory_order(b, X.shape, [X])]
-    if read[-1:] == written[-1:]:
-        raise Refused("nothing-to-tile", why="X and Y have the same fastest axis")
-    row, column = read[-1], written[-1]
-    with (
-        over(b, Y.shape, [axis for axis in written if axis not in (row, column)]) as outer,
-        b.map("rows", 0, Y.shape[row], _TILE) as top,
-        b.map("columns", 0, Y.shape[column], _TILE) as left,
-        b.map(f"i{row}", top, index.minimum(top + _TILE, Y.shape[row])) as i,
-        b.map(f"i{column}", left, index.minimum(left + _TILE, Y.shape[column])) as j,
-    ):
-        at = placed(placed(outer, row, i), column, j)
-        b.assign(Y.at(*at), node.source(X, at))
+    turned = b.view(f"{X.name}_turned", X, Y.shape, subscripts=lambda *at: node.source(X, at).indices)
+    copy_in_tiles(b, turned, Y)
 
 
 @Transpose.expansion("loops")
