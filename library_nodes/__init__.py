@@ -2,7 +2,7 @@
 
 from sdfg.ir import Formula, LibraryNode, Requirement
 from sdfg.ir.library import register
-from sdfg.library_nodes import product_loops  # noqa: F401 (registers expansions)
+from sdfg.library_nodes import gpu_products, product_loops  # noqa: F401 (registers expansions)
 from sdfg.library_nodes.blas import Dot, Gemm, Gemv
 from sdfg.library_nodes.elementwise import Copy, Elementwise, Fill
 from sdfg.library_nodes.linalg import Cholesky, Inverse, Solve
