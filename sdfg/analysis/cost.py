@@ -1,0 +1,265 @@
+"""Symbolic counts of the operations that each node performs and of the bytes that its memlets move.
+
+Index arithmetic and casts are free, and so is access to scalars and registers. No cache is modelled.
+A formula holds for sizes at which no loop has a negative length.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sdfg import ir
+from sdfg.ir.traverse import scoped_children
+from sdfg.symbolic import Expr, Index, IndexExpr, Load, Op, Symbol, dtypes, free_symbols, index, substitute
+from sdfg.symbolic.expr import Func
+from sdfg.symbolic.printing import show
+from sdfg.symbolic.rewrite import loads, parts
+
+_TILE, _TRIP = Symbol("$0"), Symbol("$1")
+_OPERATIONS = {"cast": 0, "fma": 2}
+
+
+@dataclass(frozen=True)
+class Count:
+    """`numerator / denominator`. It is an estimate unless it is `exact`."""
+
+    numerator: Index = 0
+    denominator: int = 1
+    exact: bool = True
+
+    @staticmethod
+    def of(numerator: Index, denominator: int, exact: bool) -> Count:
+        """A count in lowest terms."""
+        terms = index.terms(numerator)
+        common = math.gcd(denominator, *terms.values())
+        return Count(index.from_terms({m: c // common for m, c in terms.items()}), denominator // common, exact)
+
+    def __add__(self, other: Count) -> Count:
+        return _total((self, other))
+
+    def __float__(self) -> float:
+        if not isinstance(self.numerator, int):
+            raise TypeError(f"{self} needs a value for {', '.join(sorted(self.numerator.symbols))}")
+        return self.numerator / self.denominator
+
+    def __str__(self) -> str:
+        text = show(self.numerator)
+        if self.denominator != 1:
+            text = f"({text})" if len(index.terms(self.numerator)) > 1 else text
+            text += f"/{self.denominator}"
+        return text if self.exact else f"~ {text}"
+
+    __repr__ = __str__
+
+
+class Cost(NamedTuple):
+    """What a node does in one whole run of the graph."""
+
+    operations: Count = Count()
+    bytes: Count = Count()
+
+
+def _total(counts: Iterable[Count]) -> Count:
+    given = list(counts)
+    if len(given) == 1:
+        return given[0]
+    common = math.lcm(*(count.denominator for count in given))
+    scaled = (index.multiply(count.numerator, common // count.denominator) for count in given)
+    return Count.of(index.add(*scaled), common, all(count.exact for count in given))
+
+
+def _dearer(first: Count, second: Count) -> Count:
+    """The cost of one of two branches."""
+    if first == second:
+        return first
+    one = index.terms(index.multiply(first.numerator, second.denominator))
+    other = index.terms(index.multiply(second.numerator, first.denominator))
+    most = index.from_terms({m: max(one.get(m, 0), other.get(m, 0)) for m in {*one, *other}})
+    return Count.of(most, first.denominator * second.denominator, False)
+
+
+def _powers(value: Index, atom: IndexExpr) -> list[Index]:
+    """The coefficients of `atom ** 0`, `atom ** 1`, ..."""
+    found = []
+    while value != 0:
+        value, rest = index.collect(value, atom)
+        found.append(rest)
+    return found
+
+
+def _put(count: Count, atom: IndexExpr, value: Index, divisor: int = 1, exact: bool = True) -> Count:
+    """The count with `value / divisor` in the place of an atom."""
+    return _total(
+        Count(index.multiply(c, *[value] * p), count.denominator * divisor**p, count.exact and exact)
+        for p, c in enumerate(_powers(count.numerator, atom))
+    )
+
+
+def _power_sum(power: int, trips: Index) -> tuple[Index, int]:
+    """The sum of `t ** power` for t in `range(trips)`, as a numerator and a denominator."""
+    denominator = math.factorial(power + 1)
+    total: Index = 0
+    for k in range(power + 1):
+        difference = sum((-1) ** (k - j) * math.comb(k, j) * j**power for j in range(k + 1))
+        falling = index.multiply(*(trips - j for j in range(k + 1)))
+        total += falling * (difference * denominator // math.factorial(k + 1))
+    return total, denominator
+
+
+def _as_polynomial(count: Count, name: str, start: Index, stop: Index, step: Index) -> Count:
+    """The count as a polynomial in a loop's index and in _TILE, the length of the tile that starts there."""
+    own = Symbol(name)
+    while atom := next(
+        ([a] for a in index.atoms(count.numerator) if isinstance(a, Func) and name in a.symbols), None
+    ):
+        (function,) = atom
+        args = function.args
+        if function.label == "minimum" and len(args) == 2:
+            whole = [a for a, b in (args, args[::-1]) if b - a == stop - own - step]
+            if whole:
+                count = _put(count, function, _TILE + whole[0] - step)
+                continue
+        if function.label == "floor_divide" and isinstance(args[1], int):
+            count = _put(count, function, 2 * args[0] - args[1] + 1, 2 * args[1], exact=False)
+        elif function.label == "remainder":
+            count = _put(count, function, args[1] - 1, 2, exact=False)
+        elif function.label in ("minimum", "maximum"):
+            # Of the bounds of a clipped tile, the one with the fewest sizes in it is that of a whole tile.
+            plain = min(args, key=lambda a: (len(free_symbols(a) - {name}), name not in free_symbols(a)))
+            count = _put(count, function, plain, exact=False)
+        else:
+            count = _put(count, function, substitute(function, {name: start}), exact=False)
+    return count
+
+
+def _sum(count: Count, name: str, start: Index, stop: Index, step: Index, trips: Index) -> Count:
+    """The sum of a count over the iterations of a loop."""
+    if name not in free_symbols(count.numerator):
+        return Count.of(index.multiply(count.numerator, trips), count.denominator, count.exact)
+    count = _as_polynomial(count, name, start, stop, step)
+    per_element, rest = index.collect(count.numerator, _TILE)
+    pieces = []
+    if free_symbols(per_element) & {name, _TILE.name}:
+        count = _put(count, _TILE, step, exact=False)
+    else:
+        pieces.append(Count(index.multiply(per_element, stop - start), count.denominator, count.exact))
+        count = replace(count, numerator=rest)
+    shifted = substitute(count.numerator, {name: start + step * _TRIP})
+    for power, coefficient in enumerate(_powers(shifted, _TRIP)):
+        total, divisor = _power_sum(power, trips)
+        pieces.append(Count(index.multiply(coefficient, total), count.denominator * divisor, count.exact))
+    return _total([*pieces, Count(exact=count.exact)])
+
+
+class Costs:
+    """The costs of the nodes of a graph, for any sizes or with some symbols given `values`.
+
+    The unknown number of iterations of the loop #7 is called `trips_7`. Of two branches the dearer counts.
+    """
+
+    def __init__(self, graph: ir.Graph, values: Mapping[str, int] | None = None) -> None:
+        self.graph = graph
+        self._assigned = {node.symbol for node in ir.walk(graph.body) if isinstance(node, ir.Assign)}
+        self._values: dict[str, Index] = {
+            name: value for name, value in (values or {}).items() if name not in self._assigned
+        }
+        self._once: dict[int, Cost] = {}
+        self._visit(graph.body, graph.scope)
+
+    def __getitem__(self, id: int) -> Cost:
+        """The cost of all executions of a node together."""
+        cost = self._once[id]
+        while (parent := self.graph.parent(id)) is not None:
+            id = parent.id
+            if isinstance(parent, ir.IfElse) or parent.effects.jumps:
+                cost = _estimated(cost)
+            cost = self._repeated(cost, parent, self.graph.scope_of(id))
+        return cost
+
+    @property
+    def total(self) -> Cost:
+        return self._once[self.graph.body.id]
+
+    def _fixed(self, value: Index, name: str) -> Index:
+        """An index with the given values in it, or else a symbol if it depends on data."""
+        if isinstance(value, Expr) and (value.reads or value.symbols & self._assigned):
+            return Symbol(name)
+        known: Index = substitute(value, self._values)
+        return known
+
+    def _visit(self, node: ir.Node, scope: ir.Scope) -> Cost:
+        if isinstance(node, ir.Tasklet):
+            cost = _tasklet(node, scope)
+        elif isinstance(node, ir.Call):
+            cost = self._call(node, scope)
+        else:
+            inner = [self._visit(*child) for child in scoped_children(node, scope)]
+            if isinstance(node, ir.IfElse):
+                cost = Cost(*map(_dearer, *inner))
+            else:
+                cost = Cost(_total(c.operations for c in inner), _total(c.bytes for c in inner))
+                if isinstance(node, ir.Sequence) and node.effects.jumps:
+                    cost = _estimated(cost)
+                cost = self._repeated(cost, node, scope)
+        self._once[node.id] = cost
+        return cost
+
+    def _call(self, call: ir.Call, scope: ir.Scope) -> Cost:
+        node, operands = call.node, scope.operands(call)
+        moved = (
+            index.multiply(_moved(node, name, operands[name]), dtypes.itemsize(operands[name].dtype))
+            for name in (*node.connectors, *node.updates)
+            if _in_memory(scope, operands[name].name)
+        )
+        work = self._fixed(node.work(**operands), f"operations_{call.id}")
+        return Cost(Count(work), Count(self._fixed(index.add(*moved), f"bytes_{call.id}")))
+
+    def _repeated(self, cost: Cost, node: ir.Node, scope: ir.Scope) -> Cost:
+        if not isinstance(node, ir.Loop | ir.While):
+            return cost
+        unknown = Symbol(f"trips_{node.id}")
+        if isinstance(node, ir.While):
+            return _estimated(Cost(*(_sum(count, "", 0, unknown, 1, unknown) for count in cost)))
+        start, stop, step = (self._fixed(x, unknown.name) for x in (node.start, node.stop, node.step))
+        trips = self._fixed(node.count, unknown.name)
+        if isinstance(trips, int) and trips <= 0:
+            return Cost()
+        exact = unknown not in (start, stop, step, trips)
+        if not exact:
+            start, stop, step = 0, trips, 1
+        elif any(loop.index in free_symbols(trips) for loop in scope.loops):
+            exact = scope.facts.nonnegative(node.count)
+        cost = Cost(*(_sum(count, node.index, start, stop, step, trips) for count in cost))
+        return cost if exact else _estimated(cost)
+
+
+def _estimated(cost: Cost) -> Cost:
+    return Cost(*(replace(count, exact=count.exact and count.numerator == 0) for count in cost))
+
+
+def _in_memory(scope: ir.Scope, name: str) -> bool:
+    array = scope.array(name)
+    return bool(array.shape) and array.storage != "register"
+
+
+def _moved(node: ir.LibraryNode, connector: str, operand: ir.Array) -> Index:
+    """The elements that a node touches: those of its memlet, unless it says where in them its operand is."""
+    if connector not in ("A", "B", "Y") or not hasattr(node, "placement"):
+        return operand.size
+    shape, strides, _ = node.placement(connector)
+    return index.multiply(*(extent for extent, stride in zip(shape, strides, strict=True) if stride != 0))
+
+
+def _tasklet(tasklet: ir.Tasklet, scope: ir.Scope) -> Cost:
+    value = tasklet.stored
+    addressing = {part for load in loads(value) for at in load.indices for part in parts(at)}
+    computed = {part for part in parts(value) if isinstance(part, Op)} - addressing
+    read = {*loads(value), *(load for at in tasklet.target.indices for load in loads(at))}
+    accesses: list[Load] = [*read, tasklet.target]
+    return Cost(
+        Count(sum(_OPERATIONS.get(part.name, 1) for part in computed)),
+        Count(sum(dtypes.itemsize(x.dtype) for x in accesses if _in_memory(scope, x.container))),
+    )
