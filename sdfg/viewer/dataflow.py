@@ -10,7 +10,7 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.ir.printer import show_container, show_field, show_memlet
-from sdfg.symbolic import Expr, Load, loads
+from sdfg.symbolic import Const, Expr, Load, loads
 from sdfg.symbolic.rewrite import with_args
 from sdfg.viewer import svg
 from sdfg.viewer.layers import Cell, Layout
@@ -97,7 +97,8 @@ def _tasklet(node: ir.Tasklet) -> _Computation:
     target = str(node.target) if node.target.indices else ""
     target = f"{node.reduce} into {target or node.target}" if node.reduce else target
     output = _Wire(node.target.container, _label(target) if target else [], bool(node.reduce))
-    formula = "copy" if isinstance(node.value, Load) else str(shorten(node.value))
+    formula = str(node.value.value if isinstance(node.value, Const) else shorten(node.value))
+    formula = "copy" if isinstance(node.value, Load) else formula
     return _Computation(node, "tasklet" if read else "constant", svg.wrap(formula), _bundled(inputs), [output])
 
 
@@ -125,7 +126,9 @@ def _call(call: ir.Call) -> _Computation:
     node, memlets = call.node, call.connected
 
     def wire(connector: str) -> _Wire:
-        return _Wire(memlets[connector].container, _label(f"{connector}: {show_memlet(memlets[connector])}"))
+        memlet = memlets[connector]
+        prefix = "" if connector == memlet.container else f"{connector}: "
+        return _Wire(memlet.container, _label(prefix + show_memlet(memlet)))
 
     inputs = [wire(name) for name in (*node.inputs, *node.updates)]
     hidden = (x.container for expr in ir.expressions_in(call) for x in loads(expr))

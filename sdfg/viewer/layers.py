@@ -26,6 +26,15 @@ class Cell:
     above: list[Cell] = field(default_factory=list, repr=False)
     below: list[Cell] = field(default_factory=list, repr=False)
 
+    @property
+    def room(self) -> float:
+        """The width that it claims. A source and its only label claim the same, so that they line up."""
+        if not self.above and len(self.below) == 1:
+            return max(self.width, self.below[0].width)
+        if len(self.above) == 1 and not self.above[0].above and len(self.above[0].below) == 1:
+            return self.above[0].room
+        return self.width
+
 
 def _spread(wishes: Sequence[float], gaps: Sequence[float]) -> list[float]:
     """The positions nearest to `wishes` that keep their order and the gaps between neighbours."""
@@ -74,7 +83,7 @@ class Layout:
         return route
 
     def _place(self, row: list[Cell], wishes: list[float]) -> None:
-        gaps = [(left.width + right.width) / 2 + _GAP for left, right in pairwise(row)]
+        gaps = [(left.room + right.room) / 2 + _GAP for left, right in pairwise(row)]
         for cell, x in zip(row, _spread(wishes, gaps), strict=True):
             cell.x = x
 
@@ -100,8 +109,9 @@ class Layout:
             cell.x = round(cell.x - left)
         self.width = max(cell.x + cell.width / 2 for cell in cells)
         for row in self.rows:
-            slant = max((abs(other.x - c.x) - max(other.width, c.width) / 2 for c in row for other in c.above), default=0)
-            top = self.height + (10 + round(min(max(slant, 0) / 6, 26)) if self.height and row else 0)
+            slants = (abs(up.x - cell.x) - abs(up.width - cell.width) / 2 for cell in row for up in cell.above)
+            gap = 12 if any(cell.height for cell in row) else 4
+            top = self.height + (gap + round(min(max([0, *slants]) / 4, 28)) if self.height and row else 0)
             self.height = top + max((cell.height for cell in row), default=0)
             self._bands.append((top, self.height))
             for cell in row:

@@ -29,7 +29,8 @@ class Part:
     height: float = 0
 
     def draw(self, x: float, y: float, w: float) -> Iterator[str]:
-        raise NotImplementedError
+        """The elements, for a top left corner and a width."""
+        return iter(())
 
 
 class _Stack(Part):
@@ -140,11 +141,11 @@ class Folding:
 
 
 class Drawing:
-    """One graph, or one node of it, laid out. The way to what is marked or in `focus` is opened first."""
+    """The body of a graph, laid out. The way to what is marked or in `focus` is opened first."""
 
     def __init__(
         self,
-        root: ir.Node,
+        root: ir.Sequence,
         scope: ir.Scope | None,
         marks: Marks | None = None,
         folding: Folding | None = None,
@@ -156,7 +157,7 @@ class Drawing:
         self._wanted = _ways_to(root, wanted | set(focus))
         self._open: set[int] = set()
         self._choose(root, budget)
-        self.body = self._statement(root, scope)
+        self.body = self._contents(root, scope)
 
     def _shown(self, parent: ir.Sequence) -> list[ir.Statement]:
         room = PAGE + self.folding.more[parent.id]
@@ -193,7 +194,8 @@ class Drawing:
         for item in items if len(items) <= most else ranked[:most]:
             swatch = "" if isinstance(item, Symbol) or not scope else container_classes(scope, item.name)
             mark = self.marks.get((owner, item.name), PLAIN)
-            for at, line in enumerate(svg.wrap(show_container(item), _COLUMNS + 8, 3)):
+            kind = "view " if isinstance(item, ir.View) else "local " * bool(owner)
+            for at, line in enumerate(svg.wrap(kind + show_container(item), _COLUMNS + 8, 3)):
                 lines.append((line, "", "" if at else swatch, mark))
         if len(items) > most:
             lines.append((f"and {len(items) - most:,} more", "on-soft", "", PLAIN))
@@ -205,12 +207,24 @@ class Drawing:
         shown = {id(child) for child in self._shown(node)}
         for visible, run in groupby(node.body, lambda child: id(child) in shown):
             if visible:
-                parts += [self._statement(child, scope, True) for child in run]
+                parts += self._statements(run, scope)
             else:
                 hidden = list(run)
                 head = f"... {_plural(len(hidden), 'more statement')}"
                 parts.append(_Box(head, "soft", f' data-more="{node.id}"', _remark(summary(hidden))))
         return _Stack(parts)
+
+    def _statements(self, nodes: Iterable[ir.Statement], scope: ir.Scope | None) -> Iterator[Part]:
+        """Blocks that follow each other are drawn as one, which shows the data that flows between them."""
+        flow: list[ir.Tasklet | ir.Call] = []
+        for node in (*nodes, None):
+            body = node.body if isinstance(node, ir.Block) and node.id in self._open else ()
+            if flow and (not body or len(flow) + len(body) > _MOST_IN_BLOCK):
+                yield _Card(Dataflow(tuple(flow), scope, self.marks))
+                flow = []
+            flow += body
+            if node and not body:
+                yield self._statement(node, scope)
 
     def _listing(self, block: ir.Block) -> Part:
         ranked = sorted(block.body, key=lambda node: node.id not in self._wanted)[:4]
@@ -220,17 +234,13 @@ class Drawing:
         ]
         return _Lines([*lines, *[("...", "on-soft", "", PLAIN)] * (len(block.body) > len(lines))])
 
-    def _statement(self, node: ir.Node, scope: ir.Scope | None, framed: bool = False) -> Part:
+    def _statement(self, node: ir.Node, scope: ir.Scope | None) -> Part:
         is_open, mark = node.id in self._open, self.marks.get(node.id, PLAIN)
         attributes = f' class="node" data-id="{node.id}"'
         if node.nested:
             attributes += f' data-open="{str(is_open).lower()}"'
         if isinstance(node, ir.Block):
-            if is_open and node.body:
-                return _Card(Dataflow(node.body, scope, self.marks))
             return _Box(f"block of {summary(node.body)}", "block", attributes, self._listing(node))
-        if isinstance(node, ir.Sequence) and not framed:
-            return self._contents(node, scope)
         head = "scope" if isinstance(node, ir.Sequence) else ir.headline(node)
         colour, tags = "if" if isinstance(node, ir.IfElse) else "for" if node.nested else "soft", []
         if isinstance(node, ir.Loop):
