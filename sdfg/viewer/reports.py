@@ -1,0 +1,127 @@
+"""Tables with a row for each scope of a graph: its symbolic cost, and its measured time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from sdfg import ir
+from sdfg.analysis.cost import Cost, Costs, Count
+from sdfg.errors import suggestion
+from sdfg.viewer.displays import html_table, text_table
+from sdfg.viewer.marks import Key, Mark
+from sdfg.viewer.picture import picture
+from sdfg.viewer.svg import Picture, quantity, wrap
+
+_MOST_ROWS = 200
+
+
+def amount(count: Count, unit: str = "") -> str:
+    """A count as a formula, or as a short number if it is one."""
+    if not isinstance(count.numerator, int):
+        return str(count)
+    return ("" if count.exact else "~ ") + quantity(float(count), unit)
+
+
+def sizes(symbols: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sorted(symbols.items()))
+
+
+def _scopes(node: ir.Node, depth: int = 0) -> Iterator[tuple[ir.Node, str]]:
+    """The loops, branches and library nodes, each with an indented line for it."""
+    listed = isinstance(node, ir.Loop | ir.While | ir.IfElse | ir.Call)
+    if listed:
+        head = type(node.node).__name__ if isinstance(node, ir.Call) else ir.headline(node)
+        yield node, f"{'  ' * depth}{wrap(head, 72, 1)[0]}  #{node.id}"
+    for child in node.children:
+        yield from _scopes(child, depth + listed)
+
+
+class _Report:
+    head: tuple[str, ...]
+
+    def __init__(self, graph: ir.Graph, symbols: Mapping[str, int]) -> None:
+        self.graph, self.symbols = graph, dict(symbols)
+        self._costs = Costs(graph, symbols)
+
+    def _lists(self, node: ir.Node) -> bool:
+        return True
+
+    def _cells(self, id: int) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    @cached_property
+    def _rows(self) -> list[tuple[str, ...]]:
+        scopes = [(node.id, line) for node, line in _scopes(self.graph.body, 1) if self._lists(node)]
+        rows = [(line, *self._cells(id)) for id, line in [(self.graph.body.id, self.graph.name), *scopes[:_MOST_ROWS]]]
+        if len(scopes) > _MOST_ROWS:
+            rows.append((f"  and {len(scopes) - _MOST_ROWS:,} more", *[""] * (len(self.head) - 1)))
+        return rows
+
+    def __repr__(self) -> str:
+        return text_table(self.head, self._rows, caption=sizes(self.symbols))
+
+    def _repr_html_(self) -> str:
+        return html_table(self.head, self._rows, caption=sizes(self.symbols))
+
+
+class CostReport(_Report):
+    """The `operations` and `bytes` of a whole run. `report[id]` gives those of one node."""
+
+    head = ("scope", "operations", "bytes moved")
+
+    def __init__(self, graph: ir.Graph, symbols: Mapping[str, Any]) -> None:
+        for name, value in symbols.items():
+            if name not in graph.symbols:
+                raise TypeError(f"{graph.name} has no symbol {name!r}{suggestion(name, graph.symbols)}")
+            if isinstance(value, bool) or not hasattr(value, "__index__"):
+                raise TypeError(f"the symbol {name} must be an integer, not a {type(value).__name__}")
+        super().__init__(graph, {name: operator.index(value) for name, value in symbols.items()})
+        self.operations, self.bytes = self._costs.total
+
+    def __getitem__(self, id: int) -> Cost:
+        return self._costs[id]
+
+    def _cells(self, id: int) -> tuple[str, ...]:
+        cost = self._costs[id]
+        return amount(cost.operations), amount(cost.bytes, "B")
+
+
+class Profile(_Report):
+    """A measured run: its `total` time, and the `seconds` of each timed node by id, with all that it holds."""
+
+    head = ("scope", "time", "share", "operations", "bytes moved")
+
+    def __init__(
+        self, graph: ir.Graph, symbols: Mapping[str, int], total: float, seconds: Mapping[int, float]
+    ) -> None:
+        super().__init__(graph, symbols)
+        self.total, self.seconds = total, dict(seconds)
+
+    def _lists(self, node: ir.Node) -> bool:
+        return node.id in self.seconds
+
+    def _cells(self, id: int) -> tuple[str, ...]:
+        seconds = self.seconds.get(id, self.total)
+        rates = (
+            ("" if count.exact else "~ ") + quantity(float(count) / seconds, unit)
+            if seconds and isinstance(count.numerator, int)
+            else ""
+            for count, unit in zip(self._costs[id], ("op/s", "B/s"), strict=True)
+        )
+        return quantity(seconds, "s"), f"{seconds / self.total:.0%}", *rates
+
+    @property
+    def marks(self) -> dict[Key, Mark]:
+        shares = {id: min(seconds / self.total, 1) for id, seconds in self.seconds.items()}
+        return {id: Mark(f"{quantity(self.seconds[id], 's')} {x:.0%}", heat=x) for id, x in shares.items()}
+
+    @property
+    def picture(self) -> Picture:
+        """The graph, redder where more time goes."""
+        return picture(self.graph, f"{quantity(self.total, 's')}  {sizes(self.symbols)}", marks=self.marks)
+
+    def _repr_html_(self) -> str:
+        return f'{super()._repr_html_()}<div style="overflow-x:auto">{self.picture.svg}</div>'

@@ -1,0 +1,274 @@
+"""What the explorer knows and does, apart from the widget that shows it."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from sdfg import ir
+from sdfg.analysis.cost import Costs
+from sdfg.errors import Error, Refused
+from sdfg.ir.printer import show_container
+from sdfg.library_nodes.expansion import check_target
+from sdfg.symbolic.parsing import Parser
+from sdfg.transformations import Expand
+from sdfg.transformations.base import TRANSFORMATIONS, Transformation, Version
+from sdfg.viewer.diff import changes
+from sdfg.viewer.displays import History, Source, lineage
+from sdfg.viewer.marks import Marks
+from sdfg.viewer.picture import PAGE, Folding, picture
+from sdfg.viewer.reports import Profile, amount, sizes
+from sdfg.viewer.svg import quantity, wrap
+from sdfg.viewer.timing import Sample, target_of
+
+_MOST_STEPS = 60
+
+
+def _spelled(value: Any) -> str:
+    """A parameter as a user would type it: a name needs no quotes."""
+    return value if isinstance(value, str) and _read(value) == value else repr(value)
+
+
+def _read(text: str) -> Any:
+    """A typed parameter: a Python literal, a name, names with commas between, or an index. Nothing is run."""
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return ast.literal_eval(text.strip())
+    names = [name.strip() for name in text.strip("() ").split(",")]
+    if all(name.isidentifier() for name in names):
+        return tuple(names) if len(names) > 1 else names[0]
+    with suppress(Error):
+        return Parser().parse(text)
+    return text
+
+
+def _failure(error: Exception) -> str:
+    if isinstance(error, Refused):
+        return error.why + f"\nHint: {error.hint}" * bool(error.hint)
+    return f"{type(error).__name__}: {error}"
+
+
+class _Stage:
+    """One version, with what has been found out about it."""
+
+    def __init__(self, version: Version, earlier: Version | None) -> None:
+        self.version, self.graph, self._earlier = version, version.graph, earlier
+        self.ids = {node.id for node in ir.walk(self.graph.body)}
+        self.seconds: float | None = None
+        self.profile: Profile | None = None
+        self.refusals: dict[str, str] = {}
+
+    @cached_property
+    def changes(self) -> Marks:
+        return changes(self._earlier.graph, self.graph)[1] if self._earlier else {}
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.graph)
+
+    def refusal(self, step: Transformation) -> str:
+        """Why a step does not apply, or nothing if it does."""
+        if repr(step) not in self.refusals:
+            try:
+                step.apply(self.graph)
+                self.refusals[repr(step)] = ""
+            except Exception as error:  # A fault in a user's own step is shown, and does not end the session.
+                self.refusals[repr(step)] = _failure(error)
+        return self.refusals[repr(step)]
+
+
+class Session:
+    """A line of versions with a place in it. `handle` makes the public SDFG of a version."""
+
+    def __init__(
+        self, version: Version, handle: Callable[[Version], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> None:
+        self.handle, self._start, self._arguments = handle, version, (args, dict(kwargs))
+        self._stages: list[_Stage] = []
+        self._at = -1
+        self._extend(lineage(version))
+        self._folding = Folding()
+        self._offered: list[Transformation] = []
+        self._sample = Sample([version.graph], args, kwargs) if args or kwargs else None
+        self._selected: int | None = None
+        self._target, self._source = target_of(version.graph), ""
+        self._message, self._failed = "", False
+
+    @property
+    def _stage(self) -> _Stage:
+        return self._stages[self._at]
+
+    @property
+    def version(self) -> Version:
+        return self._stage.version
+
+    @property
+    def code(self) -> str:
+        """Python that makes the current graph from the one with which the session began, called `g`."""
+        start, steps = self._start.steps, self.version.steps
+        shared = max(n for n in range(len(start) + 1) if start[:n] == steps[:n])
+        return History(steps[shared:]).code("g" + ".undo()" * (len(start) - shared))
+
+    def _extend(self, versions: list[Version]) -> None:
+        if versions:
+            del self._stages[self._at + 1 :]
+        for version in versions:
+            self._stages.append(_Stage(version, self.version if self._stages else None))
+            self._at += 1
+
+    def apply(self, *steps: Transformation) -> None:
+        """Go on from the current version. Nothing changes if a step is refused."""
+        versions = [self.version]
+        for step in steps:
+            versions.append(versions[-1].apply(step))
+        self._extend(versions[1:])
+
+    def move(self, by: int) -> None:
+        """Go back or forth along the history, as far as it reaches."""
+        self._at = min(max(self._at + by, 0), len(self._stages) - 1)
+
+    def act(self, request: Mapping[str, Any]) -> None:
+        """Do what the page asks. A failure becomes the message that it shows."""
+        self._message, self._failed = "", False
+        try:
+            self._act(request)
+        except Exception as error:  # The kernel would only log it, where no user looks.
+            self._message = "Refused: " * isinstance(error, Refused) + _failure(error)
+            self._failed = True
+
+    def _act(self, request: Mapping[str, Any]) -> None:
+        match request:
+            case {"do": "select", "id": int() | None as id}:
+                self._selected = id
+            case {"do": "fold", "id": int(id), "open": bool(is_open)}:
+                self._folding.opened[id], self._selected = is_open, id
+            case {"do": "more", "id": int(id)}:
+                self._folding.more[id] += PAGE
+            case {"do": "move", "by": int(by)}:
+                self.move(by)
+            case {"do": "apply", "step": str(key), "fields": dict(fields)}:
+                offered = next((step for step in self._offered if repr(step) == key), None)
+                if offered is None:
+                    raise ValueError(f"{key} is no longer on offer, since the graph has changed")
+                edited = {k: _read(text) for k, text in fields.items() if text != _spelled(getattr(offered, k))}
+                self.apply(step := dataclasses.replace(offered, **edited))
+                self._message = f"Applied {step!r}"
+            case {"do": "optimize"}:
+                added = lineage(self.handle(self.version).optimize(self._target).version)[self._at + 1 :]
+                self._extend(added)
+                self._message = f"The optimiser took {len(added)} step{'s' * (len(added) != 1)}"
+            case {"do": "target", "target": str(target)}:
+                check_target(target)
+                self._target = target
+            case {"do": "source", "show": "" | "plain" | "optimized" as show}:
+                self._source = show
+            case {"do": "time" | "profile" as what, "sizes": str(text)}:
+                self._measure(what, text)
+            case _:
+                raise ValueError(f"the request {request!r} is not understood")
+
+    def _measure(self, what: str, text: str) -> None:
+        stage, sample = self._stage, self._sample
+        if sample is None or (sample.random and text.strip() != sizes(sample.symbols)):
+            pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+            if not all(sign for _, sign, _ in pairs):
+                raise ValueError(f"give the sizes as in M=256, N=512, not as {text!r}")
+            scalars = {k: v for k, v in self._arguments[1].items() if k in stage.graph.arrays}
+            given = scalars | {name.strip(): _read(value) for name, _, value in pairs}
+            sample = self._sample = Sample([self._stages[0].graph, stage.graph], (), given)
+            for other in self._stages:
+                other.seconds = other.profile = None
+        if what == "profile":
+            stage.profile = sample.profile(stage.graph)
+        stage.seconds = sample.seconds(stage.graph)
+        data = "random arguments" if sample.random else "your arguments"
+        self._message = f"{quantity(stage.seconds, 's')} on {data}  {sizes(sample.symbols)}"
+
+    def _candidates(self, node: ir.Node | None) -> Iterator[Transformation]:
+        """The steps that name a node, or with None those that name none."""
+        graph = self._stage.graph
+        if isinstance(node, ir.Call):
+            yield from (Expand(node.id, name, self._target) for name in node.node.expansions(self._target))
+        elif node is None and any(isinstance(item, ir.Call) for item in ir.walk(graph.body)):
+            yield Expand(target=self._target)
+        for cls in list(TRANSFORMATIONS.values()):
+            try:
+                for step in () if cls is Expand else cls.candidates(graph):
+                    subjects = step.subjects(graph)
+                    if node.id in subjects if node else not subjects:
+                        yield step
+            except Exception as error:
+                self._message, self._failed = f"{cls.__name__}.candidates failed: {_failure(error)}", True
+
+    def _steps(self, node: ir.Node | None) -> list[dict[str, Any]]:
+        self._offered = list({repr(step): step for step in self._candidates(node)}.values())[:_MOST_STEPS]
+        rows = [
+            {
+                "key": repr(step),
+                "name": type(step).__name__,
+                "about": (inspect.getdoc(step) or "").partition("\n")[0],
+                "fields": [[f.name, _spelled(getattr(step, f.name))] for f in dataclasses.fields(step) if f.init],
+                "refusal": self._stage.refusal(step),
+            }
+            for step in self._offered
+        ]
+        return sorted(rows, key=lambda row: bool(row["refusal"]))
+
+    def _facts(self, node: ir.Node) -> Iterator[tuple[str, str]]:
+        stage = self._stage
+        cost, scope = stage.costs[node.id], stage.graph.scope_of(node.id)
+        yield from (("operations", amount(cost.operations)), ("bytes moved", amount(cost.bytes, "B")))
+        for what, names in (("reads", node.effects.reads), ("writes", node.effects.writes)):
+            if lines := [show_container(scope[name]) for name in sorted(names)]:
+                yield what, "\n".join([*lines[:8], *["..."] * (len(lines) > 8)])
+        if stage.profile and node.id in stage.profile.seconds:
+            yield "time", quantity(stage.profile.seconds[node.id], "s")
+        if node.location:
+            yield "from", str(node.location)
+
+    def _history(self) -> Iterator[dict[str, str]]:
+        first = next((stage.seconds for stage in self._stages if stage.seconds), None)
+        for stage in self._stages:
+            steps, seconds = stage.version.steps, stage.seconds
+            timing = f"{quantity(seconds, 's')}  {first / seconds:.1f}x" if first and seconds else ""
+            yield {"step": repr(steps[-1]) if steps else "original", "time": timing}
+
+    def _generated(self) -> str:
+        try:
+            text = self.handle(self.version).source(self._target, optimize=self._source == "optimized")
+        except Error as error:
+            text = f"/* No source: {_failure(error)} */"
+        return Source(text).highlighted()
+
+    def picture(self) -> str:
+        """The current graph, coloured by its profile or else by what the last step changed."""
+        stage = self._stage
+        marks = stage.profile.marks if stage.profile else stage.changes
+        return picture(stage.graph, marks=marks, folding=self._folding).svg
+
+    def state(self) -> dict[str, Any]:
+        """All that the page shows. Only `picture` and `source` are markup."""
+        stage = self._stage
+        if self._selected not in stage.ids:
+            self._selected = None
+        node = None if self._selected is None else stage.graph.node(self._selected)
+        return {
+            "picture": self.picture(),
+            "selected": self._selected,
+            "title": wrap(f"#{node.id} {ir.headline(node)}" if node else stage.graph.name, 240, 1)[0],
+            "facts": list(self._facts(node or stage.graph.body)),
+            "steps": self._steps(node),
+            "history": list(self._history()),
+            "at": self._at,
+            "code": self.code,
+            "target": self._target,
+            "source": self._generated() if self._source else "",
+            "sizes": sizes(self._sample.symbols) if self._sample else "",
+            "random": self._sample is None or self._sample.random,
+            "message": self._message,
+            "failed": self._failed,
+        }

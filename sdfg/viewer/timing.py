@@ -1,0 +1,129 @@
+"""Measures a graph as it stands, on the caller's arguments or on random ones."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.analysis.cost import Costs
+from sdfg.analysis.signature import Signature
+from sdfg.ir.nodes import GPU_SCHEDULES
+from sdfg.ir.traverse import map_nodes
+from sdfg.library_nodes.expansion import expand
+from sdfg.runtime import Compiled
+from sdfg.symbolic import dtypes, evaluate, numpy_dtype
+from sdfg.viewer.reports import Profile
+
+_SECONDS, _MOST_RUNS = 0.2, 200
+# Random arguments are the largest that stay below these.
+_SAMPLE_BYTES, _SAMPLE_OPERATIONS = 2**25, 2**28
+
+
+def target_of(graph: ir.Graph) -> str:
+    """The back end for which a graph is written."""
+    arrays = list(graph.arrays.values())
+    for node in ir.walk(graph.body):
+        if isinstance(node, ir.Loop) and node.schedule in GPU_SCHEDULES:
+            return "cuda"
+        if isinstance(node, ir.Sequence):
+            arrays += [item for item in node.containers if isinstance(item, ir.Array)]
+    return "cuda" if any(array.storage.startswith("gpu") for array in arrays) else "cpu"
+
+
+def sample_sizes(graph: ir.Graph, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given symbols, and for the others one value at which a run is short but can be timed."""
+    needed = Signature(graph).needed
+    for size in (2**power for power in range(20, 0, -1)):
+        values = dict.fromkeys(needed, size) | dict(given)
+        memory = sum(evaluate(a.size, values) * dtypes.itemsize(a.dtype) for a in graph.arrays.values())
+        if memory <= _SAMPLE_BYTES:
+            work = Costs(graph, values).total.operations
+            if float(work) <= _SAMPLE_OPERATIONS if isinstance(work.numerator, int) else size <= 64:
+                break
+    return values
+
+
+class Sample:
+    """The arguments on which the versions of a graph are timed. If no array is given, they are random.
+
+    Each run gets its own copy of whatever it writes, so the caller's arrays stay as they are.
+    """
+
+    def __init__(self, graphs: list[ir.Graph], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        # The last version is the most particular about its arguments, and may have lost some symbols.
+        graph, signature = graphs[-1], Signature(graphs[-1])
+        lost = {name: kwargs[name] for name in graphs[0].symbols if name in kwargs and name not in graph.symbols}
+        kwargs = {name: value for name, value in kwargs.items() if name not in lost}
+        self.random = not any(graph.arrays[n].shape for n in (*signature.names[: len(args)], *kwargs) if n in graph.arrays)
+        if self.random:
+            kwargs = dict(zip(signature.names, args, strict=False)) | dict(kwargs)
+            args, kwargs = (), self._invented(signature, kwargs) | kwargs
+        binding = signature.bind(args, kwargs)
+        self.arrays, self.symbols = binding.arrays, lost | binding.symbols
+        if len(graphs) > 1:
+            shapes = {name: array.shape for name, array in self.arrays.items()}
+            self.symbols = Signature(graphs[0]).infer(shapes, self.symbols)
+
+    @staticmethod
+    def _invented(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
+        graph, generator = signature.graph, np.random.default_rng(0)
+        signature.collect((), dict.fromkeys(graph.arrays, 0) | dict(given))
+        symbols = sample_sizes(graph, {name: given[name] for name in given if name not in graph.arrays})
+        symbols = signature.infer({}, symbols)
+        arrays = {}
+        for name, array in graph.arrays.items():
+            shape = signature.shape(name, symbols)
+            values = generator.uniform(0.5, 1.5, shape)
+            arrays[name] = np.asarray(values).astype(numpy_dtype(array.dtype))
+        return symbols | arrays
+
+    def runs(self, compiled: Callable[..., Any], graph: ir.Graph) -> Iterable[float]:
+        """Call a compiled graph again and again, and give the seconds of each call but the first."""
+        symbols = {name: value for name, value in self.symbols.items() if name in graph.symbols}
+        written = {name: self.arrays[name].copy(order="K") for name in graph.arrays if name in graph.body.effects.writes}
+        arguments = symbols | self.arrays | written
+        spent = 0.0
+        for run in range(_MOST_RUNS):
+            for name, array in written.items():
+                array[...] = self.arrays[name]
+            start = time.perf_counter()
+            compiled(**arguments)
+            if run:
+                yield (seconds := time.perf_counter() - start)
+                spent += seconds
+            if spent > _SECONDS:
+                return
+
+    def seconds(self, graph: ir.Graph) -> float:
+        """The time of the quickest of some runs."""
+        return min(self.runs(Compiled(graph, target_of(graph), optimize=False), graph))
+
+    def profile(self, graph: ir.Graph) -> Profile:
+        """The times of the nodes in the quickest of some runs."""
+        target = target_of(graph)
+
+        def tagged(node: ir.Node) -> ir.Node:
+            return node.edit(location=ir.Location("", node.id)) if isinstance(node, ir.Call) else node
+
+        # What an expansion emits keeps the location of its call, and so can be traced back to it.
+        expanded = expand(graph.edit(map_nodes(graph.body, tagged)), target)
+        compiled = Compiled(expanded, target, optimize=False, profile=True)
+        total, measured = math.inf, {}
+        for seconds in self.runs(compiled, expanded):
+            if seconds < total:
+                total, measured = seconds, dict(compiled.seconds)
+        found: dict[int, float] = {}
+        pending: list[ir.Node] = [expanded.body]
+        while pending:
+            node = pending.pop()
+            call = node.location.line if node.location and not node.location.file else 0
+            if node.id in measured and (call or node.id < graph.next_id):
+                found[call or node.id] = found.get(call or node.id, 0) + measured[node.id]
+            if not (call and node.id in measured):
+                pending.extend(node.children)
+        return Profile(graph, self.symbols, total, found)
