@@ -35,7 +35,9 @@ class Count:
         """A count in lowest terms."""
         terms = index.terms(numerator)
         common = math.gcd(denominator, *terms.values())
-        return Count(index.from_terms({m: c // common for m, c in terms.items()}), denominator // common, exact)
+        return Count(
+            index.from_terms({m: c // common for m, c in terms.items()}), denominator // common, exact
+        )
 
     def __add__(self, other: Count) -> Count:
         return _total((self, other))

@@ -99,7 +99,9 @@ def _tasklet(node: ir.Tasklet) -> _Computation:
     output = _Wire(node.target.container, _label(target) if target else [], bool(node.reduce))
     formula = str(node.value.value if isinstance(node.value, Const) else shorten(node.value))
     formula = "copy" if isinstance(node.value, Load) else formula
-    return _Computation(node, "tasklet" if read else "constant", svg.wrap(formula), _bundled(inputs), [output])
+    return _Computation(
+        node, "tasklet" if read else "constant", svg.wrap(formula), _bundled(inputs), [output]
+    )
 
 
 def library_lines(node: ir.LibraryNode) -> list[str]:

@@ -29,7 +29,9 @@ def _items(graph: ir.Graph) -> Iterator[_Item]:
     while pending:
         node, around = pending.pop()
         if isinstance(node, ir.Sequence):
-            yield from (_Item((node.id, c.name), show_container(c), f"{c.name}:", around) for c in node.containers)
+            yield from (
+                _Item((node.id, c.name), show_container(c), f"{c.name}:", around) for c in node.containers
+            )
         if isinstance(node, ir.Sequence | ir.Block):
             pending.extend((child, around) for child in reversed(node.children))
             continue
@@ -37,7 +39,9 @@ def _items(graph: ir.Graph) -> Iterator[_Item]:
         if isinstance(node, ir.Loop | ir.Tasklet):
             name = f"{node.index} in" if isinstance(node, ir.Loop) else f"{node.target.container} ="
         yield _Item(node.id, ir.headline(node), name, around)
-        pending.extend((child, (*around, (node.id, at))) for at, child in reversed(list(enumerate(node.children))))
+        pending.extend(
+            (child, (*around, (node.id, at))) for at, child in reversed(list(enumerate(node.children)))
+        )
 
 
 def _common(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:

@@ -45,7 +45,9 @@ def text_table(head: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1
     cells = [[printable(cell) for cell in row] for row in (head, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = (
-        "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row))
+        "  ".join(
+            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        )
         for row in cells
     )
     return "\n".join([*[printable(caption)] * bool(caption), *(line.rstrip() for line in lines)])
@@ -73,7 +75,9 @@ class History(tuple[Transformation, ...]):
             module = "sdfg.transformations" if is_builtin(type(step)) else type(step).__module__
             modules.setdefault(module, set()).add(type(step).__name__)
         modules.pop("__main__", None)
-        lines = [f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(modules.items())]
+        lines = [
+            f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(modules.items())
+        ]
         if symbols := sorted(free_symbols(*ir.expressions_in(self))):
             lines = ["import sdfg", *lines, "", f"{', '.join(symbols)} = sdfg.symbols({' '.join(symbols)!r})"]
         steps = "".join(f"    {step!r},\n" for step in self)

@@ -12,7 +12,9 @@ try:
     import anywidget
     import traitlets
 except ImportError as error:
-    raise ImportError("explore() needs anywidget: install the extra `notebook`, or `pip install anywidget`") from error
+    raise ImportError(
+        "explore() needs anywidget: install the extra `notebook`, or `pip install anywidget`"
+    ) from error
 
 
 class Explorer(anywidget.AnyWidget):

@@ -109,7 +109,9 @@ class Layout:
             cell.x = round(cell.x - left)
         self.width = max(cell.x + cell.width / 2 for cell in cells)
         for row in self.rows:
-            slants = (abs(up.x - cell.x) - abs(up.width - cell.width) / 2 for cell in row for up in cell.above)
+            slants = (
+                abs(up.x - cell.x) - abs(up.width - cell.width) / 2 for cell in row for up in cell.above
+            )
             gap = 12 if any(cell.height for cell in row) else 4
             top = self.height + (gap + round(min(max([0, *slants]) / 4, 28)) if self.height and row else 0)
             self.height = top + max((cell.height for cell in row), default=0)

@@ -81,14 +81,22 @@ class _Box(Part):
     """A statement: a head with tags on its right, above whatever it holds."""
 
     def __init__(
-        self, head: str, colour: str, attributes: str, inner: Part, tags: Iterable[str] = (), mark: Mark = PLAIN
+        self,
+        head: str,
+        colour: str,
+        attributes: str,
+        inner: Part,
+        tags: Iterable[str] = (),
+        mark: Mark = PLAIN,
     ) -> None:
         self.colour, self.attributes, self.inner, self.mark = colour, attributes, inner, mark
         self.lines = svg.wrap(head, _COLUMNS)
         self.tags = [tag for tag in tags if tag]
         beside = sum(svg.width(tag) + 18 for tag in (*self.tags, mark.note) if tag)
         self.head = LINE * len(self.lines) + 10
-        self.width = max(svg.width(self.lines[0]) + beside, *map(svg.width, self.lines), inner.width) + 2 * _PAD
+        self.width = (
+            max(svg.width(self.lines[0]) + beside, *map(svg.width, self.lines), inner.width) + 2 * _PAD
+        )
         self.top = self.head + 5 * bool(inner.height and (mark.change or mark.heat))
         self.height = self.top + (inner.height + _PAD if inner.height else 0)
 
@@ -153,7 +161,9 @@ class Drawing:
         budget: int = BUDGET,
     ) -> None:
         self.marks, self.folding = marks or {}, folding or Folding()
-        wanted = {key if isinstance(key, int) else key[0] for key, m in self.marks.items() if m.change or m.heat}
+        wanted = {
+            key if isinstance(key, int) else key[0] for key, m in self.marks.items() if m.change or m.heat
+        }
         self._wanted = _ways_to(root, wanted | set(focus))
         self._open: set[int] = set()
         self._choose(root, budget)
@@ -276,7 +286,13 @@ def _ways_to(root: ir.Node, ids: set[int]) -> set[int]:
 def panel(graph: ir.Graph, caption: str = "", **options: Any) -> Part:
     """A graph under its arguments. The options are those of Drawing."""
     drawing = Drawing(graph.body, graph.scope, **options)
-    return _Stack([_remark(caption) if caption else Part(), drawing.declarations(0, graph.arguments, graph.scope), drawing.body])
+    return _Stack(
+        [
+            _remark(caption) if caption else Part(),
+            drawing.declarations(0, graph.arguments, graph.scope),
+            drawing.body,
+        ]
+    )
 
 
 def framed(title: str, *panels: Part) -> Picture:

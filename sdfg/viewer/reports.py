@@ -55,7 +55,10 @@ class _Report:
     @cached_property
     def _rows(self) -> list[tuple[str, ...]]:
         scopes = [(node.id, line) for node, line in _scopes(self.graph.body, 1) if self._lists(node)]
-        rows = [(line, *self._cells(id)) for id, line in [(self.graph.body.id, self.graph.name), *scopes[:_MOST_ROWS]]]
+        rows = [
+            (line, *self._cells(id))
+            for id, line in [(self.graph.body.id, self.graph.name), *scopes[:_MOST_ROWS]]
+        ]
         if len(scopes) > _MOST_ROWS:
             rows.append((f"  and {len(scopes) - _MOST_ROWS:,} more", *[""] * (len(self.head) - 1)))
         return rows

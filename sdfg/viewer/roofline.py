@@ -101,7 +101,12 @@ class Roofline(Picture):
     def _rows(self) -> Iterator[tuple[str, ...]]:
         for number, point in enumerate(self.points):
             gain = f"{self.points[0].seconds / point.seconds:.1f}x"
-            figures = quantity(point.seconds, "s"), gain, quantity(point.rate, "op/s"), f"{point.intensity:.3g}"
+            figures = (
+                quantity(point.seconds, "s"),
+                gain,
+                quantity(point.rate, "op/s"),
+                f"{point.intensity:.3g}",
+            )
             yield str(number), svg.wrap(point.step, 52, 1)[0], *figures
 
     def __repr__(self) -> str:
@@ -116,7 +121,9 @@ class Roofline(Picture):
             yield svg.path(f"M{_LEFT} {self._y(tick):.0f}h{_WIDTH}", "block")
             yield svg.text(_LEFT - 8, self._y(tick) - 9, quantity(tick), "end on-soft")
         yield svg.text(14, _TOP - 26, "operations a second", "on-soft")
-        yield svg.text(_LEFT + _WIDTH / 2, _TOP + _HEIGHT + 24, "operations for each byte moved", "middle on-soft")
+        yield svg.text(
+            _LEFT + _WIDTH / 2, _TOP + _HEIGHT + 24, "operations for each byte moved", "middle on-soft"
+        )
 
     def _roofs(self, roofs: Roofs) -> Iterator[str]:
         x, y = self._x, self._y
@@ -135,7 +142,9 @@ class Roofline(Picture):
         # Versions that would cover each other share one marker.
         groups: list[tuple[float, float, list[int]]] = []
         for number, (x, y) in enumerate(places):
-            near = next((group for group in groups if abs(group[0] - x) < 40 and abs(group[1] - y) < 19), None)
+            near = next(
+                (group for group in groups if abs(group[0] - x) < 40 and abs(group[1] - y) < 19), None
+            )
             if near:
                 near[2].append(number)
             else:
@@ -159,7 +168,11 @@ def roofline(version: Version, args: tuple[Any, ...], kwargs: Mapping[str, Any])
             raise Unsupported(f"a roofline needs known counts above 0, but {each.graph.name} has {found}")
         step = repr(each.steps[-1]) if each.steps else "original"
         points.append(Point(step, sample.seconds(each.graph), float(cost.operations), float(cost.bytes)))
-    wide = any(array.dtype in ("float64", "complex128", "int64") for array in version.graph.arrays.values() if array.shape)
+    wide = any(
+        array.dtype in ("float64", "complex128", "int64")
+        for array in version.graph.arrays.values()
+        if array.shape
+    )
     on_cpu = all(target_of(each.graph) == "cpu" for each in versions)
     roofs = measure_roofs("float64" if wide else "float32") if on_cpu else None
     return Roofline(version.graph.name, sizes(sample.symbols), points, roofs)

@@ -85,7 +85,11 @@ class Session:
     """A line of versions with a place in it. `handle` makes the public SDFG of a version."""
 
     def __init__(
-        self, version: Version, handle: Callable[[Version], Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        self,
+        version: Version,
+        handle: Callable[[Version], Any],
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
     ) -> None:
         self.handle, self._start, self._arguments = handle, version, (args, dict(kwargs))
         self._stages: list[_Stage] = []
@@ -154,7 +158,9 @@ class Session:
                 offered = next((step for step in self._offered if repr(step) == key), None)
                 if offered is None:
                     raise ValueError(f"{key} is no longer on offer, since the graph has changed")
-                edited = {k: _read(text) for k, text in fields.items() if text != _spelled(getattr(offered, k))}
+                edited = {
+                    k: _read(text) for k, text in fields.items() if text != _spelled(getattr(offered, k))
+                }
                 self.apply(step := dataclasses.replace(offered, **edited))
                 self._message = f"Applied {step!r}"
             case {"do": "optimize"}:
@@ -211,7 +217,9 @@ class Session:
                 "key": repr(step),
                 "name": type(step).__name__,
                 "about": (inspect.getdoc(step) or "").partition("\n")[0],
-                "fields": [[f.name, _spelled(getattr(step, f.name))] for f in dataclasses.fields(step) if f.init],
+                "fields": [
+                    [f.name, _spelled(getattr(step, f.name))] for f in dataclasses.fields(step) if f.init
+                ],
                 "refusal": self._stage.refusal(step),
             }
             for step in self._offered

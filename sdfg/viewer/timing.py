@@ -57,9 +57,13 @@ class Sample:
     def __init__(self, graphs: list[ir.Graph], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         # The last version is the most particular about its arguments, and may have lost some symbols.
         graph, signature = graphs[-1], Signature(graphs[-1])
-        lost = {name: kwargs[name] for name in graphs[0].symbols if name in kwargs and name not in graph.symbols}
+        lost = {
+            name: kwargs[name] for name in graphs[0].symbols if name in kwargs and name not in graph.symbols
+        }
         kwargs = {name: value for name, value in kwargs.items() if name not in lost}
-        self.random = not any(graph.arrays[n].shape for n in (*signature.names[: len(args)], *kwargs) if n in graph.arrays)
+        self.random = not any(
+            graph.arrays[n].shape for n in (*signature.names[: len(args)], *kwargs) if n in graph.arrays
+        )
         if self.random:
             kwargs = dict(zip(signature.names, args, strict=False)) | dict(kwargs)
             args, kwargs = (), self._invented(signature, kwargs) | kwargs
@@ -85,7 +89,11 @@ class Sample:
     def runs(self, compiled: Callable[..., Any], graph: ir.Graph) -> Iterable[float]:
         """Call a compiled graph again and again, and give the seconds of each call but the first."""
         symbols = {name: value for name, value in self.symbols.items() if name in graph.symbols}
-        written = {name: self.arrays[name].copy(order="K") for name in graph.arrays if name in graph.body.effects.writes}
+        written = {
+            name: self.arrays[name].copy(order="K")
+            for name in graph.arrays
+            if name in graph.body.effects.writes
+        }
         arguments = symbols | self.arrays | written
         spent = 0.0
         for run in range(_MOST_RUNS):
