@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
-from sdfg.ir import Graph
+from sdfg.analysis.validation import validate
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Graph, Loop, walk
 from sdfg.ir.library import is_builtin
 
 T = TypeVar("T", bound="type[Transformation]")
 
 TRANSFORMATIONS: dict[str, type[Transformation]] = {}
+_NAMING_FIELDS = ("loop", "loops", "outer", "inner", "first", "second", "node")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Transformation:
     """One step that keeps the meaning of a graph. Its fields are its JSON form."""
 
@@ -28,6 +31,35 @@ class Transformation:
         """Steps of this kind that are worth trying on a graph; some may be refused."""
         return ()
 
+    def subjects(self, graph: Graph) -> tuple[int, ...]:
+        """The ids of the nodes that the fields loop, loops, outer, inner, first, second and node name."""
+        values = (getattr(self, name, None) for name in _NAMING_FIELDS)
+        names = [name for value in values for name in (value if isinstance(value, tuple) else (value,))]
+        by_index = loops_by_index(graph)
+        loops = (loop.id for name in names if isinstance(name, str) for loop in by_index.get(name, ()))
+        return (*(name for name in names if isinstance(name, int)), *loops)
+
+    def __repr__(self) -> str:
+        fields = ((item, getattr(self, item.name)) for item in dataclasses.fields(self))
+        given = (
+            repr(value) if item.default is dataclasses.MISSING and not item.kw_only else f"{item.name}={value!r}"
+            for item, value in sorted(fields, key=lambda pair: bool(pair[0].kw_only))
+            if value != item.default
+        )
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def loops_by_index(graph: Graph) -> dict[str, list[Loop]]:
+    """The loops that have each index, in program order. The result is kept with the graph."""
+    found: dict[str, list[Loop]] | None = graph.__dict__.get("_loops")
+    if found is None:
+        found = {}
+        for node in walk(graph.body):
+            if isinstance(node, Loop):
+                found.setdefault(node.index, []).append(node)
+        graph.__dict__["_loops"] = found
+    return found
+
 
 def register(cls: T) -> T:
     """A class decorator that makes a transformation known to `applicable` and to the file format.
@@ -39,7 +71,7 @@ def register(cls: T) -> T:
     if is_builtin(TRANSFORMATIONS.get(cls.__name__)) and not is_builtin(cls):
         raise ValueError(f"the name {cls.__name__} belongs to a built-in transformation")
     if "__dataclass_fields__" not in vars(cls):
-        dataclasses.dataclass(frozen=True)(cls)
+        dataclasses.dataclass(frozen=True, repr=False)(cls)
     TRANSFORMATIONS[cls.__name__] = cls
     return cls
 
@@ -57,8 +89,16 @@ class Version:
     previous: Version | None = field(default=None, compare=False, repr=False)
 
     def apply(self, step: Transformation) -> Version:
-        """The version after one more step."""
-        return self.after(step, step.apply(self.graph))
+        """The version after one more step. What a user's own transformation returns is validated."""
+        graph = step.apply(self.graph)
+        if not is_builtin(type(step)):
+            if not isinstance(graph, Graph):
+                raise TypeError(f"{type(step).__name__}.apply must return a Graph, not {type(graph).__name__}")
+            try:
+                validate(graph)
+            except InvalidGraph as error:
+                raise InvalidGraph(f"{step!r} made an invalid graph: {error}") from None
+        return self.after(step, graph)
 
     def after(self, step: Transformation, graph: Graph) -> Version:
         """The next version, for a step that is already known to give `graph`."""

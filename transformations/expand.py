@@ -12,7 +12,7 @@ from sdfg.transformations.base import Transformation, register
 
 
 @register
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Expand(Transformation):
     """Replace the library node with the id `node`, or all of them, by the IR of an expansion."""
 

@@ -1,0 +1,175 @@
+"""Joining two loops into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sdfg import ir
+from sdfg.analysis.accesses import Access, accesses, arrays_of
+from sdfg.analysis.constraints import is_affine
+from sdfg.analysis.context import Context
+from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.errors import Refused
+from sdfg.ir.traverse import bound_names, rename, substitute_symbols
+from sdfg.symbolic import index
+from sdfg.transformations import legality, loops
+from sdfg.transformations.base import register
+from sdfg.transformations.loops import LoopName, Reordering, find_loop
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class Fuse(Reordering):
+    """Run each iteration of `second` right after the same iteration of `first`, whose name the result has.
+
+    The loops need equal trip counts. Statements between them move before or after the new loop.
+    """
+
+    first: LoopName
+    second: LoopName
+
+    def apply(self, graph: ir.Graph) -> ir.Graph:
+        first, second = find_loop(graph, self.first), find_loop(graph, self.second)
+        doing = f"fusing {first.index} and {second.index}"
+        graph = _adjacent(graph, first, second, doing)
+        _check(graph, first, second, doing)
+
+        def joined(graph: ir.Graph) -> tuple[ir.Loop, int]:
+            return _joined(graph, find_loop(graph, first.id), find_loop(graph, second.id))
+
+        def find(graph: ir.Graph) -> Iterator[Conflict]:
+            loop, cut = joined(graph)
+            return Dependences(graph, loop, reorder=self.reorder).conflicts(
+                ">", between=lambda a, b: a.statement < cut <= b.statement
+            )
+
+        def refuse(conflict: Conflict) -> Refused:
+            hint = "the second loop needs later iterations of the first: Peel those off its start, and as many off "
+            hint += "the end of the second"
+            return legality.refusal(conflict, "reversed-dependence", first, f"{doing} reverses two accesses", hint)
+
+        graph = legality.without_conflicts(graph, find, [first.id, second.id], refuse)
+        loop, cut = joined(graph)
+
+        def across(a: Access, b: Access) -> bool:
+            return (a.statement < cut) != (b.statement < cut)
+
+        maps = isinstance(first, ir.Map) and isinstance(second, ir.Map)
+        independent = maps and Dependences(graph, loop, reorder=None).none("<", between=across)
+        if not independent:
+            loops.require_host(first, second)
+            loop = loops.as_kind(loop, False, ir.Names(graph.names))
+        parent = graph.parent(first.id)
+        assert parent is not None
+        fused = self.mark(loop.edit(pinned=first.pinned or second.pinned))
+        kept = (fused if node.id == first.id else node for node in parent.children if node.id != second.id)
+        return graph.replace(parent.id, parent.with_children(kept))
+
+    @classmethod
+    def candidates(cls, graph: ir.Graph) -> Iterator[Fuse]:
+        names = {loop.id: name for name, loop in loops.named_loops(graph).items()}
+        for node in ir.walk(graph.body):
+            if isinstance(node, ir.Sequence):
+                inside = (names[child.id] for child in node.body if isinstance(child, ir.Loop))
+                yield from (cls(*pair) for pair in pairwise(inside))
+
+
+def _check(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> None:
+    context = Context(graph, first.id)
+    legality.require_no_jump(first, ("continue", *legality.LEAVING), doing)
+    legality.require_no_jump(second, legality.LEAVING, doing)
+    for loop in (first, second):
+        legality.require_no_barrier(loop, doing)
+    if any(loops.changing(end, first, context.scope) for end in (second.start, second.stop, second.step)):
+        why = f"the loop {first.index} may change the bounds of the loop {second.index}"
+        raise Refused("different-bounds", second.id, why, "assign the bounds to symbols ahead of both")
+    if first.count != second.count:
+        gap = index.maximum(first.count, 0) - index.maximum(second.count, 0)
+        if not (context.proves(gap) and context.proves(-gap)):
+            why = f"{first.index} has {first.count} iterations and {second.index} has {second.count}"
+            raise Refused("different-bounds", second.id, why, "Peel iterations off the longer loop")
+    one, two = first.effects, second.effects
+    if shared := sorted(one.assigns & two.uses | two.assigns & first.body.effects.uses):
+        why = f"one of the loops assigns the symbol {shared[0]}, and the other uses it"
+        raise Refused("carried-symbol", first.id, why, "give each loop a symbol of its own")
+    if one.assigns & two.assigns:
+        legality.require_private_symbols(graph, second, doing)
+    if _relies_on(second, first, context.scope):
+        why = f"the loop {first.index} makes checks on which all iterations of {second.index} may rely"
+        raise Refused("guarding-assert", first.id, why, "Distribute the checks into a loop of their own")
+
+
+def _relies_on(node: ir.Node, earlier: ir.Node, scope: ir.Scope) -> bool:
+    """Whether asserts in one statement may be what keeps the irregular subscripts of another in range."""
+    return any(isinstance(part, ir.Assert) for part in ir.walk(earlier)) and not all(
+        is_affine(at) for access in accesses([node], scope) for at in access.indices
+    )
+
+
+def _joined(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> tuple[ir.Loop, int]:
+    """The fused loop, which may wrongly be a Map, and the number of its statements that are the first's."""
+    bodies = [first.body, second.body]
+    scope = graph.scope_of(first.id)
+    # What the second declares must not hide what the first does, and what was private must stay so.
+    visible = {first.index, *(item.name for item in first.body.containers)}
+    clashes = [
+        {item.name for item in second.body.containers}.intersection(bound_names(first.body)) - visible,
+        visible.intersection(bound_names(second.body)),
+    ]
+    for clash, loop in zip(clashes, (first, second), strict=True):
+        clash.update(loop.body.effects.assigns if isinstance(loop, ir.Map) else ())
+    if any(clashes):
+        names = ir.Names(graph.names)
+        bodies = [rename(body, {n: names.fresh(n) for n in sorted(c)}) for body, c in zip(bodies, clashes, strict=True)]
+    at = first.symbol - first.start
+    at = second.start + (at if first.step == second.step else at // first.step * second.step)
+    ends = (first.start, first.step, second.start, second.step)
+    if at != first.symbol and any(loops.changing(e, body, scope) for e in ends for body in bodies):
+        why = f"the start or the step of {first.index} or {second.index} changes while they run"
+        raise Refused("different-bounds", second.id, why, "assign the bounds to symbols ahead of both")
+    one, two = bodies[0], substitute_symbols(bodies[1], {second.index: at})
+    body = one.edit(body=one.body + two.body, containers=one.containers + two.containers)
+    schedule = second.schedule if first.schedule == "sequential" and type(first) is type(second) else first.schedule
+    if isinstance(first, ir.Map) and isinstance(second, ir.For):
+        first = loops.as_kind(first.edit(body=ir.Sequence()), False, ir.Names())
+        schedule = first.schedule
+    return first.edit(body=body, schedule=schedule), len(one.body)
+
+
+def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> ir.Graph:
+    """The graph in which the statements between two loops have moved out of the way."""
+    parent, scope = graph.parent(first.id), graph.scope_of(first.id)
+    assert isinstance(parent, ir.Sequence)
+    ids = [node.id for node in parent.body]
+    start = ids.index(first.id)
+    if second.id not in ids[start + 1 :]:
+        why = f"the loop {second.index} (#{second.id}) does not follow {first.index} (#{first.id}) in one sequence"
+        hint = "name the earlier loop first" if second.id in ids[:start] else "fuse the loops around them first"
+        raise Refused("not-adjacent", second.id, why, hint)
+    stop = ids.index(second.id)
+    if stop == start + 1:
+        return graph
+    up: list[ir.Node] = []
+    down: list[ir.Node] = []
+    for node in parent.body[start + 1 : stop]:
+        if all(_commute(earlier, node, scope) for earlier in (first, *down)):
+            up.append(node)
+        elif _commute(node, second, scope) and not isinstance(node, ir.Assert):
+            down.append(node)
+        else:
+            why = f"{ir.describe(node)} must run between the loops, which rules out {doing}"
+            raise Refused("not-adjacent", node.id, why, "fuse or move that statement first")
+    body = (*parent.body[:start], *up, first, second, *down, *parent.body[stop + 1 :])
+    return graph.replace(parent.id, parent.with_children(body))
+
+
+def _commute(earlier: ir.Node, later: ir.Node, scope: ir.Scope) -> bool:
+    """Whether two statements may change places, as far as the names in them show."""
+    for one, other in ((earlier.effects, later.effects), (later.effects, earlier.effects)):
+        touched = arrays_of(other.reads | other.writes, scope)
+        if one.jumps or one.assigns & (other.uses | other.assigns) or arrays_of(one.writes, scope) & touched:
+            return False
+    barriers = any(isinstance(node, ir.Barrier) for root in (earlier, later) for node in ir.walk(root))
+    return not barriers and not _relies_on(later, earlier, scope)

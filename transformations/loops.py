@@ -1,0 +1,293 @@
+"""What the loop transformations share: finding loops, and building new ones from them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sdfg import ir
+from sdfg.analysis.accesses import Constraint, Span, arrays_of
+from sdfg.analysis.context import Context
+from sdfg.analysis.intervals import bound, ends
+from sdfg.errors import InvalidGraph, Refused, suggestion
+from sdfg.ir.containers import normalise
+from sdfg.ir.nodes import GPU_SCHEDULES
+from sdfg.ir.traverse import map_nodes, rename, substitute_symbols
+from sdfg.symbolic import Expr, Index, Symbol, free_symbols, index, loads, values
+from sdfg.transformations.base import Transformation, loops_by_index
+
+# A loop's index name, or its id.
+LoopName = str | int
+
+_LARGEST_PARAMETER = 2**31
+_LISTED = 12
+
+
+def _plain(value: Any) -> Any:
+    """A field as the file format holds it: nodes by id, symbols and containers by name."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, ir.Node):
+        return value.id
+    if isinstance(value, Symbol | ir.Container):
+        return value.name
+    return value.__index__() if hasattr(value, "__index__") and not isinstance(value, bool) else value
+
+
+@dataclass(frozen=True, repr=False)
+class LoopStep(Transformation):
+    """A step on loops. With `pin`, the optimiser will leave alone the loops that it names or makes."""
+
+    pin: bool = field(default=True, kw_only=True)
+
+    def __post_init__(self) -> None:
+        normalise(self, **{item.name: _plain(getattr(self, item.name)) for item in dataclasses.fields(self)})
+
+    def mark(self, loop: ir.Loop) -> ir.Loop:
+        """A loop as this step leaves it: pinned if so asked, and unrolled only if it still can be."""
+        rolled = loop.schedule == "unroll" and not isinstance(loop.count, int)
+        return loop.edit(pinned=loop.pinned or self.pin, schedule="sequential" if rolled else loop.schedule)
+
+    def integer(self, name: str, value: Any, least: int = -_LARGEST_PARAMETER) -> int:
+        """A parameter, checked."""
+        if type(value) is not int or not least <= value <= _LARGEST_PARAMETER:
+            why = f"the {name} of {type(self).__name__} must be an integer from {least} to 2**31, not {value!r}"
+            raise Refused("bad-parameter", why=why)
+        return value
+
+
+@dataclass(frozen=True, repr=False)
+class Reordering(LoopStep):
+    """A step that changes the order of iterations.
+
+    With `reorder`, an update such as `x = x + y` of a floating-point x counts as a reduction, whose terms
+    may be added in any order. Without it, only updates that are exact or marked as reductions do.
+    """
+
+    reorder: bool = field(default=True, kw_only=True)
+
+
+def _listing(loops: Sequence[ir.Loop]) -> str:
+    return ", ".join(map(ir.describe, loops[:_LISTED])) + (", ..." if len(loops) > _LISTED else "")
+
+
+def find_loop(graph: ir.Graph, name: LoopName) -> ir.Loop:
+    """The loop with an index name or an id. Raises Refused, listing the candidates, unless there is just one."""
+    if type(name) is int and name > 0:
+        try:
+            if isinstance(node := graph.node(name), ir.Loop):
+                return node
+        except InvalidGraph:
+            pass
+    by_index = loops_by_index(graph)
+    found = by_index.get(name, []) if isinstance(name, str) else []
+    if len(found) == 1:
+        return found[0]
+    if found:
+        why = f"{len(found)} loops are named {name}: {_listing(found)}"
+        raise Refused("ambiguous-loop", why=why, hint=f"name one by its id, such as {found[0].id}")
+    listed = _listing([loop for loops in by_index.values() for loop in loops])
+    why = f"no loop is named {name!r}" if isinstance(name, str) else f"no loop has the id {name!r}"
+    close = suggestion(name, by_index).partition("; did ")[2] if isinstance(name, str) else ""
+    if not listed:
+        raise Refused("no-such-loop", why=f"{why}; the graph has none", hint="expand its library nodes first")
+    raise Refused("no-such-loop", why=f"{why}; the graph has {listed}", hint=close and f"did {close}")
+
+
+def named_loops(graph: ir.Graph) -> dict[LoopName, ir.Loop]:
+    """All loops in program order, by index name where that is unique, and else by id."""
+    by_index = loops_by_index(graph)
+    loops = (node for node in ir.walk(graph.body) if isinstance(node, ir.Loop))
+    return {loop.index if len(by_index[loop.index]) == 1 else loop.id: loop for loop in loops}
+
+
+def nested_pairs(graph: ir.Graph) -> Iterator[tuple[LoopName, LoopName]]:
+    """Each loop that stands in another, after the nearest such."""
+    names = {loop.id: name for name, loop in named_loops(graph).items()}
+    for node, scope in ir.walk_scoped(graph.body, graph.scope):
+        if isinstance(node, ir.Loop) and scope.loops:
+            yield names[scope.loops[-1].id], names[node.id]
+
+
+def inner_loop(loop: ir.Loop) -> ir.Loop | None:
+    """The loop that is all of a loop's body. Views, and conditions on symbols, move inside it."""
+    return _only_loop(loop.body)
+
+
+def _only_loop(node: ir.Node) -> ir.Loop | None:
+    if isinstance(node, ir.Sequence) and len(node.body) == 1:
+        inner = _only_loop(node.body[0])
+        if inner is None or not node.containers:
+            return inner
+        read = {load.container for end in (inner.start, inner.stop, inner.step) for load in loads(end)}
+        if all(isinstance(item, ir.View) and item.name not in read for item in node.containers):
+            return inner.edit(body=ir.sequence(inner.body, containers=node.containers))
+    if isinstance(node, ir.IfElse) and not (node.otherwise.body or node.condition.reads):
+        inner = _only_loop(node.then)
+        assigned = inner.body.effects.assigns if inner else frozenset()
+        if inner and not _reads(inner) and assigned.isdisjoint(node.condition.symbols):
+            return inner.edit(body=ir.sequence(node.edit(then=inner.body)))
+    return node if isinstance(node, ir.Loop) else None
+
+
+def _reads(loop: ir.Loop) -> bool:
+    return any(loads(end) for end in (loop.start, loop.stop, loop.step))
+
+
+def perfect_nest(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> list[ir.Loop]:
+    """The loops from `outer` down to `inner`, each of which must be all of the body of the one before."""
+    require_inside(graph, outer, inner)
+    nest = [outer]
+    while nest[-1].id != inner.id:
+        if (below := inner_loop(nest[-1])) is None:
+            last = nest[-1]
+            why = f"the loop {last.index} holds more than the loops down to {inner.index}"
+            raise Refused("imperfect-nest", last.id, why, f"Distribute({last.index!r}) gives each statement a loop")
+        nest.append(below)
+    return nest
+
+
+def require_inside(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> None:
+    """Refuse unless one loop stands somewhere in the other."""
+    if all(loop.id != outer.id for loop in graph.scope_of(inner.id).loops):
+        backwards = any(loop.id == inner.id for loop in graph.scope_of(outer.id).loops)
+        why = f"the loop {inner.index} is not inside the loop {outer.index}"
+        raise Refused("not-nested", inner.id, why, "name the outer loop first" if backwards else "")
+
+
+def nested(headers: Iterable[ir.Loop], body: ir.Sequence) -> ir.Loop:
+    """Loops, outermost first, each put around the next, and the last around a body."""
+    for header in reversed(list(headers)):
+        loop = header.edit(body=body)
+        body = ir.sequence(loop)
+    return loop
+
+
+def guarded(conditions: Iterable[Constraint], body: ir.Sequence) -> ir.Sequence:
+    """A body that runs only where some conditions hold."""
+    holds = values.all_of(*(values.nonnegative(c) if isinstance(c, Index) else c for c in conditions))
+    return body if holds == values.TRUE else ir.sequence(ir.IfElse(holds, body))
+
+
+def with_span(loop: ir.Loop, span: Span) -> ir.Loop:
+    """A loop over other values."""
+    return loop.edit(start=span.start, stop=span.stop, step=span.step)
+
+
+def skewed(loop: ir.Loop, shift: Index) -> ir.Loop:
+    """The same iterations, under indices that are larger by `shift`."""
+    body = substitute_symbols(loop.body, {loop.index: loop.symbol - shift})
+    return loop.edit(start=loop.start + shift, stop=loop.stop + shift, body=body)
+
+
+def aligned(
+    name: str, low: Index, high: Index, anchor: Index, step: int, context: Context, given: Iterable[Constraint]
+) -> Span:
+    """The values from `low` to `high` that are whole steps away from `anchor`, in the direction of the step."""
+    slack = index.remainder(anchor - low if step > 0 else high - anchor, abs(step))
+    if not isinstance(slack, int) and context.proves(-slack, given):
+        slack = 0
+    return Span(name, low + slack, high + 1, step) if step > 0 else Span(name, high - slack, low - 1, step)
+
+
+def require_host(*loops: ir.Loop) -> None:
+    """Refuse if loops whose iterations are about to depend on each other run on the GPU."""
+    for loop in loops:
+        if loop.schedule in GPU_SCHEDULES:
+            why = f"the iterations of {loop.index}, which has the schedule {loop.schedule}, would get an order"
+            raise Refused("gpu-schedule", loop.id, why, "transform the loops before they are mapped to the GPU")
+
+
+def as_kind(loop: ir.Loop, independent: bool, names: ir.Names) -> ir.Loop:
+    """A loop as a Map, or as a For. The symbols that were private to a Map get names of their own."""
+    if independent == isinstance(loop, ir.Map):
+        return loop
+    require_host(loop)
+    body = loop.body if independent else with_own_symbols(loop.body, names)
+    return (ir.Map if independent else ir.For)(
+        *(loop.index, loop.start, loop.stop, loop.step, body),
+        schedule=loop.schedule if loop.schedule == "unroll" else "sequential",
+        pinned=loop.pinned,
+        id=loop.id,
+        location=loop.location,
+    )
+
+
+def with_own_symbols(body: ir.Sequence, names: ir.Names) -> ir.Sequence:
+    """The body of a Map, with new names for the symbols that it assigns."""
+    return rename(body, {name: names.fresh(name) for name in sorted(body.effects.assigns)})
+
+
+class Steady(NamedTuple):
+    """A loop whose bounds may be evaluated again inside or after it, and what must run before it."""
+
+    before: list[ir.Node]
+    loop: ir.Loop
+
+
+def changing(value: Index, inside: ir.Node, scope: ir.Scope) -> bool:
+    """Whether running a node may change the value of an index."""
+    if not isinstance(value, Expr):
+        return False
+    read = arrays_of((load.container for load in loads(value)), scope)
+    effects = inside.effects
+    return bool(value.symbols & effects.assigns or (read and read & arrays_of(effects.writes, scope)))
+
+
+def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names) -> Steady:
+    """Put the bounds that the body of a loop may change into new symbols."""
+    before: list[ir.Node] = []
+    for part in ("start", "stop", "step"):
+        if changing(value := getattr(loop, part), loop.body, scope):
+            before.append(held := ir.Assign(names.fresh(f"{loop.index}_{part}"), value, location=loop.location))
+            loop = loop.edit(**{part: Symbol(held.symbol)})
+    return Steady(before, loop)
+
+
+def copy_of(loop: ir.Loop, suffix: str, names: ir.Names) -> ir.Loop:
+    """A copy in which the index of each loop has a suffix, so that the names of the original stay unique."""
+    indices = dict.fromkeys(node.index for node in ir.walk(loop) if isinstance(node, ir.Loop))
+    copy = rename(loop, {name: names.fresh(f"{name}_{suffix}") for name in indices})
+    return map_nodes(copy, lambda node: node.renumbered(0))
+
+
+def depends(loop: ir.Loop, others: Iterable[ir.Loop]) -> bool:
+    """Whether the bounds of a loop use the index of any of some others."""
+    return not free_symbols(loop.start, loop.stop, loop.step).isdisjoint(other.index for other in others)
+
+
+def trip_count(loop: ir.Loop, context: Context) -> Index:
+    """The number of iterations, which is never negative."""
+    return loop.count if context.proves(loop.count) else index.maximum(loop.count, 0)
+
+
+def hull(span: Span, around: Sequence[Span], at: int) -> tuple[Index, Index, int]:
+    """Bounds, both included, on the index of a loop while those `around` it run; and its step."""
+    if isinstance(span.step, int):
+        low, high = (bound(end, around, upper) for end, upper in zip(ends(span), (False, True), strict=True))
+        if low is not None and high is not None:
+            return low, high, span.step
+    why = (
+        f"range({span.start}, {span.stop}, {span.step}), over which {span.name} runs, is not affine in "
+        f"{', '.join(outer.name for outer in around)} with a constant step"
+    )
+    raise Refused("non-affine-bounds", at, why, "loop to a fixed bound, under a condition")
+
+
+def reaching(nest: Sequence[ir.Loop]) -> list[Constraint]:
+    """The conditions under which a nest comes to read array elements in the bounds of its inner loops."""
+    subscripted = [any(load.indices for e in (x.start, x.stop, x.step) for load in loads(e)) for x in nest]
+    deepest = max((level for level, reads in enumerate(subscripted) if reads), default=0)
+    if any(depends(loop, nest) for loop in nest[:deepest]):
+        why = f"the bounds of {nest[deepest].index} read an array inside loops that may be empty"
+        raise Refused("non-affine-bounds", nest[deepest].id, why, "assign the bound to a symbol ahead of the nest")
+    return [loop.count - 1 for loop in nest[:deepest]]
+
+
+def new_name(wish: str | None, stem: str, names: ir.Names) -> str:
+    """The name that a user asks for, which must be free; or else one made from a stem."""
+    if wish is not None and not (isinstance(wish, str) and wish.isidentifier() and wish not in names.taken):
+        raise Refused("bad-parameter", why=f"the name {wish!r} is in use, or is no identifier")
+    return names.fresh(wish or stem)
