@@ -2,5 +2,13 @@
 
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.expand import Expand
+from sdfg.transformations.fuse import Fuse
+from sdfg.transformations.interchange import Interchange
+from sdfg.transformations.parallelize import Parallelize
+from sdfg.transformations.skew import Skew
+from sdfg.transformations.tile import Tile
+from sdfg.transformations.vectorize import Vectorize
 
-__all__ = ["Expand", "Transformation", "register"]
+__all__ = [
+    "Expand", "Fuse", "Interchange", "Parallelize", "Skew", "Tile", "Transformation", "Vectorize", "register",
+]  # fmt: skip

@@ -42,7 +42,9 @@ class Transformation:
     def __repr__(self) -> str:
         fields = ((item, getattr(self, item.name)) for item in dataclasses.fields(self))
         given = (
-            repr(value) if item.default is dataclasses.MISSING and not item.kw_only else f"{item.name}={value!r}"
+            repr(value)
+            if item.default is dataclasses.MISSING and not item.kw_only
+            else f"{item.name}={value!r}"
             for item, value in sorted(fields, key=lambda pair: bool(pair[0].kw_only))
             if value != item.default
         )
@@ -93,7 +95,9 @@ class Version:
         graph = step.apply(self.graph)
         if not is_builtin(type(step)):
             if not isinstance(graph, Graph):
-                raise TypeError(f"{type(step).__name__}.apply must return a Graph, not {type(graph).__name__}")
+                raise TypeError(
+                    f"{type(step).__name__}.apply must return a Graph, not {type(graph).__name__}"
+                )
             try:
                 validate(graph)
             except InvalidGraph as error:

@@ -48,7 +48,9 @@ class Fuse(Reordering):
         def refuse(conflict: Conflict) -> Refused:
             hint = "the second loop needs later iterations of the first: Peel those off its start, and as many off "
             hint += "the end of the second"
-            return legality.refusal(conflict, "reversed-dependence", first, f"{doing} reverses two accesses", hint)
+            return legality.refusal(
+                conflict, "reversed-dependence", first, f"{doing} reverses two accesses", hint
+            )
 
         graph = legality.without_conflicts(graph, find, [first.id, second.id], refuse)
         loop, cut = joined(graph)
@@ -122,7 +124,10 @@ def _joined(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> tuple[ir.Loop, 
         clash.update(loop.body.effects.assigns if isinstance(loop, ir.Map) else ())
     if any(clashes):
         names = ir.Names(graph.names)
-        bodies = [rename(body, {n: names.fresh(n) for n in sorted(c)}) for body, c in zip(bodies, clashes, strict=True)]
+        bodies = [
+            rename(body, {n: names.fresh(n) for n in sorted(c)})
+            for body, c in zip(bodies, clashes, strict=True)
+        ]
     at = first.symbol - first.start
     at = second.start + (at if first.step == second.step else at // first.step * second.step)
     ends = (first.start, first.step, second.start, second.step)
@@ -131,7 +136,9 @@ def _joined(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> tuple[ir.Loop, 
         raise Refused("different-bounds", second.id, why, "assign the bounds to symbols ahead of both")
     one, two = bodies[0], substitute_symbols(bodies[1], {second.index: at})
     body = one.edit(body=one.body + two.body, containers=one.containers + two.containers)
-    schedule = second.schedule if first.schedule == "sequential" and type(first) is type(second) else first.schedule
+    schedule = (
+        second.schedule if first.schedule == "sequential" and type(first) is type(second) else first.schedule
+    )
     if isinstance(first, ir.Map) and isinstance(second, ir.For):
         first = loops.as_kind(first.edit(body=ir.Sequence()), False, ir.Names())
         schedule = first.schedule
@@ -146,7 +153,9 @@ def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> i
     start = ids.index(first.id)
     if second.id not in ids[start + 1 :]:
         why = f"the loop {second.index} (#{second.id}) does not follow {first.index} (#{first.id}) in one sequence"
-        hint = "name the earlier loop first" if second.id in ids[:start] else "fuse the loops around them first"
+        hint = (
+            "name the earlier loop first" if second.id in ids[:start] else "fuse the loops around them first"
+        )
         raise Refused("not-adjacent", second.id, why, hint)
     stop = ids.index(second.id)
     if stop == start + 1:

@@ -40,18 +40,24 @@ class Interchange(Reordering):
 
         def find(graph: ir.Graph) -> Iterator[Conflict]:
             if patterns:
-                yield from Dependences(graph, find_loop(graph, outer.id), reorder=self.reorder).conflicts(*patterns)
+                yield from Dependences(graph, find_loop(graph, outer.id), reorder=self.reorder).conflicts(
+                    *patterns
+                )
 
         def refuse(conflict: Conflict) -> Refused:
             hint = legality.skewing_hint(graph, nest, conflict)
-            return legality.refusal(conflict, "reversed-dependence", outer, f"{doing} reverses two accesses", hint)
+            return legality.refusal(
+                conflict, "reversed-dependence", outer, f"{doing} reverses two accesses", hint
+            )
 
         graph = legality.without_conflicts(graph, find, [inner.id], refuse)
         nest = loops.perfect_nest(graph, find_loop(graph, outer.id), find_loop(graph, inner.id))
         names, context = ir.Names(graph.names), Context(graph, outer.id)
         before, nest[0] = loops.steady(nest[0], context.scope, names)
         spans, guards = _permuted([Span.of(loop) for loop in nest], new, context)
-        headers = [self.mark(loops.with_span(nest[level], span)) for level, span in zip(new, spans, strict=True)]
+        headers = [
+            self.mark(loops.with_span(nest[level], span)) for level, span in zip(new, spans, strict=True)
+        ]
         body = loops.guarded(guards, nest[-1].body)
         plain = Dependences(graph, loops.nested(headers, body), outer.id, reorder=None)
         for at, level in reversed(list(enumerate(new))):
@@ -106,7 +112,11 @@ def _swapped(
         if needed or not context.proves(goal, [*given, *goals]):
             goals.insert(0, goal)
     lower, upper = (
-        [sign * -((goal - slope * at) // (sign * slope)) for goal in goals if sign * (slope := _slope(goal, at)) > 0]
+        [
+            sign * -((goal - slope * at) // (sign * slope))
+            for goal in goals
+            if sign * (slope := _slope(goal, at)) > 0
+        ]
         for sign in (1, -1)
     )
     second = loops.aligned(
@@ -144,6 +154,8 @@ def _simplest(whole: Index, name: str, context: Context, domain: list[Constraint
             if atom.label in ("minimum", "maximum"):
                 choices = (factor * arg + rest for arg in atom.args)
                 simpler = next((choice for choice in choices if context.proves(choice, domain)), None)
-            elif atom.label == "floor_divide" and isinstance(divisor := atom.args[1], int) and abs(factor) == 1:
+            elif (
+                atom.label == "floor_divide" and isinstance(divisor := atom.args[1], int) and abs(factor) == 1
+            ):
                 simpler = factor * atom.args[0] + divisor * rest + (divisor - 1) * (factor < 0)
         yield from [goal] if simpler is None else _simplest(simpler, name, context, domain)

@@ -53,7 +53,9 @@ class LoopStep(Transformation):
     def integer(self, name: str, value: Any, least: int = -_LARGEST_PARAMETER) -> int:
         """A parameter, checked."""
         if type(value) is not int or not least <= value <= _LARGEST_PARAMETER:
-            why = f"the {name} of {type(self).__name__} must be an integer from {least} to 2**31, not {value!r}"
+            why = (
+                f"the {name} of {type(self).__name__} must be an integer from {least} to 2**31, not {value!r}"
+            )
             raise Refused("bad-parameter", why=why)
         return value
 
@@ -144,7 +146,9 @@ def perfect_nest(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> list[ir.Loo
         if (below := inner_loop(nest[-1])) is None:
             last = nest[-1]
             why = f"the loop {last.index} holds more than the loops down to {inner.index}"
-            raise Refused("imperfect-nest", last.id, why, f"Distribute({last.index!r}) gives each statement a loop")
+            raise Refused(
+                "imperfect-nest", last.id, why, f"Distribute({last.index!r}) gives each statement a loop"
+            )
         nest.append(below)
     return nest
 
@@ -183,7 +187,13 @@ def skewed(loop: ir.Loop, shift: Index) -> ir.Loop:
 
 
 def aligned(
-    name: str, low: Index, high: Index, anchor: Index, step: int, context: Context, given: Iterable[Constraint]
+    name: str,
+    low: Index,
+    high: Index,
+    anchor: Index,
+    step: int,
+    context: Context,
+    given: Iterable[Constraint],
 ) -> Span:
     """The values from `low` to `high` that are whole steps away from `anchor`, in the direction of the step."""
     slack = index.remainder(anchor - low if step > 0 else high - anchor, abs(step))
@@ -196,8 +206,12 @@ def require_host(*loops: ir.Loop) -> None:
     """Refuse if loops whose iterations are about to depend on each other run on the GPU."""
     for loop in loops:
         if loop.schedule in GPU_SCHEDULES:
-            why = f"the iterations of {loop.index}, which has the schedule {loop.schedule}, would get an order"
-            raise Refused("gpu-schedule", loop.id, why, "transform the loops before they are mapped to the GPU")
+            why = (
+                f"the iterations of {loop.index}, which has the schedule {loop.schedule}, would get an order"
+            )
+            raise Refused(
+                "gpu-schedule", loop.id, why, "transform the loops before they are mapped to the GPU"
+            )
 
 
 def as_kind(loop: ir.Loop, independent: bool, names: ir.Names) -> ir.Loop:
@@ -241,7 +255,9 @@ def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names) -> Steady:
     before: list[ir.Node] = []
     for part in ("start", "stop", "step"):
         if changing(value := getattr(loop, part), loop.body, scope):
-            before.append(held := ir.Assign(names.fresh(f"{loop.index}_{part}"), value, location=loop.location))
+            before.append(
+                held := ir.Assign(names.fresh(f"{loop.index}_{part}"), value, location=loop.location)
+            )
             loop = loop.edit(**{part: Symbol(held.symbol)})
     return Steady(before, loop)
 
@@ -282,7 +298,9 @@ def reaching(nest: Sequence[ir.Loop]) -> list[Constraint]:
     deepest = max((level for level, reads in enumerate(subscripted) if reads), default=0)
     if any(depends(loop, nest) for loop in nest[:deepest]):
         why = f"the bounds of {nest[deepest].index} read an array inside loops that may be empty"
-        raise Refused("non-affine-bounds", nest[deepest].id, why, "assign the bound to a symbol ahead of the nest")
+        raise Refused(
+            "non-affine-bounds", nest[deepest].id, why, "assign the bound to a symbol ahead of the nest"
+        )
     return [loop.count - 1 for loop in nest[:deepest]]
 
 

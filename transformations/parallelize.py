@@ -78,7 +78,9 @@ def _hint(loop: ir.Loop, conflict: Conflict) -> str:
     if not conflict.first.array.shape:
         return f"make {conflict.array} a transient that each iteration sets first, or only accumulate into it"
     if (inner := loops.inner_loop(loop)) is not None:
-        return f"try {inner.index} instead; if that carries a dependence too, Skew and Interchange the two first"
+        return (
+            f"try {inner.index} instead; if that carries a dependence too, Skew and Interchange the two first"
+        )
     if conflict.first.statement != conflict.second.statement:
         return f"Distribute({loop.index!r}) may part the two accesses"
     return f"write to another array than {conflict.array}, and to a different element in each iteration"

@@ -54,17 +54,23 @@ class Tile(Reordering):
             tiles = tiles._replace(stop=loop.stop - (size - 1) * loop.step)
             start = loop.start + loops.trip_count(loop, context) // size * size * loop.step
             rest.append(self._fine(loops.copy_of(loop, "rest", names).edit(start=start)))
-        tiled = loops.nested([self._coarse(loop, tiles), self._fine(loops.with_span(loop, points))], loop.body)
+        tiled = loops.nested(
+            [self._coarse(loop, tiles), self._fine(loops.with_span(loop, points))], loop.body
+        )
         return graph.replace(loop.id, *before, tiled, *rest)
 
     def _nest(self, graph: ir.Graph) -> tuple[list[ir.Loop], list[int]]:
-        named = [find_loop(graph, name) for name in (self.loop if isinstance(self.loop, tuple) else [self.loop])]
+        named = [
+            find_loop(graph, name) for name in (self.loop if isinstance(self.loop, tuple) else [self.loop])
+        ]
         given = self.size if isinstance(self.size, tuple) else (self.size,) * len(named)
         sizes = [self.integer("size", size, 1) for size in given]
         if not isinstance(self.loop, tuple):
             while len(named) < len(sizes):
                 if (below := loops.inner_loop(named[-1])) is None:
-                    why = f"there are {len(sizes)} sizes, but the body of {named[-1].index} is not just a loop"
+                    why = (
+                        f"there are {len(sizes)} sizes, but the body of {named[-1].index} is not just a loop"
+                    )
                     raise Refused("imperfect-nest", named[-1].id, why, "Distribute it, or give fewer sizes")
                 named.append(below)
         if not named or len(named) != len(sizes) or (len(named) > 1 and (self.split or self.name)):
@@ -86,7 +92,9 @@ class Tile(Reordering):
     def _fine(self, loop: ir.Loop) -> ir.Loop:
         return self.mark(loop.edit(schedule="sequential") if loop.schedule in _COARSE else loop)
 
-    def _headers(self, nest: list[ir.Loop], sizes: list[int], context: Context, names: ir.Names) -> list[ir.Loop]:
+    def _headers(
+        self, nest: list[ir.Loop], sizes: list[int], context: Context, names: ir.Names
+    ) -> list[ir.Loop]:
         """The loops over tiles, and then those inside a tile."""
         coarse: list[Span] = []
         fine: list[Span] = []
@@ -135,7 +143,9 @@ class Tile(Reordering):
 
         def refuse(conflict: Conflict) -> Refused:
             hint = legality.skewing_hint(graph, nest, conflict)
-            return legality.refusal(conflict, "reversed-dependence", outer, f"{doing} reverses two accesses", hint)
+            return legality.refusal(
+                conflict, "reversed-dependence", outer, f"{doing} reverses two accesses", hint
+            )
 
         graph = legality.without_conflicts(graph, find, [inner.id], refuse)
         names.taken |= graph.names

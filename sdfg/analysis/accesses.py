@@ -141,7 +141,10 @@ def is_connective(condition: Expr) -> bool:
 def passing(node: ir.Node) -> Expr | None:
     """For `if condition: ...; jump`, the condition under which control gets past it."""
     if isinstance(node, ir.IfElse):
-        for leaves, stays, holds in ((*node.children, ~node.condition), (*node.children[::-1], node.condition)):
+        for leaves, stays, holds in (
+            (*node.children, ~node.condition),
+            (*node.children[::-1], node.condition),
+        ):
             if leaves.children and isinstance(leaves.children[-1], ir.Jump) and not stays.effects.jumps:
                 result: Expr = holds
                 return result
@@ -172,7 +175,9 @@ class _Place(NamedTuple):
 
 
 class _Collector:
-    def __init__(self, scope: ir.Scope, written: set[str], only: set[str] | None, reorder: bool | None) -> None:
+    def __init__(
+        self, scope: ir.Scope, written: set[str], only: set[str] | None, reorder: bool | None
+    ) -> None:
         self.outside, self.written, self.only, self.reorder = scope, written, only, reorder
         self.found: list[Access] = []
         self.values: dict[str, Index] = {}
@@ -180,7 +185,9 @@ class _Collector:
 
     def unknown(self, place: _Place) -> Index:
         self.serial += 1
-        return as_index(Load(f"?{self.serial}", tuple(Symbol(span.name) for span in place.spans), dtypes.INT64))
+        return as_index(
+            Load(f"?{self.serial}", tuple(Symbol(span.name) for span in place.spans), dtypes.INT64)
+        )
 
     def forget(self, symbols: Iterable[str], place: _Place) -> None:
         self.values.update({name: self.unknown(place) for name in sorted(symbols)})
@@ -216,7 +223,9 @@ class _Collector:
     def add(self, node: ir.Node, operand: Load | ir.Memlet, element: Load, mode: Mode, place: _Place) -> None:
         array = place.scope.array(element.container)
         indices = tuple([self.settle(at, place) for at in place.scope.resolve(element).indices])
-        self.found.append(Access(array, indices, mode, *place[1:], node, operand, len(self.found), self.statement))
+        self.found.append(
+            Access(array, indices, mode, *place[1:], node, operand, len(self.found), self.statement)
+        )
 
     def read(self, node: ir.Node, values: Iterable[Any], place: _Place) -> None:
         for value in values:
@@ -308,7 +317,12 @@ class _Collector:
             at: tuple[Index, ...] = own
             certain = connector in (*node.inputs, *filled)
             self.serial += 1
-            spans = (Span(a.name, 0, self.settle(n, place), 1, self.serial) for a, n in zip(own, shape, strict=True))
-            inner = _Place(place.scope.over(shape), (*place.spans, *spans), place.guards, place.certain and certain)
+            spans = (
+                Span(a.name, 0, self.settle(n, place), 1, self.serial)
+                for a, n in zip(own, shape, strict=True)
+            )
+            inner = _Place(
+                place.scope.over(shape), (*place.spans, *spans), place.guards, place.certain and certain
+            )
             element = place.scope[memlet.container].at(*memlet.subscripts(at))
             self.add(call, memlet, element, mode, inner)

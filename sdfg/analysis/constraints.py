@@ -70,7 +70,9 @@ def _small_point(text: str, count: int) -> tuple[int, ...] | None:
             for axis in range(count):
                 natural = natural.lower_bound_val(isl.dim_type.set, axis, 0)
             point = (points if natural.is_empty() else natural.lexmin()).sample_point()
-            return tuple(point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in range(count))
+            return tuple(
+                point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in range(count)
+            )
     except _TooHard:
         return None
 
@@ -133,7 +135,9 @@ class System:
             return self._division(value, side, *args)[value.label == "remainder"]
         if divisor < 0:
             return self.term(-index.remainder(-value.args[0], -divisor), side)
-        return f"(({args[0]}) mod {divisor})" if value.label == "remainder" else f"floor(({args[0]})/{divisor})"
+        return (
+            f"(({args[0]}) mod {divisor})" if value.label == "remainder" else f"floor(({args[0]})/{divisor})"
+        )
 
     def _opaque(self, value: IndexExpr, side: Side) -> str:
         self.exact = False

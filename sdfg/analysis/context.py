@@ -40,7 +40,9 @@ class Context:
         stale: set[str] = set()
 
         def note(constraints: Iterable[Constraint]) -> None:
-            for part in (part for whole in constraints if isinstance(whole, Expr) for part in _conjuncts(whole)):
+            for part in (
+                part for whole in constraints if isinstance(whole, Expr) for part in _conjuncts(whole)
+            ):
                 symbols = free_symbols(part)
                 if symbols.isdisjoint(stale) and is_affine(part):
                     known[part] = symbols

@@ -88,7 +88,9 @@ def precedes(system: System, access: Access, level: int, early: Side, late: Side
 def _facts(access: Access, outside: Facts) -> Facts:
     for span in access.spans:
         sign = outside.sign(span.step)
-        outside = outside.within(span.name, *((span.start, span.stop - sign)[::sign] if sign else (None, None)))
+        outside = outside.within(
+            span.name, *((span.start, span.stop - sign)[::sign] if sign else (None, None))
+        )
     return outside
 
 
@@ -221,7 +223,9 @@ class Dependences:
                 if unproved:
                     yield unproved
 
-    def first(self, *patterns: str, between: Callable[[Access, Access], bool] | None = None) -> Conflict | None:
+    def first(
+        self, *patterns: str, between: Callable[[Access, Access], bool] | None = None
+    ) -> Conflict | None:
         """One conflict that fits a pattern, or None if there is none."""
         return next(self.conflicts(*patterns, between=between), None)
 

@@ -75,7 +75,9 @@ def _directly_covers(write: Access, read: Access) -> bool:
     )
 
 
-def _earlier_writes(system: System, read: Access, write: Access, number: int, scope: ir.Scope) -> Iterator[str]:
+def _earlier_writes(
+    system: System, read: Access, write: Access, number: int, scope: ir.Scope
+) -> Iterator[str]:
     """Formulas, each of which says that some earlier instance of `write` has written what is read."""
     common = 0
     while common < min(len(read.spans), len(write.spans)) and read.spans[common] == write.spans[common]:
