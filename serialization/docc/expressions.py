@@ -1,0 +1,149 @@
+"""docc's symbolic expressions, which are in SymEngine's syntax and have C's meaning."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from sdfg.errors import FormatError, InvalidGraph
+from sdfg.ir.scope import unravel
+from sdfg.serialization.docc.operations import common_dtype, convert
+from sdfg.symbolic import Expr, Facts, Index, Op, as_expr, as_index, coerce, dtypes, index, op, values
+from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64
+from sdfg.symbolic.operations import COMPARISONS
+from sdfg.symbolic.parsing import Parser
+
+_RELATIONS = {
+    **{"Eq": "equal", "Ne": "not_equal", "Lt": "less", "Le": "less_equal"},
+    **{"Gt": "greater", "Ge": "greater_equal"},
+}
+_CONSTANTS = {"True": values.TRUE, "False": values.FALSE, "true": values.TRUE, "false": values.FALSE}
+
+
+def _is_float(value: Any) -> bool:
+    return dtypes.kind(as_expr(value).dtype) == "f"
+
+
+def integer(value: Any) -> Index:
+    """An integer or a condition as an index."""
+    return as_index(convert(value, INT64) if as_expr(value).dtype == BOOL else value)
+
+
+def truncating_divide(dividend: Index, divisor: Index, facts: Facts) -> tuple[Index, Index]:
+    """C's quotient and remainder, as plainly as the facts allow."""
+    if facts.nonnegative(dividend) and facts.nonnegative(divisor):
+        quotient, rest = unravel(dividend, (1, divisor), facts)
+        return quotient, rest
+    size, sign = divisor, 1
+    if not facts.nonnegative(divisor):
+        size, sign = index.absolute(divisor), index.minimum(1, index.maximum(-1, divisor))  # type: ignore[assignment]
+    up, down = index.maximum(dividend, 0), index.maximum(-dividend, 0)
+    if facts.nonnegative(dividend):
+        up, down = dividend, 0
+    quotient = sign * (index.floor_divide(up, size) - index.floor_divide(down, size))
+    return quotient, index.remainder(up, size) - index.remainder(down, size)
+
+
+class SymEngineParser(Parser):
+    """`variable` gives the value of a name, and `facts` what is known at the place of the expression."""
+
+    def __init__(self, variable: Callable[[str], Any], facts: Callable[[], Facts]) -> None:
+        super().__init__()
+        self.variable, self.facts = variable, facts
+
+    def read(self, text: str, visit: Callable[[ast.expr], Any]) -> Any:
+        return super().read(text.replace("^", "**"), visit)
+
+    def divisors(self, text: str, name: str) -> list[Any]:
+        """Each `d` for which `text` holds `idiv(name, d)` or `imod(name, d)`."""
+
+        def find(tree: ast.expr) -> list[Any]:
+            return [
+                self.visit(node.args[1])
+                for node in ast.walk(tree)
+                if isinstance(node, ast.Call)
+                and self.identifier(node.func) in ("idiv", "imod")
+                and len(node.args) == 2
+                and isinstance(node.args[0], ast.Name)
+                and self.identifier(node.args[0]) == name
+            ]
+
+        return list(self.read(text, find))
+
+    def name(self, name: str) -> Any:
+        return _CONSTANTS[name] if name in _CONSTANTS else self.variable(name)
+
+    def operator(self, name: str, *operands: Any) -> Any:
+        if name == "invert":
+            return op(name, coerce(operands[0], BOOL))
+        if name in ("bitwise_and", "bitwise_or"):
+            return op(name, *(coerce(operand, BOOL) for operand in operands))
+        if name in ("floor_divide", "remainder", "left_shift", "right_shift"):
+            raise FormatError("docc has no operators //, % and shifts; it divides with idiv and imod")
+        if name in ("equal", "not_equal"):
+            for flag, number in (operands, operands[::-1]):
+                if isinstance(flag, Expr) and flag.dtype == BOOL and number in (0, 1):
+                    return flag if (name == "equal") == (number == 1) else ~flag
+        if any(map(_is_float, operands)) or name == "divide":
+            dtype = common_dtype(*(as_expr(operand).dtype for operand in operands))
+            dtype = dtype if dtypes.kind(dtype) == "f" else FLOAT64
+            return super().operator(name, *(convert(operand, dtype) for operand in operands))
+        if name in COMPARISONS and all(as_expr(operand).dtype != BOOL for operand in operands):
+            if any(as_expr(operand).dtype == "uint64" for operand in operands):
+                return super().operator(name, *operands)
+        return super().operator(name, *map(integer, operands))
+
+    def call(self, name: str, args: list[Any]) -> Any:
+        match name, args:
+            case "And" | "Or", _:
+                combine = values.all_of if name == "And" else values.any_of
+                return combine(*(coerce(arg, BOOL) for arg in args))
+            case "Not", [_]:
+                return self.operator("invert", *args)
+            case _, [_, _] if name in _RELATIONS:
+                return self.operator(_RELATIONS[name], *args)
+            case "min" | "max", [result, *others]:
+                for other in others:
+                    result = self.operator(f"{name}imum", result, other)
+                return result
+            case "iabs" | "abs", [_]:
+                return self.operator("absolute", *args)
+            case "idiv" | "imod", [dividend, divisor]:
+                return truncating_divide(integer(dividend), integer(divisor), self.facts())[name == "imod"]
+            case "zext_i64", [value]:
+                own = as_expr(value).dtype
+                return integer(
+                    convert(value, dtypes.as_dtype(f"u{own}")) if own in ("int8", "int16", "int32") else value
+                )
+            case "trunc_i32", [value]:
+                return convert(integer(value), dtypes.DType("int32"))
+        raise InvalidGraph(f"docc has no function {name} of {len(args)} operand(s)")
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The parts of a condition that `And` joins."""
+    if isinstance(condition, Op) and condition.name == "bitwise_and":
+        return [part for arg in condition.args for part in conjuncts(arg)]
+    return [condition]
+
+
+def meaning(condition: Expr, holds: bool = True) -> Hashable:
+    """A key that is equal for conditions which differ only as SymEngine reorders and negates them."""
+    name = condition.name if isinstance(condition, Op) else ""
+    if name == "invert":
+        return meaning(condition.args[0], not holds)
+    if name in ("bitwise_and", "bitwise_or"):
+        pending, parts = [condition], set()
+        while pending:
+            if isinstance(part := pending.pop(), Op) and part.name == name:
+                pending += part.args
+            else:
+                parts.add(meaning(part, holds))
+        return (name == "bitwise_and") == holds, frozenset(parts)
+    if name in ("equal", "not_equal"):
+        return "equal", frozenset(condition.args), holds == (name == "equal")
+    if name in COMPARISONS:
+        flipped = name in ("greater", "less_equal")
+        return "less", condition.args[:: -1 if flipped else 1], holds == (name in ("less", "greater"))
+    return condition, holds
