@@ -9,7 +9,7 @@ from sdfg.analysis.bounds import requirement_asserts
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir import Call, Container, Emitter, Graph, Names, Scope
 from sdfg.ir.library import NODES, TARGETS, Expansion
-from sdfg.symbolic import Expr, Index, IndexExpr, Symbol
+from sdfg.symbolic import Expr, Index, IndexExpr, Symbol, index
 
 _MAX_ROUNDS = 16
 
@@ -37,7 +37,7 @@ def expand(
     if implementation is not None and implementation not in offered:
         why = f"no library node has an expansion {implementation!r} for {target}"
         raise Refused("unknown-implementation", why=why + suggestion(implementation, offered))
-    if not calls:
+    if not any(map(only, calls)):
         return graph
     expander = _Expander(Names(graph.names), target)
 
@@ -115,11 +115,33 @@ class _Expander:
 def _aliased(call: Call, scope: Scope) -> list[str]:
     """The inputs that may share elements with an output."""
     memlets = call.connected
+
+    def safe(read: ir.Memlet, written: ir.Memlet) -> bool:
+        return (call.node.pointwise and read == written and _one_to_one(read.container, scope)) or _apart(
+            read, written, scope
+        )
+
     return [
         name
         for name in call.node.inputs
-        if not all(_apart(memlets[name], memlets[output], scope) for output in call.node.outputs)
+        if not all(safe(memlets[name], memlets[output]) for output in call.node.outputs)
     ]
+
+
+def _one_to_one(name: str, scope: Scope) -> bool:
+    """Whether each axis of a container has a subscript of its own at every step to its array."""
+    while isinstance(view := scope[name], ir.View):
+        own = ir.axes(len(view.shape))
+        rows = [found[0] if (found := index.linear(part, own)) else () for part in view.subscripts]
+        sole = {
+            row.index(used[0])
+            for row in rows
+            if len(used := [c for c in row if c != 0]) == 1 and isinstance(used[0], int)
+        }
+        if any(extent != 1 and axis not in sole for axis, extent in enumerate(view.shape)):
+            return False
+        name = view.source
+    return True
 
 
 def _apart(first: ir.Memlet, second: ir.Memlet, scope: Scope) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from sdfg.ir import Container, Emitter
+from sdfg.library_nodes import product_auto  # noqa: F401
 from sdfg.library_nodes.product import Problem, Product, fused
 
 

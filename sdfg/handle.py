@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from os import PathLike
 from typing import Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
 from sdfg.interpreter import interpret
 from sdfg.library_nodes.expansion import check_target
+from sdfg.runtime import Compiled, source
+from sdfg.serialization import files
 from sdfg.transformations import Expand, Transformation
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
@@ -94,6 +97,32 @@ class SDFG:
         check_target(target)
         return SDFG(optimize(self.version, target))
 
+    def compile(self, target: str = "cpu", optimize: bool = True) -> Compiled:
+        """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""
+        return Compiled(self.graph, target, optimize)
+
+    def source(self, target: str = "cpu", optimize: bool = True) -> str:
+        """The generated C or CUDA. It needs no compiler or GPU."""
+        return source(self.graph, target, optimize)
+
+    def to_json(self, format: str = "sdfg") -> str:
+        """The graph as text in the format "sdfg", "dace" or "docc"."""
+        return files.dumps(self.version, format)
+
+    def save(self, path: str | PathLike[str], format: str = "sdfg") -> None:
+        """Write the graph to a file, which is replaced whole or not at all."""
+        files.save(self.version, path, format)
+
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph with the interpreter, on the arguments of a compiled call."""
         return interpret(self.graph, args, kwargs)
+
+
+def load(path: str | PathLike[str]) -> SDFG:
+    """The graph in a file of sdfg, DaCe or docc. The content decides the format."""
+    return SDFG(files.load(path))
+
+
+def from_json(text: str | bytes) -> SDFG:
+    """The graph in the text of a file."""
+    return SDFG(files.loads(text))

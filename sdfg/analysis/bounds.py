@@ -79,6 +79,11 @@ def _access(
                     yield _Check(goal, guards, f"{what} {cause}{_place(node)}")
 
 
+def is_safe(load: Load, scope: Scope) -> bool:
+    """Whether an element can be proved to exist."""
+    return not any(_access(load.container, load.indices, scope, (), "", Node()))
+
+
 def _leave_loop(checks: list[_Check], loop: ir.Loop, scope: Scope) -> tuple[list[_Check], list[_Check]]:
     """The checks of a loop's body as checks before the loop, and those that must stay inside."""
     outer: list[_Check] = []
@@ -126,7 +131,7 @@ class _Checker:
             for check in _access(part.container, part.indices, scope, guards, part, node)
         ]
         match node:
-            case Assert() if not node.condition.reads:
+            case Assert(error="range") if not node.condition.reads:
                 return [], [_Check(node.condition, (), node.message)]
             case ir.Call():
                 return self.call(node, scope, checks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping
 from itertools import combinations
@@ -22,6 +23,8 @@ class Binding(NamedTuple):
     arrays: dict[str, NDArray]
     symbols: dict[str, int]
     returned: tuple[str, ...]
+    # Whether an input was replaced by a copy.
+    copied: bool = False
 
     def result(self) -> Any:
         """What the call returns."""
@@ -101,7 +104,7 @@ class Signature:
         """The values of the symbols, from the shapes of the given arrays, which are checked too."""
         declared = self.graph.arrays
         symbols = {name: _integer(name, value) for name, value in given.items() if name not in declared}
-        shapes = {n: (int(np.prod(shape)),) if declared[n].flat else shape for n, shape in shapes.items()}
+        shapes = {n: (math.prod(shape),) if declared[n].flat else shape for n, shape in shapes.items()}
         for name, shape in shapes.items():
             if len(shape) != len(declared[name].shape):
                 raise ValueError(f"{name} must have the shape {declared[name].shape}, not {shape}")
@@ -149,14 +152,16 @@ class Signature:
         for first, second in combinations(written, 2):
             if overlap(arrays[first], arrays[second], exact=True):
                 raise ValueError(f"the outputs {first} and {second} overlap")
-        for name, array in arrays.items():
-            if name not in written and any(overlap(array, arrays[output]) for output in written):
-                arrays[name] = array.copy()
+        copies = {
+            name: array.copy()
+            for name, array in arrays.items()
+            if name not in written and any(overlap(array, arrays[output]) for output in written)
+        }
         returned = tuple(name for name in self.outputs if name not in arrays)
         for name in returned:
             allocate = np.zeros if declared[name].zeroed else np.empty
             arrays[name] = allocate(self.shape(name, symbols), numpy_dtype(declared[name].dtype))
-        return Binding(arrays, symbols, returned)
+        return Binding(arrays | copies, symbols, returned, bool(copies))
 
 
 def _sources(

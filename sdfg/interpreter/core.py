@@ -107,7 +107,7 @@ class Interpreter:
 
         def run(env: Environment) -> None:
             if not holds(env):
-                raise OutOfRange(node.message)
+                raise node.exception(node.message)
 
         return run
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ import numpy as np
 from sdfg.errors import InvalidGraph
 from sdfg.ir.containers import normalise
 from sdfg.symbolic import DType, Expr, Load, Symbol, as_expr, cast, free_symbols, loads, transform
-from sdfg.symbolic.dtypes import convert, numpy_dtype
+from sdfg.symbolic.dtypes import as_dtype, convert, numpy_dtype
 from sdfg.symbolic.expr import check_name
 from sdfg.symbolic.rewrite import value_evaluator
 
@@ -50,6 +51,17 @@ class Formula:
         for load in loads(self.value):
             if load.indices or (load.container, load.dtype) not in self.parameters:
                 raise InvalidGraph(f"the formula {self.value} reads {load}, which is not a parameter")
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], *dtypes: Any) -> Formula:
+        """The formula that `function`, such as `lambda x, y: x * y`, computes on scalars of these dtypes."""
+        names = tuple(inspect.signature(function).parameters)
+        if len(names) != len(dtypes):
+            raise InvalidGraph(
+                f"the function has {len(names)} parameters, but {len(dtypes)} dtypes are given"
+            )
+        parameters = tuple(zip(names, map(as_dtype, dtypes), strict=True))
+        return cls(parameters, function(*(Load(name, (), dtype) for name, dtype in parameters)))
 
     def __call__(self, *arguments: Any) -> Expr:
         """The value with the arguments, converted to the parameters' dtypes, in their place."""

@@ -269,9 +269,9 @@ class Emitter:
         """Call a library node, with a container or a part of one for each connector."""
         self.emit(connect(node, operands))
 
-    def require(self, condition: Any, message: str) -> None:
+    def require(self, condition: Any, message: str, error: nodes.Fault = "range") -> None:
         """End the run with an error unless the condition holds."""
-        self.emit(nodes.Assert(as_condition(condition), message))
+        self.emit(nodes.Assert(as_condition(condition), message, error))
 
     def break_(self) -> None:
         """Leave the innermost loop."""

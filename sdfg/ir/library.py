@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.ir.base import Node, expressions_in, map_expressions
@@ -54,6 +54,9 @@ class LibraryNode(Node):
     Methods get one keyword argument for each connector: a container with the shape of the memlet,
     or a NumPy array in `evaluate`. Inputs are read as they were before any output is written.
     """
+
+    # Whether each output element depends only on the same element of the inputs, so that it works in place.
+    pointwise: ClassVar[bool] = False
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
-from sdfg.errors import InvalidGraph
+from numpy.linalg import LinAlgError
+
+from sdfg.errors import InvalidGraph, OutOfRange
 from sdfg.ir.base import NONE, Effects, Node, evaluating, expressions_in, in_order
 from sdfg.ir.containers import Array, Memlet, View, check_choice, normalise
 from sdfg.ir.library import LibraryNode
@@ -16,6 +18,7 @@ from sdfg.symbolic.expr import check_name
 from sdfg.symbolic.operations import REDUCTIONS
 
 Reduction = Literal["sum", "product", "min", "max"]
+Fault = Literal["range", "value", "zero", "linalg"]
 Schedule = Literal["sequential", "unroll", "parallel", "vector", "gpu_grid", "gpu_block", "gpu_warp"]
 GPU_SCHEDULES = ("gpu_grid", "gpu_block", "gpu_warp")
 
@@ -170,7 +173,6 @@ class Loop(Statement):
         body = self.body.effects
         inner = body._replace(
             uses=body.uses - {self.index},
-            assigns=NONE if isinstance(self, Map) else body.assigns,
             defines=NONE,
             jumps=body.jumps & {"return"},
         )
@@ -265,12 +267,20 @@ class Assign(Statement):
 
 @dataclass(frozen=True)
 class Assert(Statement):
-    """Ends the run with OutOfRange unless the condition holds. What follows it may rely on it."""
+    """Ends the run with an exception unless the condition holds. What follows it may rely on it."""
 
     condition: Expr
     message: str
+    error: Fault = "range"
+
+    @property
+    def exception(self) -> type[Exception]:
+        return {"range": OutOfRange, "value": ValueError, "zero": ZeroDivisionError, "linalg": LinAlgError}[
+            self.error
+        ]
 
     def __post_init__(self) -> None:
+        check_choice(self.error, Fault, "a kind of error")
         normalise(self, condition=coerce(self.condition, BOOL))
 
 

@@ -45,9 +45,9 @@ def show_container(item: Array | View | Symbol) -> str:
     return " ".join([text, *notes, *["uninitialised"] * (not item.zeroed)])
 
 
-def _field(value: Any) -> str:
+def show_field(value: Any) -> str:
     if isinstance(value, tuple):
-        return f"({', '.join(map(_field, value))}{',' * (len(value) == 1)})"
+        return f"({', '.join(map(show_field, value))}{',' * (len(value) == 1)})"
     if isinstance(value, Formula):
         return f"({', '.join(name for name, _ in value.parameters)}) -> {show(value.value)}"
     return show(value) if isinstance(value, Expr) else repr(value)
@@ -56,7 +56,7 @@ def _field(value: Any) -> str:
 def show_library_node(node: LibraryNode) -> str:
     """A library node with the fields that differ from their defaults."""
     fields = ((item, getattr(node, item.name)) for item in dataclasses.fields(node) if item.compare)
-    given = (f"{item.name}={_field(value)}" for item, value in fields if value != item.default)
+    given = (f"{item.name}={show_field(value)}" for item, value in fields if value != item.default)
     return f"{type(node).__name__}({', '.join(given)})"
 
 

@@ -69,7 +69,7 @@ class Parser:
         self._names = []
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(_TOKEN.sub(self._hide_name, text.strip()), mode="eval").body
+                tree = ast.parse(_TOKEN.sub(self._hide_name, text).strip(), mode="eval").body
             return visit(tree)
         except (InvalidGraph, FormatError) as error:
             raise FormatError(f"in the expression {shown}: {error}") from None

@@ -1,0 +1,174 @@
+"""The "small" expansion of products: register tiles straight from the operands, parallel over the batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from sdfg import host
+from sdfg.ir import Container, Emitter
+from sdfg.library_nodes.product import Problem, Product, fused
+from sdfg.library_nodes.product_blas import strides_of
+from sdfg.symbolic import Expr, Index, dtypes, index
+
+# The largest m, n and k for which this expansion is the default.
+MAX_SMALL = 32
+_UNROLLED_STEPS = 64
+
+
+class Columns(NamedTuple):
+    """A vector of `width` columns from `start` on. Its first `repeated` belong to the vector before it too."""
+
+    start: Index
+    width: int
+    repeated: int = 0
+
+
+def lanes_of(dtype: str) -> int:
+    """The elements in one vector register."""
+    return host.vector_bytes() // max(dtypes.itemsize(dtype), 4 if dtype in dtypes.HALF else 1)
+
+
+def tile_rows(vectors: int) -> int:
+    """The rows of accumulators that fit in the registers, beside one row of B and an element of A."""
+    return min(8, (host.vector_registers() - 1 - vectors) // vectors)
+
+
+def _vectors(first: Index, count: int, lanes: int) -> list[Columns]:
+    """Vectors that cover some columns. A ragged end is covered by one that reaches back."""
+    width = min(lanes, 1 << count.bit_length() - 1)
+    whole, rest = divmod(count, width)
+    vectors = [Columns(first + width * at, width) for at in range(whole)]
+    if rest:
+        last = 1 << (rest - 1).bit_length()
+        vectors.append(Columns(first + count - last, last, last - rest))
+    return vectors
+
+
+@contextmanager
+def _each(b: Emitter, name: str, count: Index, schedule: str) -> Iterator[Index]:
+    if count == 1:
+        with b.sequence():
+            yield 0
+    else:
+        with b.map(name, 0, count, 1, schedule) as at:  # type: ignore[arg-type]
+            yield at
+
+
+def _blocks(
+    b: Emitter, name: str, extent: Index, size: int, emit: Callable[[Index, int], None], schedule: str
+) -> None:
+    """Emit `emit(start, length)` for blocks of constant lengths that cover an extent."""
+    whole = extent // size
+    if whole != 0:
+        with _each(b, name, whole, schedule) as block:
+            emit(block * size, size)
+    if isinstance(extent, int):
+        if extent % size:
+            emit(whole * size, extent % size)
+    elif size > 1:
+        with b.map(name, whole * size, extent) as at:
+            emit(at, 1)
+
+
+def register_tile(
+    b: Emitter,
+    p: Problem,
+    rows: int,
+    columns: list[Columns],
+    depth: Index,
+    left: Callable[[Index, Index], Expr],
+    right: Callable[[Index, Index], Expr],
+    store: Callable[[Index, Index, Expr], None],
+) -> None:
+    """Emit the sums over `depth` of `left(row, k) * right(k, column)` in registers, and `store` each."""
+    with b.sequence():
+        sums = [b.local("sums", (rows, vector.width), p.acc, "register", zeroed=False) for vector in columns]
+
+        def over_tile(emit: Callable[[Index, Index, Expr], None], fresh_only: bool = False) -> None:
+            with _each(b, "r", rows, "unroll") as row:
+                for vector, own in zip(columns, sums, strict=True):
+                    with b.map("l", vector.repeated * fresh_only, vector.width, 1, "vector") as lane:
+                        emit(row, vector.start + lane, own.at(row, lane))
+
+        over_tile(lambda row, column, total: b.assign(total, 0))
+        short = isinstance(depth, int) and depth * rows * len(columns) <= _UNROLLED_STEPS
+        with b.loop("k", 0, depth, 1, "unroll" if short else "sequential") as k:
+            over_tile(
+                lambda row, column, total: b.assign(total, fused(left(row, k), right(k, column), total))
+            )
+        # Storing an element twice is harmless, unless its new value depends on the old.
+        over_tile(store, fresh_only=p.beta != 0)
+
+
+def _even(extent: Index, most: int) -> int:
+    """A block size up to `most` that leaves no tiny last block."""
+    return -(-extent // -(-extent // most)) if isinstance(extent, int) and extent else most
+
+
+def _transposed(b: Emitter, p: Problem) -> Problem:
+    def turn(x: Container) -> Container:
+        shape = (1,) * (2 - len(x.shape)) + x.shape
+        turned = (*shape[:-2], shape[-1], shape[-2])
+        return b.view(
+            f"{x.name}_t",
+            x,
+            turned,
+            subscripts=lambda *at: (*at[:-2], at[-1], at[-2])[len(at) - len(x.shape) :],
+        )
+
+    return replace(p, A=turn(p.B), B=turn(p.A), Y=turn(p.Y), extras=tuple(map(turn, p.extras)))
+
+
+def unit_columns(b: Emitter, x: Container) -> bool:
+    """Whether a container's neighbours along its last axis are neighbours in memory."""
+    strides = strides_of(b, x)
+    return strides is not None and strides[-1] == 1
+
+
+def row_major(b: Emitter, p: Problem) -> Problem:
+    """The problem, or its transpose if that has a result whose rows are contiguous."""
+    strides = strides_of(b, p.Y)
+    return _transposed(b, p) if strides and strides[-1] != 1 and strides[-2] == 1 and p.n != 1 else p
+
+
+def emit_small(b: Emitter, problem: Problem) -> None:
+    """Emit a product as register tiles. It is right for any sizes, and fast for small constant ones."""
+    p, lanes = row_major(b, problem), lanes_of(problem.acc)
+    most = (3 if host.vector_registers() == 16 else 4) * lanes
+    span = lanes * _even(index.ceil_divide(p.n, lanes), most // lanes)
+    with b.maps("p", p.batch, "parallel") as batch:
+        right = partial(p.b, batch)
+        few = isinstance(p.k * p.n, int) and p.k * p.n <= MAX_SMALL**2  # type: ignore[operator]
+        if few and p.n != 1 and (p.B.dtype != p.acc or not unit_columns(b, p.B)):
+            packed = b.local("packed", (p.k, p.n), p.acc, zeroed=False)
+            with b.map("k", 0, p.k) as k, b.map("j", 0, p.n, 1, "vector") as j:
+                b.assign(packed.at(k, j), right(k, j))
+            right = packed.at
+
+        def band(i: Index, rows: int) -> None:
+            def tile(j: Index, width: int) -> None:
+                register_tile(
+                    b,
+                    p,
+                    rows,
+                    _vectors(j, width, lanes),
+                    p.k,
+                    lambda row, k: p.a(batch, i + row, k),
+                    right,
+                    lambda row, column, total: p.store(b, (*batch, i + row, column), total),
+                )
+
+            _blocks(b, "jt", p.n, span, tile, "sequential")
+
+        vectors = len(_vectors(0, min(span, p.n) or 1, lanes)) if isinstance(p.n, int) else span // lanes
+        tall = not isinstance(p.m, int) or p.m > MAX_SMALL
+        _blocks(b, "it", p.m, _even(p.m, tile_rows(vectors)), band, "parallel" if tall else "sequential")
+
+
+@Product.expansion("small", "cpu")
+def _small(node: Product, b: Emitter, **operands: Container) -> None:
+    emit_small(b, node.problem(b, **operands))

@@ -1,0 +1,55 @@
+"""A quick, rough size of a node's work, for deciding whether threads or a new build will repay themselves."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sdfg import ir
+from sdfg.ir.traverse import scoped_children
+from sdfg.symbolic import Expr, Index, Op, free_symbols, index, substitute
+from sdfg.symbolic.expr import IndexExpr, Load
+
+# The trips that are assumed for a loop whose count only the run will tell.
+_UNKNOWN_TRIPS = 16
+# Costs in units of one addition or load; anything else is a call into libm.
+_CHEAP = ("add", "subtract", "multiply", "fma", "cast", "where", "minimum", "maximum", "negative", "absolute")
+_COSTLY, _DIVISION = 16, 4
+# A library call does this many operations in the time of one unit.
+_LIBRARY_SPEED = 16
+
+
+def _weight(value: Any) -> int:
+    if isinstance(value, Load):
+        return 1
+    if not isinstance(value, Op):
+        return 0
+    cheap = value.name in _CHEAP or value.dtype == "bool" or value.name.startswith("bitwise")
+    own = 1 if cheap else _DIVISION if value.name in ("divide", "sqrt") else _COSTLY
+    return own + sum(_weight(arg) for arg in value.args)
+
+
+def _known(value: Index, unknown: frozenset[str]) -> Index:
+    if isinstance(value, Expr) and value.reads:
+        return _UNKNOWN_TRIPS
+    settled: Index = substitute(value, dict.fromkeys(free_symbols(value) & unknown, _UNKNOWN_TRIPS))
+    return settled
+
+
+def estimate(node: ir.Node, scope: ir.Scope) -> Index:
+    """About how many simple operations a node does, in the symbols that are known before it."""
+    if isinstance(node, ir.Tasklet):
+        return 1 + _weight(node.stored)
+    if isinstance(node, ir.Call):
+        operands = scope.operands(node)
+        sizes = index.add(*(operand.size for operand in operands.values()))
+        return _known(node.node.work(**operands) // _LIBRARY_SPEED + sizes + 100, frozenset())
+    inner = _known(
+        index.add(*(estimate(*child) for child in scoped_children(node, scope))), node.effects.assigns
+    )
+    if isinstance(node, ir.Loop):
+        if any(isinstance(bound, IndexExpr) and bound.reads for bound in (node.start, node.count)):
+            return _UNKNOWN_TRIPS * _known(inner, frozenset((node.index,)))
+        middle = (node.start + node.stop) // 2 if node.step in (1, -1) else node.start
+        inner = substitute(inner, {node.index: _known(middle, frozenset())})
+        return index.maximum(node.count, 0) * inner if inner != 0 else 0
+    return _UNKNOWN_TRIPS * inner if isinstance(node, ir.While) else inner

@@ -1,0 +1,228 @@
+// Scalar operations with NumPy's meaning. helpers.py explains the form of this file.
+
+//@ complex64
+typedef struct { float re, im; } sdfg_complex64;
+//@ complex128
+typedef struct { double re, im; } sdfg_complex128;
+//@ bits
+SDFG_INLINE uint32_t sdfg_bits(float x) { union { float f; uint32_t u; } v; v.f = x; return v.u; }
+//@ from_bits
+SDFG_INLINE float sdfg_from_bits(uint32_t x) { union { float f; uint32_t u; } v; v.u = x; return v.f; }
+
+// Half-precision values are floats that hold a representable number; only memory holds 16 bits.
+//@ decode float16
+SDFG_INLINE float sdfg_decode_float16(uint16_t h) {
+    uint32_t rest = (uint32_t)(h & 0x7fff) << 13;
+    uint32_t normal = rest + (rest >= 0x0f800000u ? 0x70000000u : 0x38000000u);
+    uint32_t tiny = sdfg_bits(sdfg_from_bits(rest + 0x38800000u) - 0x1p-14f);
+    return sdfg_from_bits((rest < 0x00800000u ? tiny : normal) | (uint32_t)(h & 0x8000) << 16);
+}
+//@ encode float16
+SDFG_INLINE uint16_t sdfg_encode_float16(float x) {
+    uint32_t bits = sdfg_bits(x), rest = bits & 0x7fffffffu;
+    uint32_t tiny = sdfg_bits(sdfg_from_bits(rest) + 0.5f) - 0x3f000000u;
+    uint32_t normal = (rest - 0x38000000u + 0xfff + (rest >> 13 & 1)) >> 13;
+    uint32_t huge = rest > 0x7f800000u ? 0x7e00 : 0x7c00;
+    return (uint16_t)((rest >= 0x47800000u ? huge : rest < 0x38800000u ? tiny : normal) | (bits >> 16 & 0x8000));
+}
+//@ decode bfloat16
+SDFG_INLINE float sdfg_decode_bfloat16(uint16_t h) { return sdfg_from_bits((uint32_t)h << 16); }
+//@ encode bfloat16
+SDFG_INLINE uint16_t sdfg_encode_bfloat16(float x) {
+    uint32_t bits = sdfg_bits(x);
+    return (uint16_t)((x != x ? bits | 0x400000u : bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+}
+//@ round f
+SDFG_INLINE float sdfg_round_$t(float x) { return sdfg_decode_$t(sdfg_encode_$t(x)); }
+//@ narrow
+// Rounds to odd, so that rounding the result again to float16 equals rounding once.
+SDFG_INLINE float sdfg_narrow(double x) {
+    float near = (float)x;
+    uint32_t toward_zero = sdfg_bits(near) - (SDFG_MATH(fabs)(near) > SDFG_MATH(fabs)(x));
+    return near == x || x != x ? near : sdfg_from_bits(toward_zero | 1);
+}
+
+//@ minimum b i u
+SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return a < b ? a : b; }
+//@ maximum b i u
+SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return a > b ? a : b; }
+//@ minimum f
+SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { $T least = a < b ? a : b; return a != a ? a : least; }
+//@ maximum f
+SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { $T most = a > b ? a : b; return a != a ? a : most; }
+//@ fmin f
+SDFG_INLINE $T sdfg_fmin_$t($T a, $T b) { $T least = a < b ? a : b; return b != b ? a : least; }
+//@ fmax f
+SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { $T most = a > b ? a : b; return b != b ? a : most; }
+//@ square f
+SDFG_INLINE $T sdfg_square_$t($T a) { return a * a; }
+//@ where b i u f c
+SDFG_INLINE $T sdfg_where_$t(int condition, $T yes, $T no) { return condition ? yes : no; }
+//@ absolute i
+SDFG_INLINE $T sdfg_absolute_$t($T a) { return a < 0 ? ($T)-($U)a : a; }
+//@ sign i u f
+SDFG_INLINE $T sdfg_sign_$t($T a) { return a > 0 ? 1 : a == 0 ? 0 : a != a ? a : ($T)-1; }
+//@ floor_divide i
+SDFG_INLINE $T sdfg_floor_divide_$t($T a, $T b) {
+    if (b == 0 || b == -1) return ($T)(($U)a * ($U)b);
+    return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+//@ remainder i
+SDFG_INLINE $T sdfg_remainder_$t($T a, $T b) {
+    $T rest = sdfg_fmod_$t(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+//@ fmod i
+SDFG_INLINE $T sdfg_fmod_$t($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }
+//@ floor_divide u
+SDFG_INLINE $T sdfg_floor_divide_$t($T a, $T b) { return b ? a / b : 0; }
+//@ remainder u
+SDFG_INLINE $T sdfg_remainder_$t($T a, $T b) { return b ? a % b : 0; }
+//@ fmod u
+SDFG_INLINE $T sdfg_fmod_$t($T a, $T b) { return b ? a % b : 0; }
+//@ remainder f
+SDFG_INLINE $T sdfg_remainder_$t($T a, $T b) {
+    $T rest = SDFG_MATH(fmod$f)(a, b);
+    if (rest == 0) return SDFG_MATH(copysign$f)(0, b);
+    return (rest < 0) != (b < 0) ? rest + b : rest;
+}
+//@ floor_divide f
+SDFG_INLINE $T sdfg_floor_divide_$t($T a, $T b) {
+    if (b == 0) return a / b;
+    $T rest = SDFG_MATH(fmod$f)(a, b), near = (a - rest) / b;
+    if (rest != 0 && (rest < 0) != (b < 0)) near -= 1;
+    $T whole = SDFG_MATH(floor$f)(near);
+    return near == 0 ? SDFG_MATH(copysign$f)(0, a / b) : whole + (near - whole > ($T)0.5);
+}
+//@ power i u
+SDFG_INLINE $T sdfg_power_$t($T a, $T b) {
+    $U result = 1, square = ($U)a;
+    for (; b > 0; b >>= 1, square *= square)
+        if (b & 1) result *= square;
+    return ($T)result;
+}
+//@ left_shift i u
+SDFG_INLINE $T sdfg_left_shift_$t($T a, $T b) { return ($U)b < $BITS ? ($T)(($U)a << b) : 0; }
+//@ right_shift i u
+SDFG_INLINE $T sdfg_right_shift_$t($T a, $T b) { return ($U)b < $BITS ? a >> b : a >> ($BITS - 1) >> 1; }
+//@ compare
+SDFG_INLINE int sdfg_compare(int64_t a, uint64_t b) { return a < 0 || (uint64_t)a < b ? -1 : (uint64_t)a > b; }
+//@ fma f
+SDFG_INLINE $T sdfg_fma_$t($T a, $T b, $T c) {
+#if defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__CUDA_ARCH__)
+    return SDFG_MATH(fma$f)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+//@ make c
+SDFG_INLINE $T sdfg_make_$t($R re, $R im) { $T z = {re, im}; return z; }
+//@ from_complex64 c
+SDFG_INLINE $T sdfg_from_complex64_$t(sdfg_complex64 a) { return sdfg_make_$t(a.re, a.im); }
+//@ from_complex128 c
+SDFG_INLINE $T sdfg_from_complex128_$t(sdfg_complex128 a) { return sdfg_make_$t(($R)a.re, ($R)a.im); }
+//@ nonzero c
+SDFG_INLINE int sdfg_nonzero_$t($T a) { return (a.re != 0) | (a.im != 0); }
+//@ add c
+SDFG_INLINE $T sdfg_add_$t($T a, $T b) { return sdfg_make_$t(a.re + b.re, a.im + b.im); }
+//@ subtract c
+SDFG_INLINE $T sdfg_subtract_$t($T a, $T b) { return sdfg_make_$t(a.re - b.re, a.im - b.im); }
+//@ multiply c
+SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) {
+    return sdfg_make_$t(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+}
+//@ fma c
+SDFG_INLINE $T sdfg_fma_$t($T a, $T b, $T c) {
+    return sdfg_make_$t(sdfg_fma_$r(a.re, b.re, sdfg_fma_$r(-a.im, b.im, c.re)),
+                        sdfg_fma_$r(a.re, b.im, sdfg_fma_$r(a.im, b.re, c.im)));
+}
+//@ divide c
+// Smith's method, which does not overflow on the way.
+SDFG_INLINE $T sdfg_divide_$t($T a, $T b) {
+    if (b.re == 0 && b.im == 0) return sdfg_make_$t(a.re / SDFG_MATH(fabs$f)(b.re), a.im / SDFG_MATH(fabs$f)(b.re));
+    if (SDFG_MATH(fabs$f)(b.re) >= SDFG_MATH(fabs$f)(b.im)) {
+        $R ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
+        return sdfg_make_$t((a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale);
+    }
+    $R ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
+    return sdfg_make_$t((a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale);
+}
+//@ negative c
+SDFG_INLINE $T sdfg_negative_$t($T a) { return sdfg_make_$t(-a.re, -a.im); }
+//@ conjugate c
+SDFG_INLINE $T sdfg_conjugate_$t($T a) { return sdfg_make_$t(a.re, -a.im); }
+//@ absolute c
+SDFG_INLINE $R sdfg_absolute_$t($T a) { return sdfg_hypot_$r(a.re, a.im); }
+//@ sign c
+SDFG_INLINE $T sdfg_sign_$t($T a) {
+    $R size = sdfg_absolute_$t(a);
+    if (SDFG_MATH(isinf)(a.re) != 0 && SDFG_MATH(isinf)(a.im) == 0) return sdfg_make_$t(a.re > 0 ? 1 : -1, 0);
+    if (SDFG_MATH(isinf)(a.im) != 0 && SDFG_MATH(isinf)(a.re) == 0) return sdfg_make_$t(0, a.im > 0 ? 1 : -1);
+    return size == 0 ? sdfg_make_$t(0, 0) : sdfg_make_$t(a.re / size, a.im / size);
+}
+//@ rint c
+SDFG_INLINE $T sdfg_rint_$t($T a) { return sdfg_make_$t(SDFG_MATH(rint$f)(a.re), SDFG_MATH(rint$f)(a.im)); }
+//@ isnan c
+SDFG_INLINE int sdfg_isnan_$t($T a) { return (a.re != a.re) | (a.im != a.im); }
+//@ isinf c
+SDFG_INLINE int sdfg_isinf_$t($T a) { return SDFG_MATH(isinf)(a.re) || SDFG_MATH(isinf)(a.im); }
+//@ isfinite c
+SDFG_INLINE int sdfg_isfinite_$t($T a) { return SDFG_MATH(isfinite)(a.re) && SDFG_MATH(isfinite)(a.im); }
+//@ equal c
+SDFG_INLINE int sdfg_equal_$t($T a, $T b) { return (a.re == b.re) & (a.im == b.im); }
+//@ not_equal c
+SDFG_INLINE int sdfg_not_equal_$t($T a, $T b) { return !sdfg_equal_$t(a, b); }
+//@ less c
+SDFG_INLINE int sdfg_less_$t($T a, $T b) {
+    return a.re == b.re ? a.im < b.im : a.re < b.re && a.im == a.im && b.im == b.im;
+}
+//@ less_equal c
+SDFG_INLINE int sdfg_less_equal_$t($T a, $T b) { return sdfg_less_$t(a, b) || sdfg_equal_$t(a, b); }
+//@ greater c
+SDFG_INLINE int sdfg_greater_$t($T a, $T b) { return sdfg_less_$t(b, a); }
+//@ greater_equal c
+SDFG_INLINE int sdfg_greater_equal_$t($T a, $T b) { return sdfg_less_equal_$t(b, a); }
+//@ minimum c
+SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return sdfg_isnan_$t(a) || sdfg_less_equal_$t(a, b) ? a : b; }
+//@ maximum c
+SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return sdfg_isnan_$t(a) || sdfg_less_equal_$t(b, a) ? a : b; }
+//@ fmin c
+SDFG_INLINE $T sdfg_fmin_$t($T a, $T b) { return sdfg_isnan_$t(b) || sdfg_less_equal_$t(a, b) ? a : b; }
+//@ fmax c
+SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { return sdfg_isnan_$t(b) || sdfg_less_equal_$t(b, a) ? a : b; }
+//@ power c
+SDFG_INLINE $T sdfg_power_$t($T a, $T b) {
+    $T result = sdfg_make_$t(1, 0);
+    if (!sdfg_nonzero_$t(b)) return result;
+    if (!sdfg_nonzero_$t(a)) return b.re > 0 ? sdfg_make_$t(0, 0) : sdfg_divide_$t(a, a);
+    if (b.im != 0 || !(SDFG_MATH(fabs$f)(b.re) < 100) || b.re != (int)b.re)
+        return sdfg_exp_$t(sdfg_multiply_$t(b, sdfg_log_$t(a)));
+    if (b.re == 1) return a;
+    if (b.re == 2) return sdfg_multiply_$t(a, a);
+    for (int n = (int)SDFG_MATH(fabs$f)(b.re); n; n >>= 1, a = sdfg_multiply_$t(a, a))
+        if (n & 1) result = sdfg_multiply_$t(result, a);
+    return b.re < 0 ? sdfg_divide_$t(sdfg_make_$t(1, 0), result) : result;
+}
+//@ exp2 c
+SDFG_INLINE $T sdfg_exp2_$t($T a) {
+    return sdfg_exp_$t(sdfg_make_$t(a.re * ($R)0.6931471805599453, a.im * ($R)0.6931471805599453));
+}
+//@ log2 c
+SDFG_INLINE $T sdfg_log2_$t($T a) {
+    a = sdfg_log_$t(a);
+    return sdfg_make_$t(a.re * ($R)1.4426950408889634, a.im * ($R)1.4426950408889634);
+}
+//@ log10 c
+SDFG_INLINE $T sdfg_log10_$t($T a) {
+    a = sdfg_log_$t(a);
+    return sdfg_make_$t(a.re * ($R)0.4342944819032518, a.im * ($R)0.4342944819032518);
+}
+//@ log1p c
+SDFG_INLINE $T sdfg_log1p_$t($T a) { return sdfg_log_$t(sdfg_make_$t(a.re + 1, a.im)); }
+//@ expm1 c
+SDFG_INLINE $T sdfg_expm1_$t($T a) {
+    $R half = sdfg_sin_$r(a.im / 2);
+    return sdfg_make_$t(sdfg_expm1_$r(a.re) * sdfg_cos_$r(a.im) - 2 * half * half,
+                        sdfg_exp_$r(a.re) * sdfg_sin_$r(a.im));
+}

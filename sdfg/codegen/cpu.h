@@ -1,0 +1,149 @@
+// What generated C needs on a CPU. helpers.py explains the form of this file.
+
+// Functions of libm. With SDFG_LIBMVEC at 1 or 2, the vectoriser may call glibc's vector forms of them.
+//@ exp|log|sin|cos f
+extern $T sdfg_${op}_$t($T) SDFG_LIBM($c$f) SDFG_VECTOR_1;
+//@ power f
+extern $T sdfg_power_$t($T, $T) SDFG_LIBM(pow$f) SDFG_VECTOR_1;
+//@ cbrt|exp2|expm1|log2|log10|log1p|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh|erf f
+extern $T sdfg_${op}_$t($T) SDFG_LIBM($c$f) SDFG_VECTOR_2;
+//@ arctan2|hypot f
+extern $T sdfg_${op}_$t($T, $T) SDFG_LIBM($c$f) SDFG_VECTOR_2;
+//@ sqrt|exp|log|sin|cos|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh c
+SDFG_INLINE $T sdfg_${op}_$t($T a) {
+    union { $T parts; $R _Complex whole; } z = {a};
+    z.whole = __builtin_c$c$f(z.whole);
+    return z.parts;
+}
+
+//@ times
+// A product of sizes, or -1 once one has overflowed.
+SDFG_INLINE int64_t sdfg_times(int64_t a, int64_t b) {
+    int64_t product;
+    return a == 0 || b == 0 ? 0 : a < 0 || b < 0 || __builtin_mul_overflow(a, b, &product) ? -1 : product;
+}
+//@ allocate
+// Memory aligned to a cache line. The word before it holds the address to free.
+__attribute__((malloc, noinline, assume_aligned(64))) static void *sdfg_allocate(int64_t bytes, int zeroed) {
+    if (bytes < 0 || bytes > INT64_MAX / 2) return 0;
+    char *raw = zeroed ? __builtin_calloc(bytes + 64, 1) : __builtin_malloc(bytes + 64);
+    if (!raw) return 0;
+    char *start = raw + 64 - (uintptr_t)raw % 64;
+    ((void **)start)[-1] = raw;
+#ifdef __linux__
+    extern int madvise(void *, __SIZE_TYPE__, int);
+    enum { PAGE = 4096, USE_HUGE_PAGES = 14 };
+    if (bytes >= 1 << 22) madvise(start + PAGE - (uintptr_t)start % PAGE, bytes - PAGE, USE_HUGE_PAGES);
+#endif
+    return start;
+}
+//@ release
+__attribute__((noinline)) static void sdfg_free(void *start) { if (start) __builtin_free(((void **)start)[-1]); }
+SDFG_INLINE void sdfg_release(void **start) { sdfg_free(*start); }
+//@ now
+#include <time.h>
+static double sdfg_now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + 1e-9 * t.tv_nsec;
+}
+
+//@ process
+// State that all programs in a process share; runtime/process.py has the same fields.
+typedef struct {
+    int serial, follow_affinity, blas_lock, blas_users, blas_threads;
+    int (*get_blas_threads)(void);
+    void (*set_blas_threads)(int);
+} sdfg_process;
+#define SDFG_PROCESS ((sdfg_process *)sdfg_links[0])
+//@ team
+#ifdef _OPENMP
+extern int omp_get_max_threads(void), omp_get_num_procs(void), omp_in_parallel(void);
+extern int omp_get_thread_num(void), omp_get_num_threads(void);
+#endif
+// The threads that may be started here.
+static int sdfg_team(void) {
+#ifdef _OPENMP
+    const sdfg_process *process = SDFG_PROCESS;
+    if (process->serial || omp_in_parallel()) return 1;
+    int threads = omp_get_max_threads();
+    static __thread int cores, calls;
+    // Asking for the affinity is a system call, so it is done now and then.
+    if (process->follow_affinity && calls++ % 64 == 0) cores = omp_get_num_procs();
+    return process->follow_affinity && cores < threads ? cores : threads;
+#else
+    return 1;
+#endif
+}
+//@ threads
+// The threads for `count` iterations of `work` operations in all. Unless the work repays a team, one.
+SDFG_INLINE int sdfg_threads(int64_t work, int64_t count) {
+    if (work < 40000 || count < 2) return 1;
+    int threads = sdfg_team();
+    return work < 4000 * threads ? 1 : threads;
+}
+//@ batch_threads
+// The same for iterations that can use threads themselves, which they do if few are large.
+static int sdfg_batch_threads(int64_t work, int64_t count) {
+    int threads = sdfg_threads(work, count);
+    return threads > 1 && work / count > 500000 && count < 8 * threads && count % threads ? 1 : threads;
+}
+//@ parallel
+// Shares the iterations 0 to `count` among threads: evenly, or if `uneven` in chunks on demand.
+static int sdfg_parallel(int (*part)(void *, int64_t, int64_t), void *context, int64_t count, int threads, int uneven) {
+    int status = 0;
+#ifdef _OPENMP
+    int64_t next = 0;
+    (void)sdfg_team;
+    #pragma omp parallel num_threads(threads)
+    {
+        int64_t team = omp_get_num_threads(), me = omp_get_thread_num(), chunk = count / (16 * team) + 1;
+        int64_t first = count / team * me + sdfg_minimum_int64(me, count % team);
+        int64_t last = first + count / team + (me < count % team);
+        int own = 0;
+        do {
+            if (uneven) {
+                first = __atomic_fetch_add(&next, chunk, __ATOMIC_RELAXED);
+                last = sdfg_minimum_int64(first + chunk, count);
+            }
+            if (first < last) own = part(context, first, last);
+        } while (uneven && last < count && !own);
+        if (own) __atomic_store_n(&status, own, __ATOMIC_RELAXED);
+    }
+#else
+    status = part(context, 0, count);
+#endif
+    return status;
+}
+
+// Vectors of $N elements, which may stand at any element of an array.
+//@ v# i u f
+typedef $T sdfg_v${N}_$t __attribute__((vector_size($N * sizeof($T)), aligned(sizeof($T))));
+//@ vfma# f
+SDFG_INLINE sdfg_v${N}_$t sdfg_vfma${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b, sdfg_v${N}_$t c) {
+#if defined(__clang__)
+    #pragma clang fp contract(fast)
+    return a * b + c;
+#elif defined(__AVX512F__) && $N * $BITS == 512
+    return __builtin_ia32_vfmaddp${x}512_mask(a, b, c, -1, 4);
+#elif defined(__FMA__) && $N * $BITS == 256
+    return __builtin_ia32_vfmaddp${x}256(a, b, c);
+#elif defined(__FMA__) && $N * $BITS == 128
+    return __builtin_ia32_vfmaddp$x(a, b, c);
+#elif defined(__aarch64__) && $N * $BITS <= 128
+    __asm__("fmla %0.$N$x, %1.$N$x, %2.$N$x" : "+w"(c) : "w"(a), "w"(b));
+    return c;
+#else
+    return a * b + c;
+#endif
+}
+//@ vminimum# i u f
+SDFG_INLINE sdfg_v${N}_$t sdfg_vminimum${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b) {
+    __typeof__(a < b) first = (a < b) | (a != a);
+    return (sdfg_v${N}_$t)((first & (__typeof__(first))a) | (~first & (__typeof__(first))b));
+}
+//@ vmaximum# i u f
+SDFG_INLINE sdfg_v${N}_$t sdfg_vmaximum${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b) {
+    __typeof__(a < b) first = (a > b) | (a != a);
+    return (sdfg_v${N}_$t)((first & (__typeof__(first))a) | (~first & (__typeof__(first))b));
+}

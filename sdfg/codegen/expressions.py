@@ -1,0 +1,246 @@
+"""Expressions as C, which CUDA accepts too."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from sdfg.analysis.bounds import is_safe
+from sdfg.codegen.helpers import value_type
+from sdfg.ir import Array, Scope
+from sdfg.symbolic import Const, Expr, Index, IndexExpr, Load, Op, Symbol, dtypes, loads
+from sdfg.symbolic.expr import Func, Poly
+from sdfg.symbolic.operations import COMPARISONS
+from sdfg.symbolic.printing import INFIX
+
+_ARITHMETIC = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
+_ON_BOOLS = {"add": "|", "multiply": "&", "bitwise_xor": "^"}
+_BUILTINS = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fmod")
+_TESTS = ("isnan", "isinf", "isfinite", "signbit")
+# These give one of their operands, or a whole number, so a half-precision result needs no rounding.
+_EXACT = (
+    "negative",
+    "absolute",
+    "sign",
+    "minimum",
+    "maximum",
+    "fmin",
+    "fmax",
+    "copysign",
+    "where",
+    "conjugate",
+)
+
+
+def c_name(name: str) -> str:
+    """The C identifier for a name of the IR. No keyword, macro or helper ends as these do."""
+    if name.isascii() and name[0].isalpha():
+        return f"{name}_"
+    return "u_" + "".join(c if c.isascii() and c.isalnum() else f"_{ord(c):x}_" for c in name) + "_U"
+
+
+def integer(value: int) -> str:
+    """A 64-bit literal."""
+    value = (value + 2**63) % 2**64 - 2**63
+    if value == -(2**63):
+        return "(-9223372036854775807L - 1)"
+    text = str(value) if abs(value) < 2**31 else f"{value}L"
+    return f"({text})" if value < 0 else text
+
+
+def _real(value: float, single: bool) -> str:
+    if math.isfinite(value):
+        text = repr(value) + "f" * single
+    else:
+        text = (
+            "-" * (value < 0)
+            + ("(float)" if single else "(double)")
+            + ("SDFG_NAN" if value != value else "SDFG_INFINITY")
+        )
+    return text if text[0].isdigit() else f"({text})"
+
+
+def constant(value: Const) -> str:
+    """A literal of a dtype's value type."""
+    kind, number = dtypes.kind(value.dtype), value.value.item()
+    if kind == "c":
+        parts = (_real(part, value.dtype == "complex64") for part in (number.real, number.imag))
+        return f"sdfg_make_{value.dtype}({', '.join(parts)})"
+    if kind == "f":
+        return _real(number, value.dtype != "float64")
+    return f"(({value_type(value.dtype)}){integer(int(number))})"
+
+
+class ExpressionPrinter:
+    """Every method returns text that binds as tightly as a name does.
+
+    The code relies on the macros SDFG_INLINE, SDFG_MATH(name), SDFG_NAN and SDFG_INFINITY.
+    """
+
+    def symbol(self, name: str) -> str:
+        """The variable of a symbol."""
+        return c_name(name)
+
+    def element(self, array: Array, offset: Index, scope: Scope) -> str:
+        """The place of the element at an offset in an array's memory."""
+        return f"{c_name(array.name)}[{self.index(offset, scope)}]"
+
+    def place(self, load: Load, scope: Scope) -> str:
+        """The place of an element, of its dtype's storage type."""
+        return self.element(*scope.address(load.container, load.indices), scope)
+
+    def store(self, target: Load, value: Expr, scope: Scope) -> str:
+        """The statement that writes an element."""
+        if target.dtype not in dtypes.HALF:
+            return f"{self.place(target, scope)} = {self.value(value, scope)};"
+        text = self._unrounded(value, scope) if isinstance(value, Op) else self.value(value, scope)
+        return f"{self.place(target, scope)} = sdfg_encode_{target.dtype}({text});"
+
+    def index(self, value: Any, scope: Scope) -> str:
+        """An index, as int64_t."""
+        if isinstance(value, Symbol):
+            return self.symbol(value.name)
+        if isinstance(value, Poly):
+            text = ""
+            for monomial, factor in value.label:
+                size = abs(factor) if text else factor
+                parts = [integer(size)] * (size != 1 or not monomial) + [
+                    self.index(a, scope) for a in monomial
+                ]
+                text += (" - " if factor < 0 else " + ") * bool(text) + "*".join(parts)
+            return f"({text})"
+        return self._function(value, scope) if isinstance(value, Func) else integer(value)
+
+    def _function(self, value: Func, scope: Scope) -> str:
+        if value.label == "index":
+            return f"((int64_t){self.value(value.args[0], scope)})"
+        text, *others = (self.index(arg, scope) for arg in value.args)
+        if (
+            value.label in ("floor_divide", "remainder")
+            and isinstance(divisor := value.args[1], int)
+            and divisor > 0
+        ):
+            quotient = value.label == "floor_divide"
+            if divisor.bit_count() == 1:
+                return (
+                    f"({text} >> {divisor.bit_length() - 1})"
+                    if quotient
+                    else f"({text} & {integer(divisor - 1)})"
+                )
+        for other in others:
+            text = f"sdfg_{value.label}_int64({text}, {other})"
+        return text
+
+    def value(self, value: Expr, scope: Scope) -> str:
+        """A value, of its dtype's value type."""
+        if isinstance(value, IndexExpr):
+            return self.index(value, scope)
+        if isinstance(value, Const):
+            return constant(value)
+        if isinstance(value, Load):
+            place = self.place(value, scope)
+            if value.dtype == "bool":
+                return f"({place} != 0)"
+            return f"sdfg_decode_{value.dtype}({place})" if value.dtype in dtypes.HALF else place
+        assert isinstance(value, Op)
+        text = self._unrounded(value, scope)
+        return (
+            f"sdfg_round_{value.dtype}({text})"
+            if value.dtype in dtypes.HALF and value.name not in _EXACT
+            else text
+        )
+
+    def _unrounded(self, value: Op, scope: Scope) -> str:
+        name, args = value.name, [self.value(arg, scope) for arg in value.args]
+        dtype = value.args[-1].dtype
+        own = "float32" if dtype in dtypes.HALF else dtype
+        if name == "cast":
+            return _cast(args[0], dtype, value.dtype)
+        if name == "where" or (dtype == "bool" and name in ("bitwise_and", "bitwise_or")):
+            # Evaluating both sides lets a loop be vectorised, but needs their reads to be in range.
+            eager = all(is_safe(load, scope) for arg in value.args[1:] for load in loads(arg))
+            if name == "where":
+                return f"sdfg_where_{own}({', '.join(args)})" if eager else "({} ? {} : {})".format(*args)
+            return f"({args[0]} {INFIX[name][0] * (1 if eager else 2)} {args[1]})"
+        if name in COMPARISONS and dtypes.kind(dtype) != "c":
+            if value.args[0].dtype == dtype:
+                return f"({args[0]} {INFIX[name][0]} {args[1]})"
+            order = (
+                f"sdfg_compare({args[0]}, {args[1]})"
+                if dtype == "uint64"
+                else f"-sdfg_compare({args[1]}, {args[0]})"
+            )
+            return f"({order} {INFIX[name][0]} 0)"
+        if dtypes.kind(dtype) == "c":
+            special = {"real": f"{args[0]}.re", "imag": f"{args[0]}.im"}.get(name)
+        elif dtypes.kind(dtype) == "f":
+            special = _floating(name, args, own, value.args[-1])
+        else:
+            special = _integral(name, args, dtype)
+            name = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
+        return special or f"sdfg_{name}_{own}({', '.join(args)})"
+
+
+def _cast(text: str, source: str, target: str) -> str:
+    if source == target:
+        return text
+    if dtypes.kind(source) == "c":
+        if dtypes.kind(target) == "c":
+            return f"sdfg_from_{source}_{target}({text})"
+        if target == "bool":
+            return f"sdfg_nonzero_{source}({text})"
+        text, source = f"{text}.re", "float32" if source == "complex64" else "float64"
+    if target == "bool":
+        return f"({text} != 0)"
+    if dtypes.kind(target) == "c":
+        return f"sdfg_make_{target}({text}, 0)"
+    if (source, target) == ("float64", "float16"):
+        return f"sdfg_narrow({text})"
+    if dtypes.kind(source) == "f" and target in ("int8", "int16", "uint8", "uint16", "uint32"):
+        text = f"({'int64_t' if target == 'uint32' else 'int32_t'}){text}"
+    return f"(({value_type(target)}){text})"
+
+
+def _floating(name: str, args: list[str], dtype: str, last: Expr) -> str | None:
+    suffix = "f" * (dtype == "float32")
+    if name in ("add", "subtract", "multiply", "divide"):
+        return f"({args[0]} {INFIX[name][0]} {args[1]})"
+    if name == "power" and isinstance(last, Const) and last.value == 2:
+        return f"sdfg_square_{dtype}({args[0]})"
+    if name in (*_BUILTINS, "absolute"):
+        return f"SDFG_MATH({'fabs' if name == 'absolute' else name}{suffix})({', '.join(args)})"
+    if name in _TESTS:
+        return f"(SDFG_MATH({name})({args[0]}) != 0)"
+    return {"negative": f"(-{args[0]})", "real": args[0], "conjugate": args[0], "imag": f"0.0{suffix}"}.get(
+        name
+    )
+
+
+def _integral(name: str, args: list[str], dtype: str) -> str | None:
+    if name in ("floor", "ceil", "trunc", "real", "conjugate") or (
+        name == "absolute" and dtypes.kind(dtype) != "i"
+    ):
+        return args[0]
+    if name in ("isnan", "isinf", "isfinite", "imag"):
+        return f"(({value_type(dtype)}){int(name == 'isfinite')})"
+    if dtype == "bool":
+        if name in _ON_BOOLS:
+            return f"({args[0]} {_ON_BOOLS[name]} {args[1]})"
+        return (
+            "(({} & {}) | {})".format(*args)
+            if name == "fma"
+            else f"(!{args[0]})"
+            if name == "invert"
+            else None
+        )
+    # Unsigned arithmetic wraps without help from the compiler's flags.
+    first = f"(uint{max(32, 8 * dtypes.itemsize(dtype))}_t){args[0]}"
+    if name in _ARITHMETIC:
+        text = f"{first} {INFIX[name][0]} {args[1]}"
+    elif name == "fma":
+        text = f"{first} * {args[1]} + {args[2]}"
+    elif name in ("negative", "invert"):
+        text = f"{'-' if name == 'negative' else '~'}{first}"
+    else:
+        return None
+    return f"(({value_type(dtype)})({text}))"

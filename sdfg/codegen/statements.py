@@ -1,0 +1,178 @@
+"""Control flow as C. The back ends add schedules, allocation and library calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from typing import NamedTuple
+
+from sdfg import ir
+from sdfg.codegen.expressions import ExpressionPrinter, c_name
+from sdfg.errors import OutOfRange, Unsupported
+from sdfg.ir import Scope, describe
+from sdfg.ir.base import evaluating
+from sdfg.ir.traverse import substitute_symbols
+from sdfg.symbolic import Index, Symbol
+
+MAX_UNROLL = 128
+
+
+class Failure(NamedTuple):
+    """The exception for a status that generated code returns."""
+
+    kind: type[Exception]
+    message: str
+
+
+class StatementPrinter(ExpressionPrinter):
+    """Collects lines of code. A run fails with status n for `failures[n - 1]`; status 1 is lack of memory."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.depth = 0
+        self.failures = [Failure(MemoryError, "the graph's transients do not fit in memory")]
+        self._numbers = count(1)
+
+    def line(self, text: str) -> None:
+        self.lines.append("    " * self.depth + text)
+
+    @contextmanager
+    def braces(self, head: str = "") -> Iterator[None]:
+        self.line(f"{head} {{".lstrip())
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}")
+
+    def temporary(self, stem: str) -> str:
+        """An identifier that nothing else has."""
+        return f"{stem}{next(self._numbers)}"
+
+    def status(self, message: str, kind: type[Exception] = OutOfRange) -> int:
+        """The status that stands for an exception."""
+        if Failure(kind, message) not in self.failures:
+            self.failures.append(Failure(kind, message))
+        return self.failures.index(Failure(kind, message)) + 1
+
+    def fail(self, status: int) -> str:
+        """The statement that ends the run with a status."""
+        return f"return {status};"
+
+    def allocate(self, array: ir.Array, scope: Scope) -> None:
+        """Declare a transient, which lasts to the closing brace."""
+        raise NotImplementedError
+
+    def call(self, call: ir.Call, scope: Scope) -> None:
+        """Print a library node that is a leaf."""
+        raise Unsupported(f"{describe(call)} must be expanded before code can be generated")
+
+    def variables(self, names: frozenset[str]) -> None:
+        """Declare symbols that will be assigned."""
+        for name in sorted(names):
+            self.line(f"int64_t {c_name(name)} = 0;")
+
+    def statement(self, node: ir.Node, scope: Scope) -> None:
+        """Print any node."""
+        match node:
+            case ir.Tasklet():
+                self.line(self.store(node.target, node.stored, scope))
+            case ir.Call():
+                self.call(node, scope)
+            case ir.Block():
+                for child in node.body:
+                    self.statement(child, scope)
+            case ir.Sequence():
+                with self.braces():
+                    self.contents(node, scope)
+            case ir.Loop():
+                self.loop(node, scope)
+            case ir.While():
+                with self.braces(f"while ({self.value(node.condition, scope)})"):
+                    self.contents(node.body, scope.inside(node))
+            case ir.IfElse():
+                with self.braces(f"if ({self.value(node.condition, scope)})"):
+                    self.contents(node.then, scope.inside(node))
+                if node.otherwise.body:
+                    with self.braces("else"):
+                        self.contents(node.otherwise, scope.inside(node, 1))
+            case ir.Assign():
+                self.line(f"{self.symbol(node.symbol)} = {self.index(node.value, scope)};")
+            case ir.Assert():
+                self.line(
+                    f"if (!{self.value(node.condition, scope)}) {self.fail(self.status(node.message, node.exception))}"
+                )
+            case ir.Return():
+                self.line("return 0;")
+            case ir.Jump():
+                self.line(f"{type(node).__name__.lower()};")
+            case _:
+                raise Unsupported(f"{describe(node)} has no meaning outside a GPU kernel")
+
+    def contents(self, node: ir.Sequence, scope: Scope) -> None:
+        """Print a sequence inside braces that are open already."""
+        inner = scope.inside(node)
+        for container in node.containers:
+            if isinstance(container, ir.Array):
+                self.allocate(container, inner)
+        for child in node.body:
+            self.statement(child, inner)
+
+    def iteration(self, loop: ir.Loop, scope: Scope) -> None:
+        """Print the body of a loop that stands in `scope`, once its index is declared."""
+        if isinstance(loop, ir.Map):
+            self.variables(loop.body.effects.assigns)
+        self.contents(loop.body, scope.inside(loop))
+
+    def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
+        """Print a loop that runs on one thread."""
+        trips = loop.count
+        steady = (
+            not (header := evaluating(loop.start, loop.step)).reads
+            and not header.uses & loop.body.effects.assigns
+        )
+        if (
+            loop.schedule == "unroll"
+            and isinstance(trips, int)
+            and trips <= MAX_UNROLL
+            and steady
+            and not loop.body.effects.jumps
+        ):
+            for trip in range(trips):
+                with self.braces():
+                    if isinstance(loop, ir.Map):
+                        self.variables(loop.body.effects.assigns)
+                    self.contents(
+                        substitute_symbols(loop.body, {loop.index: loop.start + trip * loop.step}), scope
+                    )
+            return
+        name, start = c_name(loop.index), self.index(loop.start, scope)
+        if loop.step in (1, -1):
+            stop = self.held(loop.stop, loop, scope)
+            head = f"for (int64_t {name} = {start}; {name} {'<' if loop.step == 1 else '>'} {stop}; {name}{'++' if loop.step == 1 else '--'})"
+            self.counted(head, pragma, "", loop, scope)
+            return
+        start, step, stop = (self.held(bound, loop, scope) for bound in (loop.start, loop.step, trips))
+        trip = self.temporary("trip")
+        head = f"for (int64_t {trip} = 0; {trip} < {stop}; {trip}++)"
+        self.counted(head, pragma, f"const int64_t {name} = {start} + {trip} * {step};", loop, scope)
+
+    def held(self, bound: Index, loop: ir.Loop, scope: Scope) -> str:
+        """A bound of a loop, computed before the loop unless it is a name or a number that stays as it is."""
+        text = self.index(bound, scope)
+        if isinstance(bound, int) or (
+            isinstance(bound, Symbol) and bound.name not in loop.body.effects.assigns
+        ):
+            return text
+        name = self.temporary("bound")
+        self.line(f"const int64_t {name} = {text};")
+        return name
+
+    def counted(self, head: str, pragma: str, first: str, loop: ir.Loop, scope: Scope) -> None:
+        """Print a `for` statement around a loop's body. `first` may declare the index."""
+        if pragma:
+            self.line(pragma)
+        with self.braces(head):
+            if first:
+                self.line(first)
+            self.iteration(loop, scope)

@@ -1,0 +1,158 @@
+"""Finding the system's C compiler, and building shared libraries with it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from sdfg import host
+from sdfg.errors import CompileError, SlowPathWarning
+from sdfg.runtime import cache as builds
+
+# Arithmetic must round as NumPy's does, so nothing here allows contraction or reordering.
+_FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off")
+_RELAXED = ("-fno-math-errno", "-fno-trapping-math")
+OPENMP = "-fopenmp"
+_INSTALL = (
+    "install one (Debian, Ubuntu: `apt install gcc`; Fedora: `dnf install gcc`; "
+    "macOS: `xcode-select --install`), or name it in the environment variable CC"
+)
+
+
+class Compiler(NamedTuple):
+    """A command that compiles C, and text that changes when the program behind it does."""
+
+    command: tuple[str, ...]
+    identity: str
+
+
+# The optional flags that each compiler has turned out to accept.
+_accepted: dict[Compiler, tuple[str, ...]] = {}
+
+
+def find_compiler() -> Compiler:
+    """The compiler that CC names, or else the first of cc, gcc and clang."""
+    named = os.environ.get("CC", "").strip()
+    try:
+        choices = [shlex.split(named)] if named and not shutil.which(named) else [[named]]
+    except ValueError as error:
+        raise CompileError(f"CC={named!r} is not a command: {error}") from None
+    for program, *flags in choices if named else (["cc"], ["gcc"], ["clang"]):
+        if path := shutil.which(program):
+            status = os.stat(path)
+            return Compiler((path, *flags), f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}")
+    missing = f"the C compiler {named!r}, named in CC, was not found" if named else "no C compiler was found"
+    raise CompileError(f"{missing}: {_INSTALL}")
+
+
+@cache
+def _vector_math() -> tuple[str, ...]:
+    """The flags with which loops call the vector forms of exp, sin and so on that glibc has here."""
+    with suppress(OSError):
+        if platform.machine() == "x86_64":
+            level = 2 if hasattr(ctypes.CDLL("libmvec.so.1"), "_ZGVdN4v_tanh") else 1
+            return (f"-DSDFG_LIBMVEC={level} -lmvec",)
+    return ()
+
+
+def _optional() -> tuple[str, ...]:
+    wide = ("-mprefer-vector-width=512",) if host.vector_bytes() == 64 else ()
+    return (OPENMP, "-march=native", *wide, *_vector_math())
+
+
+def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="sdfg-build-") as scratch:
+        code, library = Path(scratch, "graph.c"), Path(scratch, "graph.so")
+        code.write_text(source, encoding="utf-8")
+        command = [*compiler.command, str(code), "-o", str(library), *_FLAGS, *" ".join(flags).split(), "-lm"]
+        try:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "TMPDIR": scratch},
+                process_group=0,
+            )
+        except OSError as error:
+            raise CompileError(f"{command[0]} cannot be run ({error.strerror}): {_INSTALL}") from None
+        with process:
+            try:
+                output = process.communicate()[0].decode(errors="replace")
+            except BaseException:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                raise
+        if process.returncode or not library.exists():
+            raise CompileError(
+                f"{command[0]} failed with status {process.returncode}:\n{output[:4000]}".strip()
+            )
+        return library.read_bytes()
+
+
+def accepted_flags(compiler: Compiler) -> tuple[str, ...]:
+    """Which of the optional flags a compiler accepts. Warns, once, if OpenMP is not among them."""
+    if compiler not in _accepted:
+        probe = "#ifdef _OPENMP\nint omp_get_max_threads(void);\nint f(void) { return omp_get_max_threads(); }\n#endif\n"
+        try:
+            _compile(compiler, probe, ())
+        except CompileError as error:
+            raise CompileError(f"the C compiler does not work: {_INSTALL}. {error}") from None
+        working = []
+        for flag in _optional():
+            with suppress(CompileError):
+                _compile(compiler, probe, (flag,))
+                working.append(flag)
+        _accepted[compiler] = tuple(working)
+        if OPENMP not in working:
+            warnings.warn(
+                f"{compiler.command[0]} lacks OpenMP, so graphs run on one thread; install gcc, or libomp for "
+                "clang (Debian: `apt install libomp-dev`)",
+                SlowPathWarning,
+                stacklevel=2,
+            )
+    return _accepted[compiler]
+
+
+def _load(compiler: Compiler, source: str, flags: tuple[str, ...]) -> ctypes.CDLL:
+    key = (*compiler.command, compiler.identity, host.fingerprint(), *_FLAGS, *flags, source)
+    for attempt in range(3):
+        path, _ = builds.fetch(key, ".so", lambda: _compile(compiler, source, flags))
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            # Another process may just have trimmed or cleared the cache.
+            if path.exists() or attempt == 2:
+                raise CompileError(f"the built library cannot be loaded: {error}") from None
+    raise AssertionError
+
+
+def build_kernel(source: str, optimise: bool) -> ctypes.CDLL:
+    """Generated code as a loaded library, with threads and the host's vector instructions if possible."""
+    compiler = find_compiler()
+    fixed = ("-O3" if optimise else "-O1", *_RELAXED)
+    tried = _accepted.get(compiler, _optional())
+    try:
+        return _load(compiler, source, fixed + tried)
+    except CompileError:
+        if accepted_flags(compiler) == tried:
+            raise
+    return _load(compiler, source, fixed + _accepted[compiler])
+
+
+def build_extension(source: str) -> ctypes.CDLL:
+    """Code that calls into this Python interpreter, as a loaded library."""
+    late = ("-undefined dynamic_lookup",) if sys.platform == "darwin" else ()
+    return _load(find_compiler(), source, ("-O1", *late))
