@@ -70,7 +70,7 @@ def check_connectors(statement: Statement, inputs: Collection[str], outputs: Col
 def store(statement: Statement, value: Expr, memory: Memory) -> None:
     """Write a value along each outgoing edge."""
     if len(statement.outputs) > 1 and value.reads:
-        held = memory.local(memory.fresh("value"), (), value.dtype).at()
+        held = memory.temporary("value", value.dtype).at()
         memory.b.assign(held, value)
         value = held
     for _, edge in sorted(statement.outputs, key=lambda pair: pair[1].node["element_id"].value):
@@ -257,7 +257,7 @@ def _dot(node: _Node) -> None:
             edge, (count,), (step,), start + node.memory.steady(node.memory.layout(edge.type)[1])
         )
     _check_precision(node, *operands.values())
-    total = node.memory.local(node.memory.fresh("dot"), (), operands["A"].dtype)
+    total = node.memory.temporary("dot", operands["A"].dtype)
     node.b.library(Dot(count), **operands, Y=total)
     store(node.statement, total.at(), node.memory)
 

@@ -47,7 +47,7 @@ class Memory:
         # The scalar arguments that keep their values and are no symbols.
         self.given: dict[str, ir.Array] = {}
         self.b = ir.Emitter(ir.Scope(self.outer), ir.Names(arguments))
-        self.known: dict[str, Index] = {}
+        self.known: dict[str, Index | Const] = {}
         self.loaded: set[str] = set()
         self.parser = SymEngineParser(self.value, lambda: self.b.scope.facts)
         self.buffers: list[Buffer] = []
@@ -108,6 +108,12 @@ class Memory:
         self.variables[name] = self.outer[array.name] = array
         return array
 
+    def temporary(self, wish: str, dtype: DType) -> ir.Array:
+        """A scalar variable that the file does not have."""
+        array = ir.Array(self.fresh(wish), (), dtype)
+        self.variables[f"@{array.name}"] = self.outer[array.name] = array
+        return array
+
     def cell(self, name: str) -> Load:
         """Where a scalar variable is stored."""
         if name in self.given:
@@ -138,16 +144,17 @@ class Memory:
         self.b.assign(cell, convert(value, cell.dtype))
         self.known.pop(name, None)
         expr = as_expr(value)
-        if dtypes.kind(cell.dtype) not in "iu" or name in self.fixed:
+        if name in self.fixed:
             return
         if isinstance(expr, Const):
-            if (number := int(dtypes.convert(expr.value, cell.dtype))) < 2**63:
-                self.known[name] = number
+            number = dtypes.convert(expr.value, cell.dtype)
+            is_index = dtypes.kind(cell.dtype) in "iu" and number < 2**63
+            self.known[name] = int(number) if is_index else Const(number, cell.dtype)
         elif isinstance(expr, IndexExpr) and not expr.reads and expr.size < 100:
             if cell.dtype == INT64 or (cell.dtype == UINT64 and self.b.scope.facts.nonnegative(expr)):
                 self.known[name] = expr
 
-    def forget(self, names: Iterable[str]) -> dict[str, Index]:
+    def forget(self, names: Iterable[str]) -> dict[str, Index | Const]:
         """Stop knowing some variables and pointers, and give what was known of them."""
         keys = (name + part for name in names for part in ("", _BUFFER, _OFFSET))
         return {key: self.known.pop(key) for key in keys if key in self.known}

@@ -79,16 +79,27 @@ def _inner_axes(accesses: list[_Access], allowed: frozenset[str]) -> tuple[tuple
     return extents, accesses
 
 
+def _ends(stop: Index) -> list[Index]:
+    """The numbers and symbols in the end of a loop that may be the extent of an axis."""
+    if isinstance(stop, int | Symbol):
+        return [] if isinstance(stop, int) and stop < 0 else [stop]
+    return [end for arg in stop.args if isinstance(arg, Index) for end in _ends(arg)]
+
+
 def _outer_extent(array: ir.Array, accesses: list[_Access], allowed: frozenset[str]) -> Index:
     """The end of a loop if that covers every first subscript, and else the length, which always does."""
     stops = Counter(
-        loop.stop for x in accesses for loop in x.scope.loops if loop.index in free_symbols(x.subscripts[0])
+        stop
+        for x in accesses
+        for loop in x.scope.loops
+        if loop.index in free_symbols(x.subscripts[0])
+        for stop in _ends(loop.stop)
     )
     for stop, _ in stops.most_common(_MAX_GUESSES):
-        plain = isinstance(stop, Symbol) or (isinstance(stop, int) and stop >= 0)
-        if plain and _is_extent(stop, allowed):
-            if all(x.scope.facts.nonnegative(stop - 1 - x.subscripts[0]) for x in accesses):
-                return stop
+        if _is_extent(stop, allowed) and all(
+            x.scope.facts.nonnegative(stop - 1 - x.subscripts[0]) for x in accesses
+        ):
+            return stop
     return array.shape[0]
 
 
@@ -156,7 +167,7 @@ class _Rewriter:
         containers: list[ir.Array | ir.View] = []
         same = {}
         for item in node.containers:
-            if isinstance(item, ir.View) and (place := self.places.get(item.name)):
+            if isinstance(item, ir.View) and (place := self.places.get(item.name)) is not None:
                 whole = self.reshaped.get(place.container)
                 if whole and (whole.shape, place.indices) == (item.shape, ir.axes(len(item.shape))):
                     same[item.name] = whole.name

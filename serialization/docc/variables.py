@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from sdfg import ir
 from sdfg.ir.traverse import map_nodes
-from sdfg.symbolic import Const, Expr, Load, coerce, loads, transform
+from sdfg.symbolic import Const, Expr, Load, Op, as_expr, cast, coerce, dtypes, loads, op, transform
 
 # A value with more parts stays in its variable.
 _MAX_FORWARDED = 60
@@ -100,6 +100,22 @@ def _used_once(body: ir.Sequence) -> set[str]:
     return {name for name, count in reads.items() if count == 1}
 
 
+def _narrowed(value: Expr) -> Expr:
+    """`a + b` in place of `int32(int64(a) + int64(b))`: integers wrap alike at any greater width."""
+    if value.label != "cast" or not isinstance(value, Op) or dtypes.kind(value.dtype) not in "iu":
+        return value
+    (wide,), dtype = value.args, value.dtype
+    if (
+        not isinstance(wide, Op)
+        or dtypes.kind(wide.dtype) not in "iu"
+        or dtypes.itemsize(wide.dtype) <= dtypes.itemsize(dtype)
+    ):
+        return value
+    if wide.name in ("add", "subtract", "multiply"):
+        return as_expr(op(wide.name, *(_narrowed(cast(arg, dtype)) for arg in wide.args)))
+    return wide.args[0] if wide.name == "cast" and wide.args[0].dtype == dtype else value
+
+
 def _forward(sequence: ir.Sequence, single: set[str]) -> ir.Sequence:
     """Put the value of each variable that is read once in the place where it is read."""
     body: list[ir.Node] = []
@@ -135,7 +151,8 @@ def _forward(sequence: ir.Sequence, single: set[str]) -> ir.Sequence:
                 body.append(store)
             continue
         if waiting and isinstance(child, ir.Block) and isinstance(child.body[0], ir.Tasklet):
-            child = child.edit(body=(fill(child.body[0]), *child.body[1:]))
+            filled = fill(child.body[0])
+            child = child.edit(body=(filled.edit(value=_narrowed(filled.value)), *child.body[1:]))
         elif waiting and isinstance(child, ir.IfElse | ir.Assign):
             child = fill(child)
         release()
