@@ -148,7 +148,7 @@ def _emit(node: MatrixFunction, b: Emitter, operands: dict[str, Container], inli
             routine.expansions(b.target)["loops"].function(routine, b, **matrices, info=info)
         else:
             b.library(routine, **matrices, info=info)
-        b.require(eq(info.at(), 0), failure)
+        b.require(eq(info.at(), 0), failure, "linalg")
 
     def matrix(operand: Container, batch: Place) -> Container:
         lead = tuple(broadcast_subscripts(operand.shape[:-2], batch))

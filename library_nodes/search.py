@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from sdfg.errors import InvalidGraph, OutOfRange
+from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Requirement
 from sdfg.ir.containers import check_choice
 from sdfg.ir.library import register
@@ -110,7 +110,7 @@ class Histogram(Function):
     def compute(self, result: Any, *arrays: Any) -> Any:
         values, edges = (np.ravel(dtypes.convert(x, _common(self, *arrays[:2]))) for x in arrays[:2])
         if (edges[:-1] > edges[1:]).any():
-            raise OutOfRange(_UNSORTED)
+            raise ValueError(_UNSORTED)
         totals = np.zeros(result.shape, sum_dtype(as_dtype(result.dtype)))
         inside = (values >= edges[0]) & (values <= edges[-1]) & (result.size > 0)
         weights = dtypes.convert(np.ravel(arrays[2])[inside], totals.dtype.name) if self.weighted else True
@@ -129,7 +129,7 @@ def _histogram(node: Histogram, b: Emitter, /, **operands: Container) -> None:
 
     totals = b.local("totals", (bins,), sum_dtype(result.dtype))
     with b.loop("bin", 0, bins) as position:
-        b.require(~(edge(position) > edge(position + 1)), _UNSORTED)
+        b.require(~(edge(position) > edge(position + 1)), _UNSORTED, "value")
     first, last = variable(b, "first", edge(0)), variable(b, "last", edge(bins))
     origin = cast(first, dtypes.FLOAT64)
     scale = variable(b, "scale", cast(bins, dtypes.FLOAT64) / (cast(last, dtypes.FLOAT64) - origin))

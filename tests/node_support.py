@@ -20,11 +20,13 @@ def node_graph(node, symbolic=False, order="C", **arrays):
 
 
 def ways(graph, compiled=False):
-    """The graph as it is and after each expansion, as functions."""
+    """The graph as functions: as it is, and after its default and its plain expansion."""
+    if compiled:
+        return [graph.compile(), graph.expand(implementation="loops").compile()]
     expanded = [graph.expand(implementation=name) for name in (None, "loops")]
     for each in expanded:
         each.validate()
-    return [g.compile() if compiled else g.interpret for g in (graph, *expanded)[compiled:]]
+    return [each.interpret for each in (graph, *expanded)]
 
 
 def check_node(node, expected, symbolic=False, order="C", compiled=False, slack=1, **inputs):

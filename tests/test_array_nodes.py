@@ -15,7 +15,7 @@ from sdfg import ir
 from sdfg.library_nodes import Copy, Elementwise, Fill, Formula, Reduce, Softmax, Transpose
 from sdfg.symbolic import Load, dtypes
 from tests.node_support import check_node, node_graph, ways
-from tests.support import M, N, random_array
+from tests.support import M, N, assert_close, random_array
 
 OPERATIONS = ["sum", "product", "min", "max", "mean", "any", "all", "argmin", "argmax"]
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
@@ -167,3 +167,30 @@ def test_unsuitable_operands_are_named(node, x, y, message):
     b.library(node, X=b.array("x", x, "float32"), Y=b.array("y", y, "float32"))
     with pytest.raises(sdfg.InvalidGraph, match=message):
         b.finish()
+
+
+@pytest.mark.parametrize("operation", OPERATIONS)
+@pytest.mark.parametrize(("axes", "dtype"), [((0,), "float32"), ((1,), "float64"), (None, "int16")])
+def test_compiled_reductions(operation, axes, dtype):
+    x = random_array((130, 1100), dtype)
+    if dtype != "int16":
+        x = 1 + x / 100
+        x[5, 7] = x[5, 900] = x[60, 7] = np.nan
+    expected = numpy_reduce(operation, x, axes)
+    graph = node_graph(Reduce(operation, axes), True, X=x, Y=expected)
+    assert_close(graph.compile()(X=x), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex128"])
+def test_long_sums_are_as_accurate_as_numpy(dtype):
+    total = node_graph(Reduce("sum"), True, X=np.ones(2, dtype), Y=np.ones((), dtype)).compile()
+    for x in (np.full(3_000_001, 0.1, dtype), 1 + random_array(1_000_003, dtype)):
+        exact = math.fsum(x.real.tolist())
+        allowed = max(abs(float(x.sum().real) - exact), 4 * np.finfo(dtype).eps * exact)
+        assert abs(float(total(X=x).real) - exact) <= allowed
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_compiled_softmax(axis):
+    x = 30 * random_array((90, 600), "float32")
+    check_node(Softmax(axis), scipy.special.softmax(x, axis), True, compiled=True, X=x)

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as hnp
 import sdfg
 from sdfg.library_nodes import Cholesky, Inverse, Solve
 from tests.node_support import check_node, node_graph, ways
-from tests.support import random_array
+from tests.support import assert_close, random_array
 
 DTYPES = st.sampled_from(["float32", "float64", "complex64", "complex128"])
 BATCHES = hnp.mutually_broadcastable_shapes(num_shapes=2, max_dims=2, min_side=0, max_side=2)
@@ -49,8 +49,8 @@ def test_a_zero_on_the_diagonal_needs_a_pivot():
 )
 def test_a_breakdown_raises_as_in_numpy(node, message):
     arrays = {"X": np.stack([np.eye(3), np.ones((3, 3))]), "Y": np.empty((2, 3, 3))}
-    for run in ways(node_graph(node, True, **arrays)):
-        with pytest.raises(ValueError, match=message):
+    for run in [*ways(graph := node_graph(node, True, **arrays)), graph.compile()]:
+        with pytest.raises(np.linalg.LinAlgError, match=message):
             run(**arrays)
 
 
@@ -66,3 +66,20 @@ def test_a_breakdown_raises_as_in_numpy(node, message):
 def test_unsuitable_operands_are_named(a, b, y, message):
     with pytest.raises(sdfg.InvalidGraph, match=message):
         node_graph(Solve(), A=np.ones(a), B=np.ones(b), Y=np.ones(y))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+@pytest.mark.parametrize("node", [Solve(), Inverse(), Cholesky(), Cholesky(upper=True)], ids=repr)
+def test_compiled_code_agrees(node, dtype):
+    def arrays(n, k):
+        a = positive_definite((2, n, n), dtype) + n * np.eye(n, dtype=dtype)
+        given = {"A": a, "B": random_array((n, k), dtype)} if node == Solve() else {"X": a}
+        return given | {"Y": np.ones((2, n, k if node == Solve() else n), dtype)}
+
+    graph = node_graph(node, True, **arrays(3, 4))
+    for run in ways(graph, compiled=True):
+        for sizes in [(0, 2), (1, 1), (5, 0), (70, 3), (260, 2)]:
+            actual, expected = arrays(*sizes), arrays(*sizes)
+            run(**actual)
+            graph.interpret(**expected)
+            assert_close(actual["Y"], expected["Y"], slack=10)

@@ -71,3 +71,14 @@ def test_histogram_checks_its_edges(edges, message):
     for run in ways(node_graph(Histogram(), True, **arrays)):
         with pytest.raises(ValueError, match=message):
             run(**arrays)
+
+
+def test_compiled_code_agrees():
+    x = np.round(random_array((3, 700), "float32"), 1)
+    check_node(Scan("sum", 0), x.cumsum(0), True, compiled=True, X=x)
+    x[1, ::50] = np.nan
+    edges = np.array([-2, -0.3, 0, 0, 0.1, 1.5], "float32")
+    check_node(Sort(indices=True), np.argsort(x, kind="stable"), True, compiled=True, X=x)
+    check_node(Search("right"), np.searchsorted(edges, x, "right"), True, compiled=True, A=edges, X=x)
+    many = np.tile(x, (40, 1))
+    check_node(Histogram(), np.histogram(many, edges)[0], True, compiled=True, X=many, edges=edges)

@@ -1,0 +1,38 @@
+"""Gesv and Potrf as calls of the helpers in lapack.h."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from sdfg.codegen.blas import PREFIXES
+from sdfg.codegen.cpu import HEADERS, LEAVES, CpuPrinter
+from sdfg.ir import Call, Scope
+from sdfg.library_nodes.lapack import Gesv, Potrf
+
+
+def _arguments(printer: CpuPrinter, call: Call, scope: Scope, *routines: str) -> str:
+    """The routines, whether other threads may be calling them, the order of A, and each operand's address."""
+    matrix = call.connected["A"]
+    fields = [printer.routine(PREFIXES[scope[matrix.container].dtype] + name) for name in routines]
+    fields.append(str(int(any(loop.schedule == "parallel" for loop in scope.loops))))
+    fields.append(printer.index(matrix.shape[0], scope))
+    for memlet in call.memlets:
+        array, offset = scope.address(memlet.container, memlet.subscripts((0,) * len(memlet.shape)))
+        fields.append(f"&{printer.element(array, offset, scope)}")
+    return ", ".join(fields)
+
+
+def _gesv(printer: CpuPrinter, call: Call, scope: Scope) -> None:
+    sides = call.connected["B"]
+    arguments = _arguments(printer, call, scope, "getrf", "getrs")
+    helper, columns = f"sdfg_gesv_{scope[sides.container].dtype}", printer.index(sides.shape[1], scope)
+    printer.line(f"if ({helper}({arguments}, {columns})) {printer.fail(1)}")
+
+
+def _potrf(printer: CpuPrinter, call: Call, scope: Scope) -> None:
+    printer.line(f"sdfg_potrf({_arguments(printer, call, scope, 'potrf')});")
+
+
+HEADERS.append(Path(__file__).with_name("lapack.h"))
+LEAVES[Gesv] = _gesv
+LEAVES[Potrf] = _potrf
