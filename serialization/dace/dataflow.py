@@ -1,0 +1,336 @@
+"""Translates the dataflow graph of a state: its maps, copies, views and computations, in a valid order."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import islice
+
+from sdfg.errors import FormatError, Unsupported
+from sdfg.ir import Range
+from sdfg.ir.nodes import Schedule
+from sdfg.serialization.dace import model
+from sdfg.serialization.dace.arithmetic import is_integer, to_index
+from sdfg.serialization.dace.frame import Frame
+from sdfg.serialization.dace.library import class_name, library_node
+from sdfg.serialization.dace.model import Edge, State, Subset, Vertex
+from sdfg.serialization.dace.stores import copy
+from sdfg.serialization.dace.tasklets import Port, tasklet
+from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.document import Json, quoted
+
+_COMPUTATIONS = ("Tasklet", "NestedSDFG", "LibraryNode")
+_IN_ORDER = ("Sequential", "Unrolled")
+_SCHEDULES: dict[str, Schedule] = {
+    **dict.fromkeys(("Default", "Undefined", "SVE_Map", *_IN_ORDER), "sequential"),
+    **dict.fromkeys(("CPU_Multicore", "CPU_Persistent"), "parallel"),
+    **dict.fromkeys(
+        ("GPU_Default", "GPU_Device", "GPU_ThreadBlock", "GPU_ThreadBlock_Dynamic"), "sequential"
+    ),
+    **dict.fromkeys(("GPU_Persistent", "GPU_Chiplet", "GPU_ThreadBlockCluster", "GPU_Warp"), "sequential"),
+    **dict.fromkeys(("FPGA_Device", "FPGA_Multi_Pumped", "Snitch", "Snitch_Multicore"), "sequential"),
+}
+# How many ready steps are searched for one that overwrites nothing that is still to be read.
+_LOOKAHEAD = 16
+
+# A node, a whole map by its entry, or a copy.
+_Step = Vertex | Edge
+# Emits a nested SDFG, given its node's attributes and, for each connector, the part and the whole of its data.
+Inliner = Callable[[Json, dict[str, tuple[Window, Window]]], None]
+
+
+class Dataflow:
+    """The translation of one state. `declare` makes the transients of the state or of a map."""
+
+    def __init__(
+        self, frame: Frame, state: State, declare: Callable[[State | Vertex], None], inline: Inliner
+    ) -> None:
+        self.frame, self.b, self.state, self.declare, self.inline = frame, frame.b, state, declare, inline
+        self.members: dict[Vertex | None, list[Vertex]] = defaultdict(list)
+        for vertex in state.vertices:
+            if not vertex.is_exit:
+                self.members[vertex.scope].append(vertex)
+        self.view_edges = {v: self.view_edge(v) for v in state.vertices if self.is_view(v)}
+        self.views: dict[Vertex, Window | None] = {}
+        self.wires: dict[Edge, Window] = {}
+        aliases = set(self.view_edges.values())
+        self.copies = {
+            edge: None
+            for edge in state.edges
+            if edge.data
+            and (edge.source.data or edge.source.is_entry)
+            and (edge.target.data or edge.target.is_exit)
+            and edge not in aliases
+        }
+
+    def run(self) -> None:
+        self.declare(self.state)
+        self.scope(None)
+
+    def is_view(self, vertex: Vertex) -> bool:
+        return bool(vertex.data) and self.frame.arrays[vertex.data].kind == "view"
+
+    @staticmethod
+    def view_edge(view: Vertex) -> Edge | None:
+        """The edge to the data that a view refers to. Old files do not mark it with a connector."""
+        incoming, outgoing = (
+            [edge for edge in edges if edge.data] for edges in (view.incoming, view.outgoing)
+        )
+        marked = [e for e in incoming if e.target_connector == "views"]
+        marked += [e for e in outgoing if e.source_connector == "views"]
+        before = [edge for edge in incoming if len(incoming) == 1 and edge.first.source.data]
+        after = [edge for edge in outgoing if len(outgoing) == 1 and edge.last.target.data]
+        candidates = marked[:1] or before + after
+        foreign = [edge for edge in candidates if edge.data != view.data]
+        if len(foreign) == 2 and not before[0].source.is_entry and after[0].target.is_exit:
+            return after[0]
+        return (foreign or candidates or [None])[0]
+
+    def whole(self, access: Vertex) -> Window:
+        """All the data of an access node."""
+        edge = self.view_edges.get(access)
+        if edge is None:
+            return self.frame.window(access.data)
+        if access not in self.views:
+            self.views[access] = None
+            try:
+                side = 0 if edge.target is access else 1
+                viewed = self.whole(self.ends(edge)[side])
+                subset = self.subsets(edge)[side]
+                part = viewed if subset is None else self.steady(viewed.select(self.frame.ranges(subset)))
+                self.views[access] = self.frame.windows[access.data] = self.frame.view(
+                    access.data, part, viewed
+                )
+            except Unsupported:
+                del self.views[access]
+                raise
+        window = self.views[access]
+        if window is None:
+            raise access.place.error("the view refers to itself")
+        return window
+
+    def steady(self, window: Window) -> Window:
+        """A window that stays in its place when the data that its subscripts read is changed."""
+        origin = tuple([self.frame.steady(subscript) for subscript in window.origin])
+        shape = tuple([self.frame.steady(extent, "extent") for extent in window.shape])
+        displacement = self.frame.steady(window.displacement)
+        if (origin, shape, displacement) == (window.origin, window.shape, window.displacement):
+            return window
+        return replace(window, origin=origin, shape=shape, displacement=displacement)
+
+    @staticmethod
+    def ends(edge: Edge) -> tuple[Vertex, Vertex]:
+        ends = edge.first.source, edge.last.target
+        if not all(end.data for end in ends) or edge.data not in (end.data for end in ends):
+            raise edge.place.error(
+                f"the memlet names {quoted(edge.data)}, but does not join it to other data"
+            )
+        return ends
+
+    def subsets(self, edge: Edge) -> tuple[Subset | None, Subset | None]:
+        """The subsets of a copy or a view edge at its source and at its target."""
+        source, target = self.ends(edge)
+        at_source = edge.data == source.data
+        if source.data == target.data:
+            stated = model.subset(edge.memlet.get("src_subset"))
+            unstated = "dst_subset" not in edge.memlet or stated == edge.subset
+            at_source = edge.memlet.get("is_data_src", unstated).flag()
+        pair = edge.subset, edge.other_subset
+        return pair if at_source else pair[::-1]
+
+    def copy(self, edge: Edge) -> None:
+        wholes = [self.whole(end) for end in self.ends(edge)]
+        subsets = self.subsets(edge)
+        parts = [
+            whole if subset is None else self.steady(whole.select(self.frame.ranges(subset)))
+            for whole, subset in zip(wholes, subsets, strict=True)
+        ]
+        for side, other in ((0, 1), (1, 0)):
+            if subsets[side] is None and parts[side].size != parts[other].size:
+                parts[side] = _beginning(parts[side], parts[other])
+        copy(self.frame, parts[0], parts[1], edge.wcr)
+
+    def operand(self, edge: Edge, end: Vertex) -> tuple[Window, Window]:
+        """The part that an edge of a computation moves, and the whole of its data."""
+        if edge.source.kind in _COMPUTATIONS and edge.target.kind in _COMPUTATIONS:
+            if edge not in self.wires:
+                raise Unsupported("an edge between two computations that carries no single number")
+            return self.wires[edge], self.wires[edge]
+        if end.data != edge.data and (end.data or edge.data not in self.frame.windows):
+            if end.data and edge.other_subset is not None:
+                return (whole := self.whole(end)).select(self.frame.ranges(edge.other_subset)), whole
+            if not end.data:
+                raise Unsupported("an edge that joins two computations across a map")
+            raise edge.place.error(f"the memlet names {quoted(edge.data)}, but leads to {quoted(end.data)}")
+        whole = self.whole(end) if end.data else self.frame.window(edge.data)
+        return whole if edge.subset is None else whole.select(self.frame.ranges(edge.subset)), whole
+
+    def wire(self, edge: Edge) -> None:
+        """Make the scalar that carries a value straight from one computation to another."""
+        if edge.data:
+            dtype = self.frame.arrays[edge.data].dtype
+        else:
+            dtype = edge.source.attributes["out_connectors"][edge.source_connector]
+        if edge.subset and any(span.count != 1 for span in self.frame.ranges(edge.subset)):
+            raise Unsupported("an edge between two computations that carries no single number")
+        array = self.b.local(edge.data or "value", (), model.dtype(dtype))
+        self.wires[edge] = Window.of(array, ())
+
+    def operands(self, vertex: Vertex) -> Iterator[tuple[bool, str, Edge, tuple[Window, Window]]]:
+        """For each edge with data: whether it is an output, its connector, and its windows."""
+        for edge in sorted(vertex.incoming, key=lambda edge: edge.target_connector):
+            if edge.data or edge in self.wires:
+                yield False, edge.target_connector, edge, self.operand(edge, edge.first.source)
+        for edge in sorted(vertex.outgoing, key=lambda edge: edge.source_connector):
+            if edge.data or edge in self.wires:
+                yield True, edge.source_connector, edge, self.operand(edge, edge.last.target)
+
+    def computation(self, vertex: Vertex) -> None:
+        if vertex.kind == "LibraryNode":
+            class_name(vertex.place)
+        if vertex.kind == "NestedSDFG":
+            windows = {
+                name: (self.steady(part), whole) for _, name, _, (part, whole) in self.operands(vertex)
+            }
+            self.inline(vertex.attributes, windows)
+            return
+        ports: tuple[dict[str, list[Port]], ...] = ({}, {})
+        for is_output, name, edge, (part, _) in self.operands(vertex):
+            port = Port(part if vertex.kind == "Tasklet" else self.steady(part), edge.wcr, edge.dynamic)
+            ports[is_output].setdefault(name, []).append(port)
+        if vertex.kind == "Tasklet":
+            tasklet(self.frame, vertex.attributes, *ports)
+        else:
+            library_node(self.frame, vertex.place, *ports)
+
+    def map(self, entry: Vertex) -> None:
+        frame, attributes = self.frame, entry.attributes
+        parameters = [name.text() for name in attributes["params"].elements()]
+        ranges = model.subset(attributes["range"]) or ()
+        if len(parameters) != len(ranges):
+            raise FormatError(f"the map has {len(parameters)} parameters but {len(ranges)} ranges")
+        schedule = attributes.get("schedule", "Default").choice((*_SCHEDULES, "MPI"))
+        if schedule not in _SCHEDULES:
+            attributes["schedule"].unsupported(f"the schedule {schedule}")
+        inputs = {}
+        for edge in (*entry.incoming, *(entry.exit.outgoing if entry.exit else ())):
+            with edge.place.blame():
+                if edge.target is entry and edge.data and not edge.target_connector.startswith("IN_"):
+                    value = self.operand(edge, edge.first.source)[0].at(self.b)
+                    name = edge.target_connector
+                    inputs[name] = frame.steady(to_index(value) if is_integer(value) else value, name)
+                for end in (edge.source, edge.target):
+                    if end in self.view_edges:
+                        self.whole(end)
+        with ExitStack() as stack:
+            stack.enter_context(frame.bound(inputs))
+            for name, (first, last, by) in zip(parameters, ranges, strict=True):
+                start, end, step = (frame.steady(frame.index(text), "bound") for text in (first, last, by))
+                stop = end - 1 if frame.nonnegative(-step) else end + 1
+                loop = self.b.loop if schedule in _IN_ORDER else self.b.map
+                at = stack.enter_context(
+                    loop(name, start, stop, step, _SCHEDULES.get(schedule, "sequential"))
+                )
+                stack.enter_context(frame.bound({name: at}))
+            self.declare(entry)
+            self.scope(entry)
+
+    def scope(self, entry: Vertex | None) -> None:
+        for step in self.order(entry):
+            with step.place.blame():
+                if isinstance(step, Edge):
+                    self.b.location = self.frame.program.location(step.memlet) or self.frame.program.location(
+                        step.target.attributes
+                    )
+                    self.copy(step)
+                elif step.kind != "AccessNode":
+                    self.b.location = self.frame.program.location(step.attributes)
+                    self.vertex(step)
+
+    def vertex(self, vertex: Vertex) -> None:
+        if vertex.kind == "MapEntry":
+            self.map(vertex)
+            return
+        for edge in vertex.outgoing:
+            if edge.target.kind in _COMPUTATIONS and edge.source_connector:
+                self.wire(edge)
+        if vertex.kind not in _COMPUTATIONS:
+            raise Unsupported(f"the node {vertex.kind}")
+        self.computation(vertex)
+
+    def root(self, access: Vertex) -> str:
+        """The container whose memory an access node refers to."""
+        for _ in self.view_edges:
+            edge = self.view_edges.get(access)
+            if edge is None:
+                break
+            access = edge.first.source if edge.target is access else edge.last.target
+        return access.data
+
+    def order(self, entry: Vertex | None) -> Iterator[_Step]:
+        """The steps of a scope, each after those that it depends on.
+
+        Where the edges leave a choice, what reads a container comes before what overwrites it.
+        """
+        successors: dict[_Step, list[_Step]] = {vertex: [] for vertex in self.members[entry]}
+        reads: dict[_Step, list[Vertex]] = defaultdict(list)
+        writes: dict[_Step, list[str]] = defaultdict(list)
+        for vertex in (*([entry] if entry else []), *self.members[entry]):
+            for edge in (vertex.exit if vertex.exit and vertex is not entry else vertex).outgoing:
+                chain: list[_Step] = (
+                    [vertex, edge, edge.target] if edge in self.copies else [vertex, edge.target]
+                )
+                if edge in self.copies:
+                    successors[edge] = []
+                for earlier, later in zip(chain, chain[1:], strict=False):
+                    if earlier in successors and later in successors:
+                        successors[earlier].append(later)
+                if edge.data and vertex.data:
+                    reads[chain[1]].append(vertex)
+                if edge.data and edge.target.data:
+                    writes[chain[-2]].append(self.root(edge.target))
+        waiting = Counter(later for steps in successors.values() for later in steps)
+        ready = deque(step for step in successors if not waiting[step])
+        accesses = [step for step in ready if isinstance(step, Vertex) and step.data]
+        ready = deque(step for step in ready if not (isinstance(step, Vertex) and step.data))
+        readers: dict[str, set[_Step]] = defaultdict(set)
+        while accesses or ready:
+            if accesses:
+                step: _Step = accesses.pop()
+                assert isinstance(step, Vertex)
+                readers[self.root(step)].update(
+                    later for later in successors[step] if step in reads[later] and not _is_access(later)
+                )
+            else:
+                safe = (
+                    s for s in islice(ready, _LOOKAHEAD) if all(readers[name] <= {s} for name in writes[s])
+                )
+                ready.remove(step := next(safe, ready[0]))
+                for access in reads[step]:
+                    readers[self.root(access)].discard(step)
+                yield step
+            for later in successors[step]:
+                waiting[later] -= 1
+                if not waiting[later]:
+                    if isinstance(later, Edge):
+                        ready.appendleft(later)
+                    else:
+                        (accesses if later.data else ready).append(later)
+
+
+def _is_access(step: _Step) -> bool:
+    return isinstance(step, Vertex) and bool(step.data)
+
+
+def _beginning(whole: Window, other: Window) -> Window:
+    """The part of a container that a copy uses if it states only the subset at its other end."""
+    if len(whole.shape) == len(other.shape):
+        return whole.select([Range(0, extent) for extent in other.shape])
+    counts = other.squeezed().shape
+    if len(whole.squeezed().shape) == 1:
+        counts = (other.size,)
+    whole = whole.squeezed(len(counts))
+    counts = (1,) * (len(whole.shape) - len(counts)) + counts
+    return whole.select([Range(0, extent) for extent in counts])

@@ -1,0 +1,208 @@
+"""Evaluates the syntax trees of a DaCe file to expressions of the IR."""
+
+from __future__ import annotations
+
+import ast
+import math
+from typing import Any, NamedTuple
+
+from sdfg.errors import FormatError, Unsupported
+from sdfg.serialization.dace import arithmetic
+from sdfg.serialization.dace.arithmetic import is_integer, plain_name, to_index, truth
+from sdfg.serialization.dace.syntax import SYMBOL, dotted
+from sdfg.serialization.document import quoted
+from sdfg.symbolic import Index, as_expr, cast, index, op
+from sdfg.symbolic.parsing import OPERATORS
+from sdfg.symbolic.values import all_of, any_of
+
+_CONSTANTS: dict[str, Any] = {
+    **dict.fromkeys(("inf", "oo", "INFINITY"), math.inf),
+    **dict.fromkeys(("nan", "NAN"), math.nan),
+    **dict.fromkeys(("pi", "M_PI"), math.pi),
+    **dict.fromkeys(("e", "E", "M_E"), math.e),
+    "tau": math.tau,
+    "I": 1j,
+    "true": True,
+    "false": False,
+}
+
+
+def literal(value: Any) -> Any:
+    """A Python number as a value. As in C, a floating-point literal has double precision."""
+    if not isinstance(value, int | float | complex):
+        raise Unsupported(f"the constant {quoted(value)} in code")
+    expr = as_expr(value)
+    return value if type(value) is int else cast(expr, expr.dtype)
+
+
+class Namespace:
+    """What the names in some code mean."""
+
+    def lookup(self, name: str) -> Any:
+        """The value of a name, or None if it has none."""
+        raise NotImplementedError
+
+    def element(self, name: str, subscripts: list[Index]) -> Any:
+        """An element of the array with a name."""
+        raise NotImplementedError
+
+    def unknown(self, name: str) -> Exception:
+        """The error about a name without a value."""
+        raise NotImplementedError
+
+    def nonnegative(self, value: Index) -> bool:
+        """Whether an index is known to be zero or more."""
+        raise NotImplementedError
+
+
+class CodeReader:
+    """Reads the code of tasklets, conditions and assignments: Python's notation with the meaning of C."""
+
+    def __init__(self, names: Namespace) -> None:
+        self.names = names
+
+    def value(self, node: ast.expr) -> Any:
+        """The expression or the index that a tree computes."""
+        match node:
+            case ast.Constant(number):
+                return literal(number)
+            case ast.Name(name):
+                return self.name(name)
+            case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
+                return self.binary(OPERATORS[type(sign)], left, right)
+            case ast.UnaryOp(ast.Not(), operand):
+                return op("invert", truth(self.value(operand)))
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self.value(operand)
+            case ast.UnaryOp(sign, operand):
+                return arithmetic.unary(OPERATORS[type(sign)], self.value(operand))
+            case ast.BoolOp(sign, operands):
+                combine = all_of if isinstance(sign, ast.And) else any_of
+                return combine(*(truth(self.value(operand)) for operand in operands))
+            case ast.Compare(first, signs, others):
+                pairs = zip((first, *others), signs, others, strict=False)
+                return all_of(*(self.comparison(*pair) for pair in pairs))
+            case ast.IfExp(test, yes, no):
+                return arithmetic.select(self.value(test), self.value(yes), self.value(no))
+            case ast.Call(callee, [ast.Name(name)], _) if dotted(callee) == "symbol":
+                return self.name(name)
+            case ast.Call(callee, [exact, _], []) if dotted(callee) == "SymExpr":
+                return self.value(exact)
+            case ast.Call(callee, args, []) if dotted(callee):
+                return self.call(dotted(callee), args)
+            case ast.Subscript(ast.Name(name), key):
+                return self.names.element(name.removeprefix(SYMBOL), self.subscripts(key))
+            case ast.Attribute(owner, "real" | "imag" as part):
+                return op(part, self.value(owner))
+            case ast.Attribute() if plain_name(dotted(node)) in _CONSTANTS:
+                return literal(_CONSTANTS[node.attr])
+        raise Unsupported(f"the Python construct {quoted(dotted(node) or type(node).__name__)} in code")
+
+    def condition(self, node: ast.expr) -> Any:
+        return truth(self.value(node))
+
+    def subscripts(self, key: ast.expr) -> list[Index]:
+        return [to_index(self.value(item)) for item in (key.elts if isinstance(key, ast.Tuple) else [key])]
+
+    def name(self, name: str) -> Any:
+        own = name.removeprefix(SYMBOL)
+        found = self.names.lookup(own)
+        if found is not None:
+            return found
+        if plain_name(name) not in _CONSTANTS:
+            raise self.names.unknown(own)
+        return literal(_CONSTANTS[plain_name(name)])
+
+    def binary(self, name: str, left: ast.expr, right: ast.expr) -> Any:
+        return arithmetic.binary(name, self.value(left), self.value(right), self.names.nonnegative)
+
+    def comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Any:
+        if isinstance(right, ast.Constant) and right.value is None:
+            raise Unsupported("a test whether an optional array is None")
+        kind = {ast.Is: ast.Eq, ast.IsNot: ast.NotEq}.get(type(sign), type(sign))
+        if kind not in OPERATORS:
+            raise Unsupported("the Python operator 'in' in code")
+        return self.binary(OPERATORS[kind], left, right)
+
+    def call(self, name: str, args: list[ast.expr]) -> Any:
+        if name == "CMod" and len(args) == 2:
+            return self.binary("remainder", *args)
+        arithmetic.check_function(name)
+        return arithmetic.function(name, [self.value(arg) for arg in args])
+
+
+class _Ratio(NamedTuple):
+    """An exact quotient of indices."""
+
+    dividend: Index
+    divisor: Index = 1
+
+
+class SymbolicReader(CodeReader):
+    """Reads shapes, ranges and symbol mappings, which DaCe holds as exact formulas: `N/2 + N/2` is N."""
+
+    def index(self, node: ast.expr) -> Index:
+        """The value as an integer; a fraction is rounded down."""
+        exact = self.exact(node)
+        if not isinstance(exact, _Ratio):
+            return to_index(exact)
+        return exact.dividend if exact.divisor == 1 else index.floor_divide(*exact)
+
+    def value(self, node: ast.expr) -> Any:
+        exact = self.exact(node)
+        if not isinstance(exact, _Ratio):
+            return exact
+        return exact.dividend if exact.divisor == 1 else op("divide", *exact)
+
+    def subscripts(self, key: ast.expr) -> list[Index]:
+        return [self.index(item) for item in (key.elts if isinstance(key, ast.Tuple) else [key])]
+
+    def exact(self, node: ast.expr) -> Any:
+        """A _Ratio if the value is rational, and else an expression."""
+        match node:
+            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() | ast.Pow() as sign, right):
+                return self.combined(OPERATORS[type(sign)], self.exact(left), self.exact(right))
+            case ast.UnaryOp(ast.USub(), operand):
+                return self.combined("multiply", _Ratio(-1), self.exact(operand))
+            case ast.Call(ast.Name("floor" | "ceiling" | "ceil" as name), [operand], []):
+                inner = self.exact(operand)
+                if not isinstance(inner, _Ratio):
+                    return arithmetic.function(name, [inner])
+                return _Ratio((index.floor_divide if name == "floor" else index.ceil_divide)(*inner))
+            case ast.Call(ast.Name("Min" | "Max" | "int_floor" | "int_ceil" | "Mod" as name), args, []):
+                parts = [self.exact(arg) for arg in args]
+                value = arithmetic.function(name, [self.rounded(part) for part in parts])
+            case _:
+                value = super().value(node)
+        return _Ratio(to_index(value)) if is_integer(value) and as_expr(value).dtype != "bool" else value
+
+    @staticmethod
+    def rounded(part: Any) -> Any:
+        return index.floor_divide(*part) if isinstance(part, _Ratio) else part
+
+    def combined(self, name: str, left: Any, right: Any) -> Any:
+        if not (isinstance(left, _Ratio) and isinstance(right, _Ratio)):
+            return arithmetic.binary(name, *(self.inexact(part) for part in (left, right)))
+        (a, b), (c, d) = left, right
+        if name == "power":
+            if d != 1:
+                return op("power", self.inexact(left), self.inexact(right))
+            top, bottom = (b, a) if isinstance(c, int) and c < 0 else (a, b)
+            times = abs(c) if isinstance(c, int) else c
+            a, b = (1 if base == 1 else to_index(op("power", base, times)) for base in (top, bottom))
+        elif name == "multiply":
+            a, b = index.multiply(a, c), index.multiply(b, d)
+        elif name == "divide":
+            a, b = index.multiply(a, d), index.multiply(b, c)
+        else:
+            join = index.add if name == "add" else index.subtract
+            a, b = (join(a, c), b) if b == d else (join(a * d, c * b), b * d)
+        if any(isinstance(part, int) and abs(part) >= 2**64 for part in (a, b)):
+            raise FormatError("an integer constant does not fit in 64 bits")
+        return _Ratio(a, b)
+
+    @staticmethod
+    def inexact(part: Any) -> Any:
+        if not isinstance(part, _Ratio):
+            return part
+        return part.dividend if part.divisor == 1 else op("divide", *part)

@@ -1,0 +1,340 @@
+"""What the names of one SDFG stand for while it is being translated."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sdfg.analysis.memory import overlaps_itself
+from sdfg.errors import FormatError, Unsupported, suggestion
+from sdfg.ir import Array, Emitter, Location, Names, Node, Range, Tasklet
+from sdfg.ir.containers import Storage
+from sdfg.serialization.dace import model, syntax
+from sdfg.serialization.dace.arithmetic import dtype_of, to_index
+from sdfg.serialization.dace.expressions import CodeReader, Namespace, SymbolicReader, literal
+from sdfg.serialization.dace.model import Descriptor, Subset
+from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.document import Json, quoted
+from sdfg.symbolic import DType, Index, Load, Symbol, cast, free_symbols, index
+from sdfg.symbolic.dtypes import INT64, itemsize, kind
+
+_MAX_PROPAGATED = 32
+
+
+@dataclass
+class Program:
+    """What all the SDFGs of a file share."""
+
+    # Whether a nested SDFG sees whole outer containers, as from DaCe 2.0 on, and not windows of them.
+    whole_arguments: bool
+    files: list[Json]
+    names: Names = field(default_factory=Names)
+    # The symbols that are assigned, and those of them that are read.
+    mutable: set[str] = field(default_factory=set)
+    live: set[str] = field(default_factory=set)
+    # The indices of the maps whose iterations must run in order.
+    ordered: set[str] = field(default_factory=set)
+    # Symbols that are no integers, and so become scalar arguments.
+    scalars: dict[str, Array] = field(default_factory=dict)
+    tables: list[Array] = field(default_factory=list)
+    prologue: list[Node] = field(default_factory=list)
+    indices: dict[tuple[Any, ...], Index] = field(default_factory=dict)
+
+    def location(self, attributes: Json) -> Location | None:
+        """The source line of a node, if the file records one."""
+        info = attributes.value.get("debuginfo")
+        if type(info) is not dict or type(line := info.get("start_line")) is not int or not 0 < line < 2**31:
+            return None
+        file, number, column = info.get("filename"), info.get("file_index"), info.get("start_column")
+        if type(number) is int and 0 <= number < len(self.files):
+            file = self.files[number].value
+        column = column if type(column) is int and 0 <= column < 2**31 else 0
+        return Location(file, line, column) if type(file) is str else None
+
+
+class Frame(Namespace):
+    """A symbol that the SDFG assigns is a variable: a symbol of the IR, or a scalar if it is no integer."""
+
+    def __init__(self, program: Program, sdfg: Json, parent: Frame | None) -> None:
+        self.program, self.parent = program, parent
+        self.attributes = attributes = sdfg["attributes"]
+        listed = attributes.get("_arrays", {}).members()
+        self.arrays = {name: model.descriptor(listed[name]) for name in sorted(listed)}
+        self.types = attributes.get("symbols", {}).members()
+        self.constants: dict[str, Json] = attributes.get("constants_prop", {}).members()
+        self.b: Emitter = Emitter(parent.b.scope if parent else None, program.names)
+        self.code, self.formulas = CodeReader(self), SymbolicReader(self)
+        # The values of mapped symbols, of the parameters of open maps, and of variables where they are known.
+        self.values: dict[str, Any] = {}
+        self.variables: dict[str, Symbol | Load] = {}
+        self.assigned: frozenset[str] = frozenset()
+        self.counters: set[str] = set()
+        self.windows: dict[str, Window] = {}
+        self.failures: dict[str, str] = {}
+        # The containers that live as long as the SDFG runs, and the first values of variables.
+        self.containers: list[Array] = []
+        self.initial: list[tuple[Symbol | Load, Any]] = []
+
+    def lookup(self, name: str) -> Any:
+        if name in self.values:
+            return self.values[name]
+        if name in self.variables:
+            variable = self.variables[name]
+            self.program.live.add(variable.label)
+            return variable
+        if self.constant(name) or name in self.arrays:
+            if name in self.values or (
+                name in self.arrays and name not in self.windows and name not in self.failures
+            ):
+                return self.values.get(name)
+            window = self.window(name)
+            return window.at(self.b) if window.size == 1 else None
+        if self.parent or name not in self.types:
+            return None
+        value = self.parameter(name)
+        if name not in self.assigned:
+            self.values[name] = value
+            return value
+        self.counters.add(name)
+        self.initial.append((self.variable(name, value), value))
+        return self.lookup(name)
+
+    def parameter(self, name: str) -> Any:
+        """A symbol whose value the caller gives."""
+        dtype = model.dtype(self.types[name])
+        self.program.names.taken.add(name)
+        if kind(dtype) in "iu":
+            return Symbol(name)
+        return self.program.scalars.setdefault(name, Array(name, (), dtype)).at()
+
+    def element(self, name: str, subscripts: list[Index]) -> Any:
+        if not self.constant(name) and name not in self.arrays:
+            raise self.unknown(name)
+        return self.window(name).at(self.b, subscripts)
+
+    def unknown(self, name: str) -> Exception:
+        if name in self.arrays:
+            return Unsupported("an array that is used as a single value")
+        if name in self.types:
+            return FormatError(f"the symbol {quoted(name)} of a nested SDFG is given no value")
+        return FormatError(f"{quoted(name)} is not defined{suggestion(name, {*self.types, *self.values})}")
+
+    def nonnegative(self, value: Index) -> bool:
+        return self.program.mutable.isdisjoint(free_symbols(value)) and self.b.scope.facts.nonnegative(value)
+
+    def index(self, text: str) -> Index:
+        """The integer that a symbolic expression stands for here."""
+        if len(text) < 19 and text.isascii() and text.isdigit():
+            return int(text)
+        if "[" in text or "%" in text or "CMod" in text:
+            return self.formulas.index(syntax.symbolic(text))
+        key = (text, *[self.lookup(name) for name in syntax.names_in(text)])
+        found = self.program.indices.get(key)
+        if found is None:
+            found = self.program.indices[key] = self.formulas.index(syntax.symbolic(text))
+        return found
+
+    def value(self, given: Json) -> Any:
+        """A JSON number or a symbolic expression of any type."""
+        if type(given.value) in (bool, int, float):
+            return literal(given.value)
+        return self.formulas.value(syntax.symbolic(model.formula(given)))
+
+    def ranges(self, subset: Subset) -> list[Range]:
+        found = []
+        for first, last, by in subset:
+            start, step = self.index(first), self.index(by)
+            if step == 0:
+                raise FormatError("the step of a range is 0")
+            span = 0 if first == last else index.subtract(self.index(last), start)
+            found.append(
+                Range(start, index.add(span if step == 1 else index.floor_divide(span, step), 1), step)
+            )
+        return found
+
+    def steady(self, value: Any, name: str = "at") -> Any:
+        """A value that stays the same when data is written later."""
+        if isinstance(value, int) or not value.reads:
+            return value
+        if isinstance(value, Index):
+            held: Symbol | Load = Symbol(self.b.names.fresh(name))
+        else:
+            held = self.b.local(name, (), value.dtype, zeroed=False).at()
+        self.b.assign(held, value)
+        return held
+
+    @contextmanager
+    def bound(self, values: dict[str, Any]) -> Iterator[None]:
+        """Give some names values for a while."""
+        hidden = {name: self.values[name] for name in values if name in self.values}
+        self.values.update(values)
+        try:
+            yield
+        finally:
+            for name in values:
+                self.values.pop(name, None)
+            self.values.update(hidden)
+
+    def variable(self, name: str, first: Any) -> Symbol | Load:
+        """The variable for a symbol. Without a declared type, it has that of its first value."""
+        if name not in self.variables:
+            dtype = model.dtype(self.types[name]) if name in self.types else dtype_of(first)
+            # The plain name of a counter is kept for the index of its loop.
+            own = self.b.names.fresh(f"{name}_value" if name in self.counters else name)
+            if kind(dtype) in "iu":
+                self.variables[name] = Symbol(own)
+                self.program.mutable.add(own)
+            else:
+                self.containers.append(Array(own, (), dtype))
+                self.variables[name] = self.containers[-1].at()
+        return self.variables[name]
+
+    def converted(self, name: str, value: Any) -> Any:
+        """A value as the declared type of a symbol: an index, if that is an integer."""
+        dtype = model.dtype(self.types[name]) if name in self.types else dtype_of(value)
+        if kind(dtype) not in "iu":
+            return cast(value, dtype)
+        narrowed = itemsize(dtype) < 4 and not isinstance(value, Index)
+        return to_index(cast(value, dtype) if narrowed else value)
+
+    def assign(self, name: str, value: Any) -> None:
+        """Emit an assignment to a symbol, and remember the value if it cannot change."""
+        if name in self.arrays:
+            self.b.assign(self.window(name).at(self.b), value)
+            return
+        value = self.converted(name, value)
+        variable = self.variable(name, value)
+        self.values.pop(name, None)
+        if isinstance(variable, Load):
+            self.b.assign(variable, cast(value, variable.dtype))
+            return
+        self.b.assign(variable, value := to_index(value))
+        if isinstance(value, int) or (
+            not value.reads
+            and value.size <= _MAX_PROPAGATED
+            and self.program.mutable.isdisjoint(value.symbols)
+        ):
+            self.values[name] = value
+
+    def forget(self, names: set[str]) -> None:
+        """Stop relying on the values that some variables had."""
+        for name in names:
+            self.values.pop(name, None)
+
+    def pin(self, names: set[str]) -> None:
+        """Give the present values of some variables names of their own, on which a shape may depend."""
+        for name in sorted(names & self.assigned - self.values.keys()):
+            if isinstance(variable := self.lookup(name), Symbol):
+                self.values[name] = Symbol(self.b.names.fresh(name))
+                self.b.assign(self.values[name], variable)
+
+    def window(self, name: str) -> Window:
+        """All of a container."""
+        if name not in self.windows:
+            if name in self.failures:
+                raise Unsupported(self.failures[name])
+            found = self.arrays[name]
+            if found.kind not in ("array", "scalar", "view"):
+                raise Unsupported(f"data of the kind {found.kind}")
+            raise FormatError(f"{quoted(name)} is used where it refers to no memory")
+        return self.windows[name]
+
+    def layout(self, descriptor: Descriptor) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
+        """The shape and the strides of a container."""
+        shape, strides = (
+            tuple([self.steady(self.index(text), "extent") for text in texts])
+            for texts in (descriptor.shape, descriptor.strides)
+        )
+        return shape, strides
+
+    @contextmanager
+    def defining(self, name: str) -> Iterator[Descriptor]:
+        """Note why a container cannot be made, so that each use of it gives the same reason."""
+        descriptor = self.arrays[name]
+        with descriptor.place.blame():
+            try:
+                yield descriptor
+            except Unsupported as error:
+                self.failures[name] = str(error)
+                raise
+
+    def own(self, name: str, label: str, zeroed: bool = True, storage: Storage = "host") -> Array:
+        """The array for a container that owns its memory."""
+        descriptor = self.arrays[name]
+        if descriptor.kind not in ("array", "scalar"):
+            raise Unsupported(f"data of the kind {descriptor.kind}")
+        dtype, (shape, strides) = model.dtype(descriptor.dtype), self.layout(descriptor)
+        result = not descriptor.transient and name.startswith("__return")
+        if descriptor.transient and all(extent == 1 for extent in shape):
+            array = Array(label, (), dtype, None, storage, zeroed)
+            self.windows[name] = Window.of(array, ()).arranged([None] * len(shape))
+            return array
+        array = Array(label, shape, dtype, strides, storage, zeroed, result=result)
+        if descriptor.transient and array.strides is not None and _overlapping(shape, strides):
+            raise Unsupported("a transient whose elements share memory")
+        self.windows[name] = self.offset(Window.of(array, strides), descriptor)
+        return array
+
+    def offset(self, window: Window, descriptor: Descriptor) -> Window:
+        return window.shifted([self.index(text) for text in descriptor.offset])
+
+    def view(self, name: str, part: Window, whole: Window) -> Window:
+        """The memory from the start of `part` on, as the container `name` addresses it."""
+        descriptor = self.arrays[name]
+        if descriptor.kind not in ("array", "scalar", "view"):
+            raise Unsupported(f"data of the kind {descriptor.kind}")
+        if model.dtype(descriptor.dtype) != part.array.dtype:
+            raise Unsupported("a view with another dtype than its data")
+        return self.offset(part.viewed(*self.layout(descriptor), whole), descriptor)
+
+    def constant(self, name: str) -> bool:
+        """Whether a name is that of a constant, which is then made if it is new."""
+        if name not in self.constants:
+            if name in self.types or name in self.arrays or not (self.parent and self.parent.constant(name)):
+                return False
+            self.windows[name] = self.parent.windows[name]
+            if name in self.parent.values:
+                self.values[name] = self.parent.values[name]
+        elif name not in self.windows:
+            self.table(name, self.constants[name])
+        return True
+
+    def table(self, name: str, constant: Json) -> None:
+        if len(pair := constant.elements()) != 2:
+            raise constant.error("a constant is a descriptor and a value")
+        dtype, values = model.dtype(model.descriptor(pair[0]).dtype), pair[1]
+        shape: tuple[int, ...] = ()
+        items = [values["data"] if type(values.value) is dict and "data" in values else values]
+        while items and type(items[0].value) is list:
+            rows = [item.elements() for item in items]
+            if any(len(row) != len(rows[0]) for row in rows):
+                raise values.error("the rows of the constant differ in length")
+            shape, items = (*shape, len(rows[0])), [item for row in rows for item in row]
+        numbers = [_typed(self.value(item), dtype) for item in items]
+        array = Array(self.b.names.fresh(name), shape, dtype, zeroed=False)
+        self.windows[name] = Window.of(array, array.layout)
+        if not shape:
+            self.values[name] = to_index(numbers[0]) if dtype in ("int32", INT64) else numbers[0]
+        if shape or name in self.arrays:
+            self.program.tables.append(array)
+            places = zip(np.ndindex(*shape), numbers, strict=True)
+            self.program.prologue += [Tasklet(array.at(*at), value) for at, value in places]
+
+
+def _typed(value: Any, dtype: DType) -> Any:
+    if not isinstance(value, int) and (value.symbols or value.reads):
+        raise FormatError("the value of a constant must be a number")
+    return cast(value, dtype)
+
+
+def _overlapping(shape: tuple[Index, ...], strides: tuple[Index, ...]) -> bool:
+    numbers = tuple(value for value in (*shape, *strides) if isinstance(value, int))
+    if len(numbers) == 2 * len(shape) and math.prod(numbers[: len(shape)]) < 2**20:
+        return overlaps_itself(numbers[: len(shape)], numbers[len(shape) :])
+    steps = [stride for extent, stride in zip(shape, strides, strict=True) if extent != 1]
+    return 0 in steps or len(set(steps)) < len(steps)

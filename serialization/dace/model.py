@@ -1,0 +1,319 @@
+"""The parts of a DaCe file, checked for their form. Expressions stay text until their scope is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from sdfg.errors import Unsupported
+from sdfg.serialization.dace.syntax import Code, names_in
+from sdfg.serialization.document import Json, quoted
+from sdfg.symbolic import DType
+from sdfg.symbolic.dtypes import DTYPES
+
+
+def _keys(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_NODE = _keys("type label attributes id scope_entry scope_exit classpath")
+_COMMON = "label in_connectors out_connectors guid debuginfo instrument location environments is_collapsed"
+NODE_ATTRIBUTES = {
+    "AccessNode": _keys(f"{_COMMON} data setzero access"),
+    "Tasklet": _keys(f"{_COMMON} code state_fields code_global code_init code_exit side_effects"),
+    "NestedSDFG": _keys(f"{_COMMON} sdfg symbol_mapping ext_sdfg_path schedule unique_name no_inline"),
+    "MapEntry": _keys(f"{_COMMON} params range schedule unroll collapse"),
+    "MapExit": _keys(_COMMON),
+    "LibraryNode": _keys(f"{_COMMON} name implementation schedule"),
+}
+_OTHER_NODES = _keys("ConsumeEntry ConsumeExit PipelineEntry PipelineExit RTLTasklet UnregisteredLibraryNode")
+_EDGE = _keys("type attributes src dst src_connector dst_connector")
+_MEMLET = _keys(
+    "data subset other_subset src_subset dst_subset is_data_src wcr wcr_nonatomic dynamic volume "
+    "num_accesses allow_oob debuginfo guid"
+)
+_DESCRIPTOR = _keys(
+    "dtype shape strides offset start_offset total_size transient storage lifetime location debuginfo "
+    "optional may_alias allow_conflicts alignment pool"
+)
+_KINDS = {
+    "Array": "array",
+    "ParameterArray": "array",
+    "Scalar": "scalar",
+    "View": "view",
+    "ArrayView": "view",
+}
+_OTHER_DATA = _keys(
+    "Stream Structure StructureView StructureReference Reference ArrayReference ContainerArray ContainerView "
+    "ContainerArrayReference StructArray Tensor ProcessGrid SubArray RedistrArray"
+)
+_OTHER_DTYPES = _keys("pyobject string void float8_e4m3fn float8_e5m2")
+_LIFETIMES = ("Scope", "State", "SDFG", "Global", "Persistent", "External", "Undefined")
+
+# The first subscript, the last one and the step, for each axis.
+Subset = tuple[tuple[str, str, str], ...]
+
+
+def formula(value: Json) -> str:
+    """The text of a symbolic expression. Of a bound that comes with an estimate, the exact one."""
+    if type(value.value) is str:
+        return value.value
+    if type(value.value) in (int, float):
+        return repr(value.value)
+    return value["main"].text() if type(value.value) is dict else value.text()
+
+
+def formulas(values: Json) -> tuple[str, ...]:
+    return tuple([formula(item) for item in values.elements()])
+
+
+def code(value: Json) -> Code:
+    """A block of code, or plain Python text."""
+    if type(value.value) is str:
+        return Code(value.value, value)
+    language = value["language"].choice(("Python", "CPP", "OpenCL", "SystemVerilog", "MLIR"))
+    if language not in ("Python", "CPP"):
+        value.unsupported(f"code in the language {language}")
+        return Code("", value)
+    return Code(value.get("string_data", "").text() if value["string_data"] else "", value, language == "CPP")
+
+
+def dtype(value: Json) -> DType:
+    """An element type. Raises Unsupported for one that the IR lacks."""
+    if type(value.value) is dict:
+        raise Unsupported(f"the dtype {quoted(value['type'].text())}")
+    name = value.choice((*DTYPES, "bool_", *_OTHER_DTYPES))
+    if name in _OTHER_DTYPES:
+        raise Unsupported(f"the dtype {name!r}")
+    return DType(name.rstrip("_"))
+
+
+def subset(value: Json) -> Subset | None:
+    """A Range or Indices, or None for null."""
+    if value.value is None:
+        return None
+    kind = value["type"].choice(("Range", "Indices", "SubsetUnion"))
+    if kind == "Indices":
+        return tuple((at, at, "1") for at in formulas(value["indices"]))
+    if kind == "SubsetUnion":
+        value.unsupported("a union of subsets")
+        return None
+    ranges = []
+    for item in value["ranges"].elements():
+        if formula(item["tile"]) != "1":
+            item.unsupported("a range with a tile size")
+        ranges.append((formula(item["start"]), formula(item["end"]), formula(item["step"])))
+    return tuple(ranges)
+
+
+def position(value: Json, count: int, what: str) -> int:
+    """The number of a node or a block, which may be written as a string."""
+    text = value.value if type(value.value) is str else str(value.integer())
+    if not (text.isascii() and text.isdigit() and len(text) < 12 and int(text) < count):
+        raise value.error(f"there is no {what} {quoted(value.value)}; the list has {count}")
+    return int(text)
+
+
+class Descriptor(NamedTuple):
+    """A data container. `kind` is "array", "scalar", "view", or DaCe's name for one that is unsupported."""
+
+    place: Json
+    kind: str
+    dtype: Json
+    shape: tuple[str, ...] = ()
+    strides: tuple[str, ...] = ()
+    offset: tuple[str, ...] = ()
+    transient: bool = True
+    storage: str = "Default"
+    lifetime: str = "Scope"
+
+    @property
+    def names(self) -> set[str]:
+        """The words in the shape and the strides."""
+        return {name for text in (*self.shape, *self.strides) for name in names_in(text)}
+
+
+def descriptor(value: Json) -> Descriptor:
+    name = value["type"].choice((*_KINDS, *_OTHER_DATA))
+    attributes = value["attributes"]
+    if name in _OTHER_DATA:
+        return Descriptor(value, name, attributes, transient=attributes.get("transient", False).flag())
+    attributes.expect(_DESCRIPTOR)
+    shape = strides = offset = ()  # type: tuple[str, ...]
+    if name != "Scalar":
+        shape, strides = formulas(attributes["shape"]), formulas(attributes["strides"])
+        offset = formulas(attributes.get("offset", ["0"] * len(shape)))
+        if not len(shape) == len(strides) == len(offset):
+            raise attributes.error("the shape, the strides and the offset must have one entry for each axis")
+    return Descriptor(
+        value,
+        _KINDS[name],
+        attributes.get("dtype", "int32"),
+        shape,
+        strides,
+        offset,
+        attributes.get("transient", False).flag(),
+        attributes.get("storage", "Default").text(),
+        attributes.get("lifetime", "Scope").choice(_LIFETIMES),
+    )
+
+
+@dataclass(eq=False, slots=True)
+class Vertex:
+    """A dataflow node. `scope` is the entry of the innermost map that holds it; an exit lies inside."""
+
+    place: Json
+    kind: str
+    attributes: Json
+    data: str = ""
+    incoming: list[Edge] = field(default_factory=list)
+    outgoing: list[Edge] = field(default_factory=list)
+    scope: Vertex | None = None
+    exit: Vertex | None = None
+
+    @property
+    def is_entry(self) -> bool:
+        return self.kind.endswith("Entry")
+
+    @property
+    def is_exit(self) -> bool:
+        return self.kind.endswith("Exit")
+
+
+@dataclass(eq=False, slots=True)
+class Edge:
+    """A memlet between two nodes. One without `data` only orders them."""
+
+    place: Json
+    source: Vertex
+    target: Vertex
+    source_connector: str
+    target_connector: str
+    memlet: Json
+    data: str
+    wcr: Code | None
+    subset: Subset | None
+
+    @property
+    def mentioned(self) -> list[str]:
+        """The words of the subset, which may name data."""
+        texts = (text for span in self.subset or () for text in span if not text.isdigit())
+        return [name for text in texts for name in names_in(text)]
+
+    @property
+    def other_subset(self) -> Subset | None:
+        return subset(self.memlet.get("other_subset"))
+
+    @property
+    def dynamic(self) -> bool:
+        return self.memlet.get("dynamic", False).flag()
+
+    @property
+    def first(self) -> Edge:
+        """The edge at which the path through the map entries around this edge begins."""
+        edge = self
+        while edge.source.is_entry and edge.source_connector.startswith("OUT_"):
+            wanted = "IN_" + edge.source_connector[4:]
+            edge = edge.onward([e for e in edge.source.incoming if e.target_connector == wanted], wanted)
+        return edge
+
+    @property
+    def last(self) -> Edge:
+        """The edge at which the path through the map exits around this edge ends."""
+        edge = self
+        while edge.target.is_exit and edge.target_connector.startswith("IN_"):
+            wanted = "OUT_" + edge.target_connector[3:]
+            edge = edge.onward([e for e in edge.target.outgoing if e.source_connector == wanted], wanted)
+        return edge
+
+    def onward(self, edges: list[Edge], connector: str) -> Edge:
+        if len(edges) != 1:
+            raise self.place.error(f"the map needs one edge at its connector {quoted(connector)}")
+        return edges[0]
+
+
+def _vertex(value: Json, arrays: dict[str, Descriptor]) -> Vertex:
+    kind = value.expect(_NODE)["type"].text()
+    if "classpath" in value:
+        kind = "LibraryNode"
+    elif kind not in _OTHER_NODES:
+        value["type"].choice(NODE_ATTRIBUTES)
+    attributes = value["attributes"].expect(NODE_ATTRIBUTES.get(kind, ()))
+    return Vertex(value, kind, attributes, _data(attributes["data"], arrays) if kind == "AccessNode" else "")
+
+
+def _data(name: Json, arrays: dict[str, Descriptor]) -> str:
+    """The name of a container; for a member of a structure, that of the structure."""
+    owner = name.text().partition(".")[0]
+    return owner if owner in arrays and arrays[owner].kind in _OTHER_DATA else name.choice(arrays)
+
+
+def _edge(value: Json, vertices: list[Vertex], arrays: dict[str, Descriptor]) -> Edge:
+    value.expect(_EDGE)
+    source, target = (vertices[position(value[end], len(vertices), "node")] for end in ("src", "dst"))
+    memlet = value["attributes"]["data"]["attributes"].expect(_MEMLET)
+    edge = Edge(
+        value,
+        source,
+        target,
+        value.get("src_connector", "").text(),
+        value.get("dst_connector", "").text(),
+        memlet,
+        _data(memlet["data"], arrays) if "data" in memlet else "",
+        code(memlet["wcr"]) if "wcr" in memlet else None,
+        subset(memlet.get("subset")),
+    )
+    if not edge.data and edge.subset:
+        raise memlet.error("the memlet has a subset, but the key 'data' is missing")
+    source.outgoing.append(edge)
+    target.incoming.append(edge)
+    return edge
+
+
+class State:
+    """A dataflow graph. `vertices` are in a topological order."""
+
+    def __init__(self, value: Json, arrays: dict[str, Descriptor]) -> None:
+        self.place = value
+        listed = [_vertex(node, arrays) for node in value["nodes"].elements()]
+        self.edges = [_edge(edge, listed, arrays) for edge in value["edges"].elements()]
+        waiting = {vertex: len(vertex.incoming) for vertex in listed}
+        self.vertices = [vertex for vertex in listed if not vertex.incoming]
+        for vertex in self.vertices:
+            self._place(vertex, listed)
+            for edge in vertex.outgoing:
+                waiting[edge.target] -= 1
+                if not waiting[edge.target]:
+                    self.vertices.append(edge.target)
+        if len(self.vertices) < len(listed):
+            raise value.error("the dataflow of the state has a cycle")
+        for vertex in listed:
+            if vertex.is_entry and vertex.exit is None:
+                raise vertex.place.error("the map has no exit")
+
+    @staticmethod
+    def _place(vertex: Vertex, listed: list[Vertex]) -> None:
+        scopes = {scope_after(edge.source) for edge in vertex.incoming}
+        if len(scopes) > 1:
+            raise vertex.place.error("the edges into this node come from different map scopes")
+        vertex.scope = scopes.pop() if scopes else None
+        for key in ("scope_entry", "scope_exit"):
+            if key in vertex.place:
+                position(vertex.place[key], len(listed), "node")
+        if vertex.is_exit:
+            if vertex.scope is None or vertex.scope.exit is not None:
+                raise vertex.place.error("this exit closes no map")
+            vertex.scope.exit = vertex
+
+    @cached_property
+    def written(self) -> frozenset[str]:
+        """The containers that may be written; a view counts even if it is only read."""
+        return frozenset(v.data for v in self.vertices if v.data and any(e.data for e in v.incoming))
+
+
+def scope_after(vertex: Vertex) -> Vertex | None:
+    """The scope in which the edges out of a node lie."""
+    if vertex.is_entry:
+        return vertex
+    return vertex.scope.scope if vertex.is_exit and vertex.scope else vertex.scope

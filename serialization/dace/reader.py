@@ -1,0 +1,421 @@
+"""Translates a DaCe file to a graph: its arguments, its control flow, and the SDFGs nested in it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
+
+from sdfg import ir
+from sdfg.errors import FormatError, Unsupported
+from sdfg.ir.traverse import rebuild
+from sdfg.serialization.dace import model
+from sdfg.serialization.dace.dataflow import Dataflow
+from sdfg.serialization.dace.flow import Assignment, Flow
+from sdfg.serialization.dace.frame import Frame, Program
+from sdfg.serialization.dace.lifetimes import Lifetimes, assigned_in
+from sdfg.serialization.dace.model import State, Vertex
+from sdfg.serialization.dace.structure import Branch, Goto, Item, Repeat, flatten, structure
+from sdfg.serialization.dace.syntax import Code
+from sdfg.serialization.dace.tasklets import refuse_native_code
+from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.document import Json, quoted
+from sdfg.symbolic import Expr, Index, IndexExpr, Op, Symbol, as_expr, eq, free_symbols, index, loads, op
+from sdfg.symbolic.facts import inequalities
+from sdfg.symbolic.values import FALSE, TRUE
+
+NEWEST = (2, 0)
+_ATTRIBUTES = frozenset(
+    "name arg_names constants_prop _arrays symbols global_code init_code exit_code callback_mapping "
+    "instrument hash guid debuginfo".split()
+)
+_ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
+
+
+def read(document: Json) -> ir.Graph:
+    """The graph in a DaCe file of any version from 0.13 to 2.0."""
+    document.expect(("dace_version", "source_files"))
+    stated = document.get("dace_version", "1.0")
+    if not (version := re.match(r"([0-9]{1,6})\.([0-9]{1,6})", stated.text())):
+        raise stated.error(f"{quoted(stated.value)} is not a version")
+    if (int(version[1]), int(version[2])) > NEWEST:
+        raise stated.error(f"the file is from DaCe {version[0]}, which is newer than the 2.0 that sdfg reads")
+    program = Program(int(version[1]) >= 2, document.get("source_files", []).elements())
+    translator = _Translator(program, document, None)
+    arrays = translator.arguments()
+    body = translator.body()
+    document.check_supported()
+    body = ir.sequence(
+        *([ir.Block(tuple(program.prologue))] if program.prologue else []), body, containers=program.tables
+    )  # type: ignore[arg-type]
+    (body,) = _finished(body, program)  # type: ignore[assignment]
+    return ir.Graph.of(document["attributes"]["name"].text(), translator.signature(arrays), body)
+
+
+def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
+    """The node without the assignments that nothing reads, and with loops for maps that need an order."""
+    if isinstance(node, ir.Assign):
+        return [] if node.symbol in program.mutable and node.symbol not in program.live else [node]
+    if isinstance(node, ir.Block) or not node.nested or not (program.mutable or program.ordered):
+        return [node]
+    if isinstance(node, ir.Map) and node.index in program.ordered:
+        node = ir.For(node.index, node.start, node.stop, node.step, node.body, location=node.location)
+    return rebuild(node, [_finished(child, program) for child in node.children])
+
+
+class _Count(NamedTuple):
+    """A loop that advances `name` over a range."""
+
+    name: str
+    stop: Index
+    step: Index
+
+
+def _continuations(items: list[Item]) -> Iterator[list[Item]]:
+    """For each `continue` of a loop's body, the assignments that come directly before it."""
+    for at, item in enumerate(items):
+        if isinstance(item, Branch):
+            yield from _continuations(item.then)
+            yield from _continuations(item.otherwise)
+        elif isinstance(item, Goto) and item.jump == "continue":
+            start = at
+            while start and isinstance(items[start - 1], Assignment):
+                start -= 1
+            yield items[start:at]
+
+
+def _updates(body: list[Item]) -> dict[str, Assignment]:
+    """The symbols that a loop assigns only once in each pass, at its end, and always in the same way."""
+    runs = [[item for item in run if isinstance(item, Assignment)] for run in _continuations(body)]
+    assigned = assigned_in(body)
+    return {
+        update.symbol: update
+        for update in (runs[0] if runs else ())
+        if update.symbol in update.code.names
+        and assigned.count(update.symbol) == len(runs)
+        and all(
+            any(own.symbol == update.symbol and own.code.text == update.code.text for own in run)
+            for run in runs
+        )
+    }
+
+
+class _Translator:
+    """Translates one SDFG."""
+
+    def __init__(self, program: Program, sdfg: Json, parent: Frame | None) -> None:
+        sdfg["type"].choice(("SDFG",))
+        attributes = sdfg["attributes"].expect(_ATTRIBUTES)
+        for key in ("global_code", "init_code", "exit_code"):
+            for code in attributes.get(key, {}).members().values():
+                refuse_native_code(code, f"an SDFG with {key}")
+        self.program = program
+        self.frame = frame = Frame(program, sdfg, parent)
+        self.items = structure(Flow(sdfg, frame.arrays), may_return=parent is None)
+        self.lifetimes = Lifetimes(self.items, frame.arrays)
+        frame.assigned = self.lifetimes.assigned
+        for item in flatten(self.items):
+            if isinstance(item, Repeat):
+                frame.counters.update(_updates(item.body))
+        self._label: Symbol | None = None
+
+    @property
+    def b(self) -> ir.Emitter:
+        return self.frame.b
+
+    def arguments(self) -> dict[str, ir.Array]:
+        """Make the containers that the caller gives."""
+        frame, arrays = self.frame, {}
+        given = {name: descriptor for name, descriptor in frame.arrays.items() if not descriptor.transient}
+        self.program.names.taken.update(given, frame.types.keys() - frame.assigned)
+        in_shapes = {name for descriptor in given.values() for name in descriptor.names}
+        listed = {
+            item.text() for item in frame.attributes.get("arg_names", []).elements()
+        } & frame.types.keys()
+        fixed = {name: Symbol(name) for name in (in_shapes | listed) & frame.assigned}
+        self.program.names.taken.update(fixed)
+        with frame.bound(fixed):
+            for name in given:
+                with frame.defining(name):
+                    if not frame.constant(name):
+                        arrays[name] = frame.own(name, name)
+        frame.b = ir.Emitter(ir.Scope(arrays), self.program.names)
+        written = {name for item in flatten(self.items) if isinstance(item, State) for name in item.written}
+        for name in sorted(arrays.keys() & (written | frame.assigned)):
+            if given[name].kind == "scalar" and not arrays[name].result:
+                # DaCe passes a scalar by value.
+                frame.containers.append(frame.own(name, self.b.names.fresh(name), zeroed=False))
+                frame.initial.append((frame.containers[-1].at(), arrays[name].at()))
+        for name in sorted(fixed):
+            frame.lookup(name)
+        return arrays
+
+    def signature(self, arrays: dict[str, ir.Array]) -> list[ir.Array | Symbol]:
+        """The arguments: first those that the file lists, then arrays, scalars and results, each by name."""
+        frame, listed = self.frame, {}
+        for item in frame.attributes.get("arg_names", []).elements():
+            name = item.text()
+            with item.blame():
+                if name in frame.types and name not in arrays and name not in self.program.mutable:
+                    listed[name] = frame.parameter(name)
+                elif name in arrays:
+                    listed[name] = arrays[name]
+        arrays = arrays | self.program.scalars
+        rest = sorted(
+            arrays.keys() - listed,
+            key=lambda n: (arrays[n].result, not arrays[n].shape, len(n) * arrays[n].result, n),
+        )
+        return [arrays[name] if name in arrays else listed[name] for name in (*listed, *rest)]
+
+    def body(self) -> ir.Sequence:
+        frame = self.frame
+        for name in self.lifetimes.at_start:
+            frame.containers += self.transient(name)
+        self.series(self.items, True)
+        body = self.b.result()
+        given = {variable.label for variable, _ in frame.initial}
+        own = [v for v in (*frame.variables.values(), self._label) if isinstance(v, Symbol)]
+        # The IR takes a symbol that may be read before it is assigned for an argument.
+        unset = [(v, 0) for v in own if v.name in body.effects.uses and v.name not in given]
+        start = [
+            ir.Assign(variable.name, value) if isinstance(variable, Symbol) else ir.Tasklet(variable, value)
+            for variable, value in (*frame.initial, *unset)
+        ]
+        if start and not any(
+            free_symbols(*ir.expressions_in(c)) & self.program.mutable for c in body.containers
+        ):
+            return ir.sequence(*start, *body.body, containers=(*frame.containers, *body.containers))
+        return ir.sequence(*start, body, containers=frame.containers)
+
+    def transient(self, name: str) -> list[ir.Array]:
+        use = self.lifetimes.uses[name]
+        with self.frame.defining(name) as descriptor:
+            if self.frame.constant(name):
+                return []
+            if descriptor.lifetime == "External" or (
+                descriptor.lifetime in ("Persistent", "Global") and use.may_carry
+            ):
+                raise Unsupported("a transient that keeps its values from one call to the next")
+            zeroed = use.setzero or not (use.written_first and use.first and self.covered(use.first))
+            return [self.frame.own(name, self.b.names.fresh(name), zeroed)]
+        return []
+
+    def covered(self, access: Vertex) -> bool:
+        """Whether some edge into an access node states that it writes all of the container."""
+        descriptor = self.frame.arrays[access.data]
+        for edge in access.incoming:
+            if not edge.data or edge.dynamic:
+                continue
+            subset = edge.subset if edge.data == access.data else edge.other_subset
+            if subset is None or all(extent == "1" for extent in descriptor.shape):
+                return all(extent == "1" for extent in descriptor.shape)
+            if len(subset) == len(descriptor.shape) and all(
+                (first, step) == ("0", "1")
+                and set(Code(last, edge.place).names) <= descriptor.names
+                and self.frame.index(last) + 1 == self.frame.index(extent)
+                for (first, last, step), extent in zip(subset, descriptor.shape, strict=True)
+            ):
+                return True
+        return False
+
+    def declare(self, names: list[str]) -> None:
+        for name in names:
+            self.frame.pin(self.frame.arrays[name].names)
+            for array in self.transient(name):
+                self.b.declare(array)
+
+    def state(self, state: State) -> None:
+        frame, inside = self.frame, self.lifetimes.inside
+        varying = any(
+            frame.arrays[name].names & frame.assigned - frame.values.keys() for name in inside[state]
+        )
+        with (
+            self.b.sequence() if varying else nullcontext(),
+            self.remembering(set()) if varying else nullcontext(),
+        ):
+            Dataflow(
+                frame,
+                state,
+                lambda scope: self.declare(inside[scope]) if scope is state else self.private(inside[scope]),
+                self.inline,
+            ).run()
+        self.b.location = None
+
+    def private(self, names: list[str]) -> None:
+        for name in names:
+            for array in self.transient(name):
+                self.b.declare(array)
+
+    def inline(self, attributes: Json, windows: dict[str, tuple[Window, Window]]) -> None:
+        """Emit a nested SDFG."""
+        if "sdfg" not in attributes and "ext_sdfg_path" in attributes:
+            raise Unsupported("a nested SDFG that is stored in another file")
+        inner = _Translator(self.program, attributes["sdfg"], self.frame)
+        frame = inner.frame
+        mapping = attributes.get("symbol_mapping", {}).members()
+        for name in sorted(mapping):
+            with mapping[name].blame():
+                if not frame.constant(name) and (value := self.mapped(mapping[name])) is not None:
+                    frame.values[name] = self.frame.steady(frame.converted(name, value), name)
+        for name, (part, whole) in windows.items():
+            if name not in frame.arrays or frame.arrays[name].transient:
+                raise FormatError(f"the nested SDFG has no argument for its connector {quoted(name)}")
+            with frame.defining(name) as descriptor:
+                shape = frame.layout(descriptor)[0]
+                absolute = (
+                    self.program.whole_arguments and descriptor.kind != "scalar" and shape == whole.shape
+                )
+                frame.windows[name] = frame.view(name, whole if absolute else part, whole)
+        for name in sorted(frame.values.keys() & frame.assigned):
+            frame.initial.append((frame.variable(name, frame.values[name]), frame.values[name]))
+        self.b.emit(inner.body())
+
+    def mapped(self, expression: Json) -> Any:
+        """The value for a symbol of a nested SDFG. Files often pass on symbols that have none."""
+        names = Code(model.formula(expression), expression).names
+        if len(names) == 1 and expression.value in (names[0], f"${names[0]}"):
+            frame = self.frame
+            unset = (
+                names[0] in frame.assigned
+                and names[0] not in frame.variables
+                and names[0] not in frame.values
+            )
+            return None if unset and frame.parent else frame.lookup(names[0])
+        return self.frame.value(expression)
+
+    @property
+    def label(self) -> Symbol:
+        """The symbol that says where a jump is going."""
+        if self._label is None:
+            self._label = Symbol(self.b.names.fresh("next_state"))
+            self.program.mutable.add(self._label.name)
+            self.program.live.add(self._label.name)
+        return self._label
+
+    @contextmanager
+    def remembering(self, assigned: set[str]) -> Iterator[None]:
+        """After the body, know what was known before it, but for the symbols that it assigns."""
+        frame = self.frame
+        known = {name: frame.values[name] for name in frame.values.keys() & frame.assigned - assigned}
+        yield
+        frame.forget(frame.values.keys() & frame.assigned)
+        frame.values.update(known)
+
+    def series(self, items: list[Item], last: bool) -> None:
+        """Emit some items; `last` says that nothing follows them in their loop."""
+        for item in items:
+            self.declare(self.lifetimes.before.get(id(item), []))
+            if isinstance(item, State):
+                self.state(item)
+            elif isinstance(item, Assignment):
+                with item.code.place.blame():
+                    self.frame.assign(item.symbol, self.frame.code.value(item.value))
+            elif isinstance(item, Branch):
+                self.branch(item, last and item is items[-1])
+            elif isinstance(item, Repeat):
+                self.repeat(item)
+            else:
+                if item.marked:
+                    self.b.assign(self.label, item.label)
+                if item.jump and not (item.jump == "continue" and last and item is items[-1]):
+                    self.b.emit(
+                        {"break": ir.Break, "continue": ir.Continue, "return": ir.Return}[item.jump]()
+                    )
+
+    def condition(self, branch: Branch, negated: bool) -> Expr:
+        if isinstance(branch.test, int):
+            return as_expr(eq(self.label, branch.test))
+        with branch.test.place.blame():
+            holds = as_expr(self.frame.code.condition(branch.test.expression))
+            if negated != branch.negated:
+                return (
+                    holds.args[0] if isinstance(holds, Op) and holds.name == "invert" else op("invert", holds)
+                )  # type: ignore[no-any-return]
+            return holds
+        return FALSE
+
+    def branch(self, branch: Branch, last: bool) -> None:
+        frame, arms = self.frame, (branch.then, branch.otherwise)
+        with self.b.if_(self.condition(branch, False)), self.remembering(set()):
+            self.series(branch.then, last)
+        if branch.otherwise:
+            with self.b.else_(), self.remembering(set()):
+                self.series(branch.otherwise, last)
+        for arm in arms:
+            if not (arm and isinstance(arm[-1], Goto) and arm[-1].jump):
+                frame.forget(set(assigned_in(arm)))
+
+    def repeat(self, loop: Repeat) -> None:
+        frame, (head, *body) = self.frame, loop.body
+        assigned = set(assigned_in(loop.body))
+        starts = {name: frame.values[name] for name in assigned & frame.values.keys()}
+        frame.forget(assigned)
+        match head:
+            case Branch(Code(), [Goto(jump="break") as leave], []) if id(head) not in self.lifetimes.before:
+                pass
+            case _:
+                with self.b.while_(TRUE), self.remembering(assigned):
+                    self.series(loop.body, True)
+                return
+        if (
+            leave.marked
+            and any(isinstance(i, Goto) and i.marked and not i.jump for i in flatten(body))
+            | any(isinstance(item, Repeat) for item in flatten(body))
+            and leave.marked
+        ):
+            with self.b.while_(TRUE), self.remembering(assigned):
+                self.series(loop.body, True)
+            return
+        if leave.marked:
+            self.b.assign(self.label, leave.label)
+        count = self.count(head, body, assigned)
+        if count is None:
+            with self.b.while_(self.condition(head, True)), self.remembering(assigned):
+                self.series(body, True)
+            return
+        start = starts[count.name] if count.name in starts else frame.lookup(count.name)
+        with self.b.loop(count.name, start, count.stop, count.step) as at, self.remembering(assigned):
+            frame.values[count.name] = at
+            self.series(body, True)
+
+    def count(self, head: Branch, body: list[Item], assigned: set[str]) -> _Count | None:
+        """The range of a loop that plainly counts up or down to a bound that it does not change."""
+        frame = self.frame
+        assert isinstance(head.test, Code)
+        for name, update in _updates(body).items():
+            others = (assigned - {name}) & {*head.test.names, *update.code.names}
+            if name not in head.test.names or others or not isinstance(frame.variables.get(name), Symbol):
+                continue
+            probe = Symbol("$0")
+            with update.code.place.blame(), frame.bound({name: probe}):
+                holds, advanced = self.condition(head, True), frame.code.value(update.value)
+                compared = holds.args[0] if isinstance(holds, Op) and holds.name == "invert" else holds
+                slack = list(inequalities(holds)) if compared.label in _ORDERINGS else []
+                if (
+                    not slack
+                    or not isinstance(advanced, IndexExpr)
+                    or not (line := index.linear(slack[0], [probe]))
+                ):
+                    continue
+                (slope,), rest = line
+                step = advanced - probe
+                if slope not in (1, -1) or "$0" in free_symbols(step) or self.changes(body, rest, step):
+                    continue
+                if isinstance(step, int) and step * slope >= 0:
+                    continue
+                if not frame.nonnegative(-slope * step):
+                    self.b.require(op("greater", -slope * step, 0), f"the loop over {name} would never end")
+                return _Count(name, rest + 1 if slope == -1 else -rest - 1, step)
+        return None
+
+    def changes(self, body: list[Item], *values: Index) -> bool:
+        """Whether a loop may write data that some values read."""
+        read = {load.container for value in values for load in loads(value)}
+        if not read:
+            return False
+        written = {name for item in flatten(body) if isinstance(item, State) for name in item.written}
+        windows = self.frame.windows
+        return any(
+            name in windows and windows[name].array.name in read for name in {*written, *assigned_in(body)}
+        )

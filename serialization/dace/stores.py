@@ -1,0 +1,127 @@
+"""Writing to memory: single elements, conflict resolution, and copies between parts of containers."""
+
+from __future__ import annotations
+
+import ast
+from typing import Any
+
+from sdfg.errors import FormatError
+from sdfg.ir import Range, Tasklet
+from sdfg.ir.nodes import Reduction
+from sdfg.library_nodes import Copy
+from sdfg.serialization.dace.arithmetic import plain_name, truth, unary
+from sdfg.serialization.dace.frame import Frame
+from sdfg.serialization.dace.syntax import Code, dotted
+from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.document import quoted
+from sdfg.symbolic import Index, Load, as_expr, cast, eq
+from sdfg.symbolic.dtypes import BOOL
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "sum", ast.Mult: "product", ast.Sub: "difference",
+    ast.And: "all", ast.Or: "any", ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or",
+}  # fmt: skip
+_ON_BOOLS: dict[str, Reduction] = {"all": "min", "bitwise_and": "min", "any": "max", "bitwise_or": "max"}
+_REDUCTIONS: dict[str, Reduction] = {"sum": "sum", "product": "product", "min": "min", "max": "max"}
+
+
+def _lambda(wcr: Code) -> tuple[str, str, ast.expr]:
+    match wcr.expression:
+        case ast.Lambda(ast.arguments(args=[old, new]), body):
+            return old.arg, new.arg, body
+    raise FormatError(f"{quoted(wcr.text)} is not a function of two arguments")
+
+
+def combination(wcr: Code) -> str | None:
+    """The name of a well-known way to combine two values: "sum", "difference", "min", "any" and so on."""
+    old, new, body = _lambda(wcr)
+    match body:
+        case ast.BinOp(ast.Name(a), sign, ast.Name(b)):
+            name = _OPERATORS.get(type(sign))
+        case ast.BoolOp(word, [ast.Name(a), ast.Name(b)]):
+            name = _OPERATORS[type(word)]
+        case ast.Call(callee, [ast.Name(a), ast.Name(b)], []):
+            name = {"min": "min", "max": "max"}.get(plain_name(dotted(callee)).lower())
+        case _:
+            return None
+    return name if (a, b) == (old, new) or ((b, a) == (old, new) and name != "difference") else None
+
+
+def store(frame: Frame, target: Load, value: Any, wcr: Code | None = None) -> None:
+    """Write one element, or combine it with the value."""
+    b = frame.b
+    if target.dtype == BOOL:
+        value = truth(value)
+    elif as_expr(value).dtype != target.dtype:
+        value = cast(value, target.dtype)
+    name = wcr and combination(wcr)
+    if name == "difference" and target.dtype != BOOL:
+        name, value = "sum", cast(unary("negative", value), target.dtype)
+    reduction = (_REDUCTIONS | _ON_BOOLS if target.dtype == BOOL else _REDUCTIONS).get(name or "")
+    if wcr and not reduction:
+        old, new, body = _lambda(wcr)
+        with frame.bound({old: target, new: value}):
+            value = cast(frame.code.value(body), target.dtype)
+        frame.program.ordered.update(
+            loop.index for loop in b.scope.loops if loop.symbol not in target.indices
+        )
+    b.emit(Tasklet(target, value, reduction, location=b.location))
+
+
+def fitted(frame: Frame, window: Window, shape: tuple[Index, ...]) -> Window:
+    """A window whose extents are spelled as in `shape`. The run checks what is not plainly the same."""
+    if window.shape == shape:
+        return window
+    pairs = list(zip(window.shape, shape, strict=False))
+    if len(window.shape) != len(shape) or any(
+        isinstance(own - other, int) and own != other for own, other in pairs
+    ):
+        raise FormatError(
+            f"a part of {window.array.name} has the shape {window.shape}, but {shape} is needed"
+        )
+    for own, other in pairs:
+        if own != other:
+            frame.b.require(eq(own, other), f"the extent {own} of {window.array.name} must equal {other}")
+    return window.select([Range(0, extent) for extent in shape])
+
+
+def conformed(frame: Frame, window: Window, shape: tuple[Index, ...]) -> Window:
+    """A window with a shape from which its own may differ in axes of extent 1."""
+    if len(window.shape) != len(shape) or [n == 1 for n in window.shape] != [n == 1 for n in shape]:
+        short, long = window.squeezed(), [axis for axis, extent in enumerate(shape) if extent != 1]
+        if len(short.shape) == len(long):
+            window = short.arranged(long.index(axis) if axis in long else None for axis in range(len(shape)))
+    return fitted(frame, window, shape)
+
+
+def copy(frame: Frame, source: Window, target: Window, wcr: Code | None = None) -> None:
+    """Copy the elements of one window to another of the same size, both in row-major order."""
+    b = frame.b
+    source, target = source.squeezed(), target.squeezed()
+    if not source.shape and not target.shape:
+        store(frame, target.at(b), source.at(b), wcr)
+        return
+    with b.sequence():
+        if source.shape != target.shape and (
+            source.size == target.size or len(source.shape) != len(target.shape)
+        ):
+            if source.size != target.size:
+                if isinstance(source.size - target.size, int):
+                    raise FormatError(f"{source.size} elements are copied to a place for {target.size}")
+                b.require(
+                    eq(source.size, target.size), f"the copy of {source.array.name} must fit its target"
+                )
+            view = b.view(f"{source.array.name}_view", source.memlet(b), target.shape)
+            operand, read = view.whole, view.at
+        else:
+            source = fitted(frame, source, target.shape)
+            operand, read = source.memlet(b), lambda *at: source.at(b, at)  # type: ignore[assignment]
+        if wcr is None:
+            b.library(Copy(), X=operand, Y=target.memlet(b))
+            return
+        if source.array.name == target.array.name:
+            held = b.local(f"{source.array.name}_old", target.shape, source.array.dtype, zeroed=False)
+            b.library(Copy(), X=operand, Y=held)
+            read = held.at
+        with b.maps("i", target.shape) as at:
+            store(frame, target.at(b, at), read(*at), wcr)

@@ -1,0 +1,265 @@
+"""Translates the statements of a tasklet, in Python or in C++."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from sdfg.errors import FormatError, Unsupported, suggestion
+from sdfg.serialization.dace import arithmetic, model
+from sdfg.serialization.dace.arithmetic import CASTS, dtype_of, is_integer, plain_name, to_index
+from sdfg.serialization.dace.expressions import CodeReader, Namespace
+from sdfg.serialization.dace.frame import Frame
+from sdfg.serialization.dace.stores import store
+from sdfg.serialization.dace.syntax import Code, dotted
+from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.document import Json, quoted
+from sdfg.symbolic import DType, Index, Load, cast, op
+from sdfg.symbolic.parsing import OPERATORS
+
+# Comments, and the headers of the C and C++ libraries.
+_HARMLESS = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|#\s*include\s*<\w+(?:\.h)?>", re.DOTALL)
+
+
+class Port(NamedTuple):
+    """The data at a connector. `dtype` is the connector's own, if it has one."""
+
+    window: Window
+    wcr: Code | None = None
+    dynamic: bool = False
+    dtype: DType | None = None
+
+
+def refuse_native_code(value: Json, what: str) -> None:
+    """Note C++ that DaCe would paste into its output, and that so may change any result."""
+    if value.value is not None and _HARMLESS.sub("", model.code(value).text).strip():
+        value.unsupported(what)
+
+
+def _typed(ports: dict[str, list[Port]], connectors: Json) -> int:
+    """Give the ports the dtypes of their connectors, and find the length of any vector type."""
+    lanes = 1
+    declared = connectors.members() if type(connectors.value) is dict else {}
+    for name in ports.keys() & declared.keys():
+        if type(declared[name].value) is str:
+            ports[name] = [port._replace(dtype=model.dtype(declared[name])) for port in ports[name]]
+        elif declared[name].value is not None and declared[name]["type"].text() == "vector":
+            lanes = model.position(declared[name]["elements"], 1025, "vector length")
+    return lanes
+
+
+def tasklet(
+    frame: Frame, attributes: Json, inputs: dict[str, list[Port]], outputs: dict[str, list[Port]]
+) -> None:
+    """Emit a tasklet."""
+    for key in ("code_global", "code_init", "code_exit"):
+        refuse_native_code(attributes.get(key), f"a tasklet with {key}")
+    if attributes.get("state_fields", []).elements():
+        raise Unsupported("a tasklet with state_fields")
+    code = model.code(attributes["code"])
+    lanes = max(
+        _typed(inputs, attributes.get("in_connectors")), _typed(outputs, attributes.get("out_connectors"))
+    )
+    if lanes == 1:
+        _Tasklet(frame, code, inputs, outputs).run()
+        return
+    with frame.b.loop("lane", 0, lanes) as lane:
+
+        def single(port: Port) -> Port:
+            line = port.window.squeezed()
+            return port._replace(window=line.shifted([lane]).arranged([])) if line.shape else port
+
+        sides = ({name: [*map(single, ports)] for name, ports in side.items()} for side in (inputs, outputs))
+        _Tasklet(frame, code, *sides).run()
+
+
+class _Tasklet(Namespace):
+    def __init__(
+        self, frame: Frame, code: Code, inputs: dict[str, list[Port]], outputs: dict[str, list[Port]]
+    ) -> None:
+        self.frame, self.b, self.code, self.inputs, self.outputs = frame, frame.b, code, inputs, outputs
+        self.reader = CodeReader(self)
+        self.locals: ChainMap[str, Any] = ChainMap()
+        self.loops = 0
+
+    def run(self) -> None:
+        statements = self.code.statements
+        held: list[str] = []
+        match statements:
+            case [ast.Assign([ast.Name(name)])] if len(self.outputs.get(name, ())) == 1:
+                pass
+            case _:
+                held = self.hold(statements)
+        for statement in statements:
+            self.statement(statement)
+        for name in held:
+            for port in self.outputs[name]:
+                store(self.frame, port.window.at(self.b), self.locals[name], port.wcr)
+
+    def hold(self, statements: list[ast.stmt]) -> list[str]:
+        """Make variables for the connectors that cannot stand for memory, and name the outputs of them.
+
+        DaCe reads single inputs before the code runs, and writes single outputs after it.
+        """
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
+        targets = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
+        targets += [target for node in nodes if isinstance(node, ast.Assign) for target in node.targets]
+        changed = {target.id for target in targets if isinstance(target, ast.Name)} - self.outputs.keys()
+        written = Counter(port.window.array.name for ports in self.outputs.values() for port in ports)
+        subscripted = {dotted(node.value) for node in nodes if isinstance(node, ast.Subscript)}
+        for name, (port, *_) in sorted(self.inputs.items()):
+            single = port.window.size == 1 and name not in subscripted and name not in self.outputs
+            if single and (name in changed or port.window.array.name in written):
+                self.declare(name, dtype_of(value := self.lookup(name)), value)
+        held = []
+        for name, ports in sorted(self.outputs.items()):
+            port = ports[0]
+            if port.window.size == 1 and name not in subscripted and not port.dynamic and mentions[name]:
+                shared = written[port.window.array.name] > 1 or name in self.inputs
+                if len(ports) > 1 or (mentions[name] > 1 and (port.wcr or shared)):
+                    first = self.lookup(name) if name in self.inputs else None
+                    self.declare(name, port.dtype or port.window.array.dtype, first)
+                    held.append(name)
+        return held
+
+    def port(self, name: str) -> Port | None:
+        return (self.inputs.get(name) or self.outputs.get(name) or [None])[0]
+
+    def lookup(self, name: str) -> Any:
+        if name in self.locals:
+            return self.locals[name]
+        port = self.port(name)
+        if port is None:
+            return self.frame.lookup(name)
+        if any(extent != 1 for extent in port.window.shape):
+            raise Unsupported("a tasklet that uses an array as a single value")
+        value = port.window.at(self.b)
+        return cast(value, port.dtype) if port.dtype else value
+
+    def element(self, name: str, subscripts: list[Index]) -> Any:
+        port = self.port(name)
+        return self.frame.element(name, subscripts) if port is None else self.inside(port.window, subscripts)
+
+    def inside(self, window: Window, subscripts: list[Index]) -> Load:
+        if len(subscripts) == 1 and (self.code.is_cpp or window.size == 1):
+            return window.pointed(self.b, subscripts[0])
+        return window.squeezed(len(subscripts)).at(self.b, subscripts)
+
+    def unknown(self, name: str) -> Exception:
+        if self.code.is_cpp:
+            return Unsupported(f"the name {quoted(name)} in C++ code")
+        if name in self.frame.types or name in self.frame.arrays:
+            return self.frame.unknown(name)
+        known = {*self.inputs, *self.outputs, *self.frame.types}
+        return FormatError(f"{quoted(name)} is no connector or symbol{suggestion(name, known)}")
+
+    def nonnegative(self, value: Index) -> bool:
+        return self.frame.nonnegative(value)
+
+    def declare(self, name: str, dtype: DType, value: Any) -> None:
+        self.locals[name] = self.b.local(name, (), dtype, zeroed=value is None).at()
+        if value is not None:
+            store(self.frame, self.locals[name], value)
+
+    @contextmanager
+    def scoped(self, values: dict[str, Any] | None = None) -> Iterator[None]:
+        self.locals = self.locals.new_child(values)
+        yield
+        self.locals = self.locals.parents
+
+    def block(self, statements: list[ast.stmt], values: dict[str, Any] | None = None) -> None:
+        with self.scoped(values):
+            for statement in statements:
+                self.statement(statement)
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name(name) if isinstance(self.locals.get(name), Load):
+                store(self.frame, self.locals[name], value)
+            case ast.Name(name) | ast.Subscript(ast.Name(name)) if name in self.outputs:
+                subscripts = (
+                    self.reader.subscripts(target.slice) if isinstance(target, ast.Subscript) else None
+                )
+                for port in self.outputs[name]:
+                    if subscripts is None and any(extent != 1 for extent in port.window.shape):
+                        raise Unsupported("a tasklet that uses an array as a single value")
+                    place = (
+                        port.window.at(self.b) if subscripts is None else self.inside(port.window, subscripts)
+                    )
+                    store(self.frame, place, cast(value, port.dtype) if port.dtype else value, port.wcr)
+            case ast.Name(name) if self.lookup(name) is None:
+                self.declare(name, dtype_of(value), value)
+            case _:
+                raise Unsupported("a tasklet that assigns to something other than an output or a variable")
+
+    def assign_all(self, targets: list[ast.expr], values: list[Any]) -> None:
+        if len(targets) != len(values):
+            raise FormatError(f"{len(values)} values are assigned to {len(targets)} targets")
+        held = [self.frame.steady(value, "value") for value in values] if len(values) > 1 else values
+        for target, value in zip(targets, held, strict=True):
+            self.assign(target, value)
+
+    def statement(self, node: ast.stmt) -> None:
+        b, value = self.b, self.reader.value
+        match node:
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(items)):
+                self.assign_all(targets, [value(item) for item in items])
+            case ast.Assign(targets, new):
+                self.assign_all(targets, [value(new)] * len(targets))
+            case ast.AugAssign(target, sign, change) if type(sign) in OPERATORS:
+                self.assign(target, self.reader.binary(OPERATORS[type(sign)], target, change))
+            case ast.AnnAssign(ast.Name(name) as target, annotation, new):
+                first, dtype = new and value(new), CASTS.get(plain_name(dotted(annotation)))
+                if dtype is None and (first is None or dotted(annotation) != "auto"):
+                    raise Unsupported(f"a variable of the type {quoted(dotted(annotation))}")
+                if name not in self.outputs or self.code.is_cpp:
+                    self.declare(name, DType(dtype or dtype_of(first)), first)
+                elif first is not None:
+                    self.assign(target, first)
+            case ast.If(ast.Constant(True), body, _):
+                self.block(body)
+            case ast.If(test, body, otherwise):
+                with b.if_(self.reader.condition(test)):
+                    self.block(body)
+                if otherwise:
+                    with b.else_():
+                        self.block(otherwise)
+            case ast.While(test, body, []):
+                with b.while_(self.reader.condition(test)):
+                    self.repeated(body, {})
+            case ast.For(ast.Name(name), ast.Call(ast.Name("range"), args, []), body, []) if (
+                0 < len(args) < 4
+            ):
+                given = [value(arg) for arg in args]
+                if not is_integer(*given):
+                    raise Unsupported("a loop in a tasklet whose bounds are not integers")
+                with b.loop(name, *map(to_index, given if len(given) > 1 else [0, *given])) as at:
+                    self.repeated(body, {name: at})
+            case ast.Break() if self.loops:
+                b.break_()
+            case ast.Continue() if self.loops:
+                b.continue_()
+            case ast.Expr(ast.Call(ast.Name("py_divmod"), [left, right, *targets], [])):
+                self.assign_all(
+                    targets,
+                    [arithmetic.function(f, [value(left), value(right)]) for f in ("py_floor", "py_mod")],
+                )
+            case ast.Expr(ast.Call(ast.Name("np_modf"), [operand, *targets], [])):
+                whole = arithmetic.function("trunc", [number := value(operand)])
+                self.assign_all(targets, [whole, op("copysign", number - whole, whole)])
+            case ast.Pass() | ast.Expr(ast.Constant()):
+                pass
+            case ast.Expr(unused):
+                value(unused)
+            case _:
+                raise Unsupported(f"the statement {type(node).__name__!r} in a tasklet")
+
+    def repeated(self, body: list[ast.stmt], values: dict[str, Any]) -> None:
+        self.loops += 1
+        self.block(body, values)
+        self.loops -= 1
