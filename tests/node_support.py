@@ -24,8 +24,9 @@ def ways(graph, compiled=False):
     if compiled:
         return [graph.compile(), graph.expand(implementation="loops").compile()]
     expanded = [graph.expand(implementation=name) for name in (None, "loops")]
-    for each in expanded:
+    for each in (graph, *expanded):
         each.validate()
+        assert sdfg.from_json(each.to_json()) == each
     return [each.interpret for each in (graph, *expanded)]
 
 

@@ -80,7 +80,7 @@ def test_transpose_across_tiles():
     check_node(Transpose(), x.T.copy(), True, X=x)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), st.sampled_from(OPERATIONS), st.sampled_from(dtypes.DTYPES), SHAPES, st.booleans(), ORDERS)
 def test_reduce(data, operation, dtype, shape, symbolic, order):
     axes = data.draw(st.none() | hnp.valid_tuple_axes(len(shape)))

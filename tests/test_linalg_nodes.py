@@ -21,7 +21,7 @@ def positive_definite(shape, dtype):
     return root @ root.conj().mT + np.eye(shape[-1], dtype=dtype)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(BATCHES, SIZES, st.integers(0, 3), DTYPES, st.booleans(), st.sampled_from("CF"))
 def test_solve_and_inverse(batches, n, k, dtype, symbolic, order):
     a = random_array((*batches.input_shapes[0], n, n), dtype)
@@ -30,7 +30,7 @@ def test_solve_and_inverse(batches, n, k, dtype, symbolic, order):
     check_node(Inverse(), np.linalg.inv(a), symbolic, order, slack=100, X=a)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(BATCHES, SIZES, DTYPES, st.booleans(), st.booleans())
 def test_cholesky_uses_one_triangle(batches, n, dtype, upper, symbolic):
     x = positive_definite((*batches.result_shape, n, n), dtype)

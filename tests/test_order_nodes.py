@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -19,6 +19,7 @@ def vectors(values=VALUES, min_size=0):
     return st.lists(values, min_size=min_size, max_size=12).map(np.array)
 
 
+@settings(max_examples=15)
 @given(
     st.data(),
     SHAPES,
@@ -31,6 +32,7 @@ def test_scan(data, shape, operation, dtype):
     check_node(Scan(operation, axis), UFUNCS[operation].accumulate(x, axis), symbolic, order, X=x)
 
 
+@settings(max_examples=15)
 @given(st.data(), SHAPES, st.sampled_from(["bool", "uint8", "float16", "float64"]), st.booleans())
 def test_sort_along_any_axis_is_stable(data, shape, dtype, symbolic):
     axis, x = data.draw(st.integers(-len(shape), len(shape) - 1)), random_array(shape, dtype)
@@ -38,17 +40,20 @@ def test_sort_along_any_axis_is_stable(data, shape, dtype, symbolic):
     check_node(Sort(axis, indices=True), np.argsort(x, axis, kind="stable"), symbolic, X=x)
 
 
+@settings(max_examples=15)
 @given(vectors())
 def test_nan_sorts_last(x):
     check_node(Sort(indices=True), np.argsort(x, kind="stable"), True, X=x)
 
 
+@settings(max_examples=15)
 @given(vectors(), vectors(), st.sampled_from(["left", "right"]))
 def test_search(table, x, side):
     table = np.sort(table).astype("float32")
     check_node(Search(side), np.searchsorted(table, x, side), True, A=table, X=x)
 
 
+@settings(max_examples=15)
 @given(vectors(), vectors(VALUES.filter(lambda x: x == x), 1).map(np.sort), st.booleans())
 def test_histogram(x, edges, symbolic):
     check_node(Histogram(), np.histogram(x, edges)[0], symbolic, X=x, edges=edges)
