@@ -7,6 +7,7 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.analysis.accesses import arrays_of
+from sdfg.analysis.context import Context
 from sdfg.analysis.dependence import Conflict, Dependences
 from sdfg.analysis.liveness import live_after, reads_old_values
 from sdfg.errors import Refused
@@ -130,7 +131,7 @@ def privatised(graph: ir.Graph, id: int, name: str) -> ir.Graph:
         or array.storage not in ("host", "register")
         or name not in effects.writes
         or name in arrays_of((effects.reads | effects.writes) - {name}, scope)
-        or reads_old_values(graph, loop.body.id, [loop.body], name)
+        or reads_old_values(Context(graph, loop.body.id), [loop.body], name)
         or live_after(graph, id, name)
     ):
         return graph

@@ -14,8 +14,8 @@ from sdfg.analysis.intervals import bound, ends
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
 from sdfg.ir.nodes import GPU_SCHEDULES
-from sdfg.ir.traverse import map_nodes, rename, substitute_symbols
-from sdfg.symbolic import Expr, Index, Symbol, free_symbols, index, loads, values
+from sdfg.ir.traverse import map_loads, map_nodes, rename, substitute_symbols
+from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, substitute, values
 from sdfg.transformations.base import Transformation, loops_by_index
 
 # A loop's index name, or its id.
@@ -250,11 +250,11 @@ def changing(value: Index, inside: ir.Node, scope: ir.Scope) -> bool:
     return bool(value.symbols & effects.assigns or (read and read & arrays_of(effects.writes, scope)))
 
 
-def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names) -> Steady:
-    """Put the bounds that the body of a loop may change into new symbols."""
+def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names, declarable: bool = False) -> Steady:
+    """Put into new symbols the bounds that the body may change; to be `declarable`, all that read data."""
     before: list[ir.Node] = []
     for part in ("start", "stop", "step"):
-        if changing(value := getattr(loop, part), loop.body, scope):
+        if changing(value := getattr(loop, part), loop.body, scope) or (declarable and loads(value)):
             before.append(
                 held := ir.Assign(names.fresh(f"{loop.index}_{part}"), value, location=loop.location)
             )
@@ -267,6 +267,28 @@ def copy_of(loop: ir.Loop, suffix: str, names: ir.Names) -> ir.Loop:
     indices = dict.fromkeys(node.index for node in ir.walk(loop) if isinstance(node, ir.Loop))
     copy = rename(loop, {name: names.fresh(f"{name}_{suffix}") for name in indices})
     return map_nodes(copy, lambda node: node.renumbered(0))
+
+
+def through(view: ir.View, body: ir.Sequence) -> ir.Sequence:
+    """A body that uses a view: with its subscripts written out where only single elements are named."""
+    nodes = list(ir.walk(body))
+    inside = (item for node in nodes if isinstance(node, ir.Sequence) for item in node.containers)
+    memlets = (memlet for node in nodes if isinstance(node, ir.Call) for memlet in node.memlets)
+    if view.name in (*(v.source for v in inside if isinstance(v, ir.View)), *(m.container for m in memlets)):
+        return ir.sequence(body, containers=[view])
+
+    def written_out(load: Load) -> Load:
+        if load.container != view.name:
+            return load
+        given = {f"${axis}": value for axis, value in enumerate(load.indices)}
+        return Load(view.source, tuple(substitute(at, given) for at in view.subscripts), load.dtype)
+
+    return map_loads(body, written_out)
+
+
+def iteration(span: Span) -> Index:
+    """The number of the iteration, from 0, in terms of the index."""
+    return index.floor_divide(Symbol(span.name) - span.start, span.step)
 
 
 def depends(loop: ir.Loop, others: Iterable[ir.Loop]) -> bool:

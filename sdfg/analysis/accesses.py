@@ -12,7 +12,20 @@ from sdfg.ir.containers import MAX_RANK
 from sdfg.ir.nodes import Reduction
 from sdfg.ir.printer import show_memlet
 from sdfg.ir.traverse import evaluated
-from sdfg.symbolic import Expr, Index, IndexExpr, Load, Op, Symbol, as_index, dtypes, index, op, substitute
+from sdfg.symbolic import (
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Op,
+    Symbol,
+    as_expr,
+    as_index,
+    dtypes,
+    index,
+    op,
+    substitute,
+)
 from sdfg.symbolic.expr import Const, Func
 from sdfg.symbolic.operations import COMPARISONS, REDUCTIONS
 from sdfg.symbolic.rewrite import guarded_parts, loads, transform, with_args
@@ -116,11 +129,9 @@ def _without(value: Expr, target: Load, kind: str) -> Expr | None:
         name, args = "add", (args[2], args[0] * args[1])
     for own, other in (args,) if name == "subtract" else (args, args[::-1]):
         if own == target:
-            result: Expr = -other if name == "subtract" else other
-            return result
+            return as_expr(-other if name == "subtract" else other)
         if (rest := _without(own, target, kind)) is not None:
-            result = op(name, rest, other)
-            return result
+            return as_expr(op(name, rest, other))
     return None
 
 
@@ -146,8 +157,7 @@ def passing(node: ir.Node) -> Expr | None:
             (*node.children[::-1], node.condition),
         ):
             if leaves.children and isinstance(leaves.children[-1], ir.Jump) and not stays.effects.jumps:
-                result: Expr = holds
-                return result
+                return as_expr(holds)
     return None
 
 
@@ -290,7 +300,7 @@ class _Collector:
             bounds = (node.start, node.stop, node.step)
             self.read(node, bounds, place)
             start, stop, step = (self.settle(bound, place) for bound in bounds)
-            span = Span(node.index, start, stop, step or self.unknown(place), serial)
+            span = Span(node.index, start, stop, self.unknown(place) if step == 0 else step, serial)
         else:
             span = Span(f"${serial + MAX_RANK}", 0, self.unknown(place), 1, serial)
         certain = place.certain and not effects.jumps - {"continue"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from itertools import combinations
 from typing import Any
 
@@ -80,11 +80,11 @@ def _small_point(text: str, count: int) -> tuple[int, ...] | None:
 def conjuncts(goal: Index) -> Iterator[Index]:
     """Indices that are all non-negative just when `goal` is, with `min` and `max` taken apart."""
     for monomial, factor in index.terms(goal).items():
-        if len(monomial) == 1 and isinstance(atom := monomial[0], Func):
-            if atom.label == ("minimum" if factor > 0 else "maximum"):
-                for arg in atom.args:
-                    yield from conjuncts(goal + factor * (arg - atom))
-                return
+        limiting = "minimum" if factor > 0 else "maximum"
+        if len(monomial) == 1 and isinstance(atom := monomial[0], Func) and atom.label == limiting:
+            for arg in atom.args:
+                yield from conjuncts(goal + factor * (arg - atom))
+            return
     yield goal
 
 
@@ -197,19 +197,20 @@ class System:
         for constraint in constraints:
             self.add(self.formula(constraint, side))
 
-    def _text(self, variables: Iterable[str]) -> str:
+    def text(self, variables: Iterable[str]) -> str:
+        """The set of solutions in isl's syntax, with the variables in some order."""
         free = (name for name in variables if name not in self.quantified)
         return f"{{ [{', '.join(free)}] : {all_of(self.parts)} }}"
 
     def solvable(self) -> bool | None:
         """Whether there is a solution; None if that is too hard to decide."""
-        return _solvable(self._text(self.variables.values()))
+        return _solvable(self.text(self.variables.values()))
 
     def largest(self, value: Index, side: Side = SHARED) -> int | None:
         """The largest value of an index over all solutions, if there is one."""
         self.add(f"{self.variable(0)} = {self.term(value, side)}")
         try:
-            with _parsed(self._text(dict.fromkeys((self.variable(0), *self.variables.values())))) as points:
+            with _parsed(self.text(dict.fromkeys((self.variable(0), *self.variables.values())))) as points:
                 top = points.dim_max_val(0)
                 return int(top.to_python()) if top.is_int() else None
         except _TooHard:
@@ -218,8 +219,29 @@ class System:
     def solution(self) -> dict[str, int] | None:
         """A small value for each variable of a solvable system, the shared symbols being the smallest."""
         order = list(dict.fromkeys((*self.symbols.values(), *self.variables.values())))
-        point = _small_point(self._text(order), len(order))
+        point = _small_point(self.text(order), len(order))
         return None if point is None else dict(zip(order, point, strict=True))
+
+
+def can_avoid(bad: list[System], runs: System, given: list[str], chosen: list[str]) -> bool:
+    """Whether, for all values of the symbols `given` that allow a bad solution, some values of those
+    `chosen` allow a solution of `runs` but no bad one."""
+    isl, _ = _isl()
+    names = [*given, *chosen]
+
+    def allowed(system: System) -> Any:
+        first = [system.term(Symbol(name)) for name in names]
+        order = list(dict.fromkeys((*first, *system.variables.values())))
+        with _parsed(system.text(order)) as points:
+            return points.project_out(isl.dim_type.set, len(names), len(order) - len(names))
+
+    try:
+        failing = reduce(isl.Set.union, map(allowed, bad))
+        safe = allowed(runs).subtract(failing)
+        failing, safe = (x.project_out(isl.dim_type.set, len(given), len(chosen)) for x in (failing, safe))
+        return bool(failing.is_subset(safe))
+    except (_TooHard, isl.Error):
+        return True
 
 
 def is_affine(value: Constraint) -> bool:

@@ -193,7 +193,7 @@ class Dependences:
     ) -> Iterator[tuple[Access, Access, str]]:
         """The pairs of accesses to an array that a look at their subscripts does not clear."""
         found = self.accesses.get(array, [])
-        distinct = list({(access, between and access.statement): access for access in found}.values())
+        distinct = list({(access, between and access.node.id): access for access in found}.values())
         writers = [access for access in distinct if access.mode != "read"]
         readers = [access for access in distinct if access.mode == "read"]
         for first, second in (*product(writers, distinct), *product(readers, writers)):

@@ -18,7 +18,7 @@ def live_after(graph: ir.Graph, id: int, name: str) -> bool:
 
     def needed(statements: tuple[ir.Node, ...]) -> bool:
         if is_array:
-            return bool(statements) and reads_old_values(graph, statements[0].id, statements, name)
+            return bool(statements) and reads_old_values(Context(graph, statements[0].id), statements, name)
         return name in in_order(node.effects for node in statements).uses
 
     for parent, position in ancestry(graph, id):
@@ -38,9 +38,8 @@ def live_after(graph: ir.Graph, id: int, name: str) -> bool:
     return is_array
 
 
-def reads_old_values(graph: ir.Graph, at: int, statements: Iterable[ir.Node], array: str) -> bool:
-    """Whether statements that start at the node `at` may read an element that they have not yet written."""
-    context = Context(graph, at)
+def reads_old_values(context: Context, statements: Iterable[ir.Node], array: str) -> bool:
+    """Whether statements that start at some place may read an element that they have not yet written."""
     statements = tuple(statements)
     names = {name for node in statements for name in node.effects.reads}
     if array not in arrays_of(names, context.scope):

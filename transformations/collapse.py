@@ -1,0 +1,61 @@
+"""Merging nested loops into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sdfg import ir
+from sdfg.analysis.context import Context
+from sdfg.errors import Refused
+from sdfg.ir.scope import unravel
+from sdfg.ir.traverse import substitute_symbols
+from sdfg.symbolic import Symbol, index
+from sdfg.transformations import legality, loops
+from sdfg.transformations.base import register
+from sdfg.transformations.loops import LoopName, LoopStep, find_loop
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class Collapse(LoopStep):
+    """Replace a rectangular nest by one loop `OUTER_INNER`, over the same iterations in the same order."""
+
+    outer: LoopName
+    inner: LoopName
+
+    def apply(self, graph: ir.Graph) -> ir.Graph:
+        outer, inner = find_loop(graph, self.outer), find_loop(graph, self.inner)
+        nest = loops.perfect_nest(graph, outer, inner)
+        doing = f"collapsing {outer.index} and {inner.index}"
+        legality.require_no_jump(nest[-1], ["break"], doing)
+        legality.require_no_barrier(outer, doing)
+        legality.require_steady_bounds(graph, nest, doing)
+        for loop in nest[1:]:
+            if loops.depends(loop, nest):
+                why = f"the bounds of {loop.index} depend on an outer index, which rules out {doing}"
+                raise Refused("not-rectangular", loop.id, why, "loop to a fixed bound, under a condition")
+        names, context = ir.Names(graph.names), Context(graph, outer.id)
+        before, nest[0] = loops.steady(outer, context.scope, names)
+        counts = tuple(loops.trip_count(loop, context) for loop in nest)
+        flat = Symbol(names.fresh("_".join(loop.index for loop in nest)))
+        pairs = zip(nest, unravel(flat, counts), strict=True)
+        body = substitute_symbols(nest[-1].body, {x.index: x.start + x.step * at for x, at in pairs})
+        maps = [isinstance(loop, ir.Map) for loop in nest]
+        if any(maps) and not all(maps):
+            loops.require_host(*nest)
+            body = loops.with_own_symbols(body, names)
+        schedule = next((loop.schedule for loop in nest if loop.schedule != "sequential"), "sequential")
+        merged = (ir.Map if all(maps) else ir.For)(
+            *(flat.name, 0, index.multiply(*counts), 1, body),
+            schedule=schedule if all(maps) or schedule == "unroll" else "sequential",
+            pinned=any(loop.pinned for loop in nest),
+            id=outer.id,
+            location=outer.location,
+        )
+        result = loops.guarded(loops.reaching(nest), ir.sequence(self.mark(merged)))
+        return graph.replace(outer.id, *before, result)
+
+    @classmethod
+    def candidates(cls, graph: ir.Graph) -> Iterator[Collapse]:
+        return (cls(*pair) for pair in loops.nested_pairs(graph))
