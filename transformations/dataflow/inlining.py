@@ -1,0 +1,267 @@
+"""Computes the elements of a transient where they are read, so that it need not be stored."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Array, Names, Node, Scope, Sequence, View
+from sdfg.ir.traverse import map_nodes
+from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads
+from sdfg.transformations.dataflow.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
+from sdfg.transformations.dataflow.stages import Stage, replace_loads, stage_of, written_box
+from sdfg.transformations.dataflow.statements import items, perfect_nest, with_items
+
+# The largest expression that is inlined, and the largest statement that inlining makes, in parts.
+_MAX_SIZE = 240
+_MAX_GROWN = 1200
+_MAX_DEPTH = 60
+# The work that may be repeated for each element to save storing it and reading it back, in additions.
+_SPARE_WORK = 36
+
+_QUICK = {
+    *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "fma", "where", "cast"),
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "real", "imag", "conjugate"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+}
+
+
+def work(value: Expr) -> int:
+    """Roughly how many additions take as long as a value."""
+    if isinstance(value, Load):
+        return bool(value.indices) + 4 * sum(len(loads(x)) for x in value.indices)
+    if not isinstance(value, Op):
+        return 0
+    own = 1 if value.name in _QUICK else 20 if value.name in ("divide", "sqrt") else 80
+    return own * (4 if dtypes.kind(value.dtype) == "c" else 1) + sum(map(work, value.args))
+
+
+@dataclass
+class _Uses:
+    """The reads that may see the values which one item writes."""
+
+    count: int = 0
+    # Whether one of them is no plain load, or stands where nothing may be changed.
+    fixed: bool = False
+    repeated: bool = False
+
+
+def _repeats(access: Access) -> bool:
+    """Whether a read may well fetch the same element many times."""
+    if access.looped or None in access.subscripts:
+        return access.looped or bool(access.spans)
+    names = set(free_symbols(*access.subscripts))
+    own = {span.name for span in access.spans}
+    for span in reversed(access.spans):
+        if span.name not in names:
+            return True
+        # The loop over the tiles counts as the loop within them, but that of a triangle does not.
+        names |= free_symbols(span.ends[0]) & free_symbols(span.ends[1])
+    return any(_slides(subscript, own) for subscript in access.subscripts)
+
+
+def _slides(subscript: Any, names: set[str]) -> bool:
+    """Whether two indices have the same weight in a subscript, as in a convolution."""
+    weights = [abs(c) for m, c in index.terms(subscript).items() if len(m) == 1 and m[0].order in names]
+    return len(set(weights)) < len(weights)
+
+
+@dataclass
+class _Definition:
+    stage: Stage
+    uses: _Uses
+    sources: set[str] = field(default_factory=set)
+
+    def pays(self) -> bool:
+        value, uses = self.stage.value, self.uses
+        if value.size > _MAX_SIZE or value.depth > _MAX_DEPTH:
+            return False
+        if not self.stage.spans:
+            plain = not isinstance(value, Op) and not any(loads(x) for x in value.args)
+            return plain or (uses.count == 1 and not uses.fixed and (not uses.repeated or work(value) <= 2))
+        if not isinstance(value, Op) and not value.reads:
+            return True
+        if uses.repeated or (uses.fixed and not isinstance(value, Load)):
+            return False
+        return (uses.count - 1) * work(value) <= _SPARE_WORK
+
+
+class Inliner:
+    """Inlines within one sequence, whose items stand in `scope`."""
+
+    def __init__(self, body: Sequence, scope: Scope, regions: Regions, names: Names) -> None:
+        self.views: dict[str, View] = {}
+        self.body, self.scope, self.regions, self.names = body, Scope(self.views, scope), regions, names
+        self.local = {
+            item.name: item
+            for item in body.containers
+            if isinstance(item, Array) and (item.storage in ("host", "gpu_global") or not item.shape)
+        }
+        self.available: dict[str, _Definition] = {}
+        # For each array and symbol, the transients whose definitions depend on it.
+        self.dependents: dict[str, set[str]] = {}
+
+    def result(self) -> Sequence:
+        """The sequence, with the writes that have lost their readers still in it."""
+        if not self.local:
+            return self.body
+        old = items(self.body)
+        new = []
+        for node, uses in zip(old, self._uses(old), strict=True):
+            node = self._into(node)
+            summary = self.regions.of(node, self.scope)
+            written = summary.written
+            for name in (*written, *node.effects.assigns):
+                for stale in (name, *self.dependents.pop(name, ())):
+                    self.available.pop(stale, None)
+            if len(written) == 1 and written[0] in uses and not summary.reads(written[0]):
+                self._define(node, summary, uses[written[0]])
+            new.append(node)
+        return with_items(self.body, new, (*self.body.containers, *self.views.values()))
+
+    def _uses(self, nodes: list[Node]) -> list[dict[str, _Uses]]:
+        later: dict[str, _Uses] = {}
+        found: list[dict[str, _Uses]] = []
+        for node in reversed(nodes):
+            summary = self.regions.of(node, self.scope)
+            found.append({})
+            for name in summary.accesses.keys() & self.local.keys():
+                if name in later and summary.writes(name):
+                    found[-1][name] = _Uses(**vars(later[name]))
+                    if isinstance(node, ir.Tasklet) and not self.local[name].shape:
+                        del later[name]
+                    elif summary.overwrites(self.local[name], self.scope.facts):
+                        del later[name]
+                for access in summary.reads(name):
+                    if access.firm:
+                        uses = later.setdefault(name, _Uses())
+                        uses.count += 1
+                        uses.fixed |= summary.pinned or not access.plain
+                        uses.repeated |= _repeats(access)
+        return found[::-1]
+
+    def _define(self, node: Node, summary: Summary, uses: _Uses) -> None:
+        stage = stage_of(node, self.scope)
+        if stage is None:
+            return
+        definition = _Definition(stage, uses, set(summary.accesses) - {stage.target.container})
+        if definition.pays() or isinstance(stage.value, Load):
+            self.available[stage.target.container] = definition
+            for name in (*definition.sources, *stage.symbols):
+                self.dependents.setdefault(name, set()).add(stage.target.container)
+
+    def _into(self, node: Node) -> Node:
+        summary = self.regions.of(node, self.scope)
+        for name in [name for name in summary.accesses if name in self.available]:
+            definition, summary = self.available[name], self.regions.of(node, self.scope)
+            reads = summary.reads(name)
+            if not reads or summary.pinned or definition.stage.symbols & _assigned(node):
+                continue
+            array, facts = self.local[name], self.scope.facts
+            if not all(contains(definition.stage.box, hull(a, facts), array, facts) for a in reads):
+                continue
+            if isinstance(node, ir.Call):
+                node = self._into_call(node, summary, definition)
+            elif definition.pays() and all(access.plain for access in reads):
+                node = self._into_statement(node, summary, definition)
+        return node
+
+    def _into_call(self, call: ir.Call, summary: Summary, definition: _Definition) -> Node:
+        """A copy that a library node reads becomes a view of the original."""
+        stage, name = definition.stage, definition.stage.target.container
+        array = self.local[name]
+        if {name, *definition.sources} & set(summary.written):
+            return call
+        if not array.shape and definition.pays():
+            with suppress(InvalidGraph, _TooLarge):
+                call = _substituted(call, stage)
+        if not isinstance(stage.value, Load) or all(memlet.container != name for memlet in call.memlets):
+            return call
+        own = ir.axes(len(array.shape))
+        source = stage.at(own)
+        regular = isinstance(source, Load) and not any(loads(x) or not index.linear(x, own) for x in source.indices)
+        if not regular or stage.symbols & self.body.effects.assigns:
+            return call
+        assert isinstance(source, Load)
+        if not own or self.scope.array(source.container).storage == array.storage:
+            view = View(self.names.fresh(f"{name}_view"), array.shape, array.dtype, source.container, source.indices)
+            self.views[view.name] = view
+            memlets = (ir.Memlet(view.name, m.subset) if m.container == name else m for m in call.memlets)
+            return call.edit(memlets=tuple(memlets))
+        return call
+
+    def _into_statement(self, node: Node, summary: Summary, definition: _Definition) -> Node:
+        stage, name = definition.stage, definition.stage.target.container
+        written = set(summary.written)
+        if name in written and not (isinstance(node, ir.Tasklet) or stage_of(node, self.scope)):
+            return node
+        clashing = definition.sources & written
+        if clashing and (definition.uses.repeated or not all(self._safe(node, summary, stage, x) for x in clashing)):
+            return node
+        try:
+            return _substituted(node, stage)
+        except (InvalidGraph, _TooLarge):
+            return node
+
+    def _safe(self, node: Node, summary: Summary, stage: Stage, source: str) -> bool:
+        """Whether the stage may read `source` as late as within a statement that writes it."""
+        if isinstance(node, ir.Tasklet):
+            return True
+        in_place = _writes_once(node, self.scope)
+        facts, tasklet = self.scope.facts, perfect_nest(node)[1][0]
+        writes = [hull(access, facts) for access in summary.writes(source)]
+        for load in loads(stage.value):
+            if self.scope.array(load.container).name != source:
+                continue
+            if load.container != source:
+                return False
+            if in_place and isinstance(tasklet, ir.Tasklet):
+                moved = Stage(stage.spans, stage.target, load, stage.box)
+                used = (x for x in loads(tasklet.value) if x.container == stage.target.container)
+                if all(moved.at(x.indices) == tasklet.target for x in used):
+                    continue
+            subscripts = tuple(None if loads(x) else x for x in load.indices)
+            box = hull(Access(subscripts, stage.spans, False, True, True), facts)
+            if not all(disjoint(box, other, facts) for other in writes):
+                return False
+        return True
+
+
+class _TooLarge(Exception):
+    pass
+
+
+def _assigned(node: Node) -> frozenset[str]:
+    """The symbols that an item assigns before it has read all that it reads."""
+    return frozenset(x.symbol for x in ir.walk(node) if isinstance(x, ir.Assign) and x is not node)
+
+
+def _writes_once(node: Node, scope: Scope) -> bool:
+    """Whether an item is loops around one tasklet, which writes no element twice."""
+    loops, inner = perfect_nest(node)
+    if len(inner) != 1 or not isinstance(tasklet := inner[0], ir.Tasklet):
+        return False
+    return written_box(tuple(map(span_of, loops)), tasklet.target, scope) is not None
+
+
+def _substituted(root: Any, stage: Stage) -> Any:
+    name = stage.target.container
+
+    def inlined(expr: Any) -> Any:
+        result = replace_loads(expr, name, lambda load: stage.at(load.indices))
+        if isinstance(result, Expr) and (result.size > _MAX_GROWN or result.depth > 2 * _MAX_DEPTH):
+            raise _TooLarge
+        return result
+
+    def change(node: Node) -> Node:
+        if not isinstance(node, ir.Tasklet):
+            return ir.map_expressions(node, inlined)
+        if name not in node.effects.reads:
+            return node
+        target = Load(node.target.container, tuple(map(inlined, node.target.indices)), node.target.dtype)
+        return node.edit(target=target, value=inlined(node.value))
+
+    return map_nodes(root, change)
