@@ -1,0 +1,303 @@
+"""Recognises a matrix product in loops, or in a broadcast multiplication that is summed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import Refused
+from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Tasklet
+from sdfg.ir.traverse import map_loads, map_nodes
+from sdfg.library_nodes.matmul import MatMul
+from sdfg.library_nodes.reduce import Reduce
+from sdfg.library_nodes.shapes import element as broadcast_element
+from sdfg.symbolic import Expr, Load, as_expr, cast, free_symbols, loads
+from sdfg.transformations.base import Transformation, register
+from sdfg.transformations.dataflow.contraction import Contraction, NoProduct, Plan, added_term, extent_of
+from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
+from sdfg.transformations.dataflow.folding import fold_value
+from sdfg.transformations.dataflow.forwarding import between, positions
+from sdfg.transformations.dataflow.locality import own_slices
+from sdfg.transformations.dataflow.products import Axis, absorb_initial_values, as_matmul, element, over
+from sdfg.transformations.dataflow.regions import Regions, Summary, contains, disjoint, hull, span_of, whole
+from sdfg.transformations.dataflow.stages import replace_loads, stage_of, stand_ins, through_memlets
+from sdfg.transformations.dataflow.statements import is_pinned, items, map_bodies, with_items
+
+
+@register
+@dataclass(frozen=True)
+class LiftMatMul(Transformation):
+    """Replace each product that is written as loops, or as a sum over a multiplication, by a MatMul.
+
+    Products that loops repeat over rows or a batch become one product. Sums may be reordered, and
+    the graph is simplified on the way. Without `dots`, products of two vectors are left as they are.
+    `checked` is as for Simplify.
+    """
+
+    dots: bool = True
+    checked: bool = False
+
+    def apply(self, graph: Graph) -> Graph:
+        return checked_rewrite(graph, self.checked, self._lifted)
+
+    def _lifted(self, graph: Graph) -> Graph:
+        graph = simplified(graph)
+        lifter = _Lifter(Names(graph.names), self.dots)
+        body = lifter.sequence(graph.body, graph.scope)
+        if body is graph.body:
+            if lifter.miss is None:
+                raise Refused("no-product", why="the graph has no loops or Reduce node that sum products")
+            node, why = lifter.miss
+            raise Refused("no-product", node.id, f"{ir.describe(node)} is no matrix product, since {why}")
+        graph = simplified(graph.edit(body))
+        body = absorb_initial_values(graph.body, graph.scope, Regions())
+        return graph if body is graph.body else simplified(graph.edit(body))
+
+    @classmethod
+    def candidates(cls, graph: Graph) -> Iterator[LiftMatMul]:
+        yield cls()
+
+
+def may_hold_product(graph: Graph) -> bool:
+    """A quick test that every graph passes in which LiftMatMul finds something, once it is simplified."""
+
+    def inside(node: Node) -> bool:
+        term = added_term(node) if isinstance(node, Tasklet) else None
+        return bool(as_matmul(node)) or (term is not None and len({x for x in loads(term) if x.indices}) > 1)
+
+    return any(
+        (isinstance(node, Sequence) and any(_is_sum(item) for item in items(node)))
+        or (isinstance(node, ir.Loop) and any(inside(item) for item in items(node.body)))
+        for node in ir.walk(graph.body)
+    )
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node, Call) and isinstance(node.node, Reduce) and node.node.operation == "sum"
+
+
+@dataclass(frozen=True)
+class _Nest:
+    """Loops, distributed around a contraction: what must come before it and after it, and what they share."""
+
+    contraction: Contraction
+    origin: Node
+    before: tuple[Node, ...] = ()
+    after: tuple[Node, ...] = ()
+    containers: tuple[Array | ir.View, ...] = ()
+
+
+@dataclass
+class _Lifter:
+    names: Names
+    dots: bool
+    regions: Regions = field(default_factory=Regions)
+    # The first statement that came close, and what is wrong with it.
+    miss: tuple[Node, str] | None = None
+
+    def sequence(self, body: Sequence, outer: Scope) -> Sequence:
+        scope, nodes = outer.inside(body), items(body)
+        tracer = _Tracer(body, scope, self.regions) if any(map(_is_sum, nodes)) else None
+        new: list[Node] = []
+        for at, node in enumerate(nodes):
+            found: Iterator[_Nest] = iter(())
+            if isinstance(node, ir.Loop):
+                found = self.nests(node, scope)
+            elif tracer and isinstance(node, Call) and _is_sum(node):
+                found = iter([_Nest(tracer.contraction(node, at, self.names), node)])
+            lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
+            new.append(lifted or (node if is_pinned(node) else map_bodies(node, scope, self.sequence)))
+        return with_items(body, new)
+
+    def lifted(self, nest: _Nest, outer: Scope) -> Sequence | None:
+        """What replaces a nest, if its contraction is a product that is worth a MatMul."""
+        scope = outer.inside(Sequence((), nest.containers))
+        contraction = nest.contraction
+        try:
+            plan = Plan.of(contraction, scope)
+            if plan.rank == 0 and (not self.dots or outer.loops):
+                raise NoProduct("it only multiplies two vectors")
+            if plan.rank < 2 and plan.slides():
+                raise NoProduct("it is a convolution")
+            extents = free_symbols(*(axis.extent for axis in contraction.axes))
+            if plan.rank < 2 and isinstance(nest.origin, Tasklet) and any(x.index in extents for x in outer.loops):
+                raise NoProduct("its bounds depend on an outer loop")
+            if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
+                raise NoProduct("an intermediate value would have to be stored for every term")
+            product = plan.emit(scope, self.names, nest.origin.location)
+        except NoProduct as error:
+            self.miss = self.miss or (nest.origin, str(error))
+            return None
+        rest = [self.sequence(ir.sequence(*nodes), scope) for nodes in (nest.before, nest.after)]
+        return ir.sequence(rest[0], product, rest[1], containers=nest.containers)
+
+    def nests(self, node: Node, scope: Scope) -> Iterator[_Nest]:
+        """Each way to see an item as a contraction between other statements."""
+        if isinstance(node, Tasklet):
+            term = added_term(node)
+            if term is not None and term.reads:
+                yield _Nest(Contraction((), node.target, term), node)
+        elif call := as_matmul(node):
+            if (contraction := self.of_call(call, scope)) is not None:
+                yield _Nest(contraction, node)
+        elif isinstance(node, ir.Loop) and self.regular(node, scope):
+            inner, nodes = scope.inside(node).inside(node.body), items(node.body)
+            for at, item in enumerate(nodes):
+                for nest in self.nests(item, inner):
+                    before, after = (*nodes[:at], *nest.before), (*nest.after, *nodes[at + 1 :])
+                    containers = node.body.containers + nest.containers
+                    try:
+                        yield self.widened(_Nest(nest.contraction, nest.origin, before, after, containers), node, scope)
+                    except NoProduct as error:
+                        self.miss = self.miss or (nest.origin, str(error))
+
+    def regular(self, loop: ir.Loop, scope: Scope) -> bool:
+        effects = loop.body.effects
+        if effects.assigns or effects.jumps or any(expr.reads for expr in ir.expressions_in(loop)):
+            return False
+        summary = self.regions.of(loop, scope)
+        return isinstance(loop.step, int) and not summary.pinned and not summary.checks
+
+    def of_call(self, call: Call, scope: Scope) -> Contraction | None:
+        node = call.node
+        assert isinstance(node, MatMul)
+        if node.epilogue or node.beta not in (0, 1):
+            return None
+        *batch, m, n, k = (Axis(self.names.fresh("t"), extent) for extent in (*node.shape_y, node.k))
+        axes = tuple(axis for axis in (*batch, m, n, k) if axis.extent != 1)
+        inner = over(scope, axes)
+        left, right, target = (
+            element(call, name, [*batch, *own], inner) for name, own in zip("ABY", ((m, k), (k, n), (m, n)), strict=True)
+        )
+        acc = node.accumulator(left.dtype, right.dtype)
+        if node.alpha != 1 and acc != target.dtype:
+            return None
+        term = cast(left, acc) * cast(right, acc)
+        return Contraction(axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0)
+
+    def widened(self, nest: _Nest, loop: ir.Loop, outer: Scope) -> _Nest:
+        """A nest that is the body of a loop, with that loop distributed over its three parts."""
+        scope = outer.inside(loop).inside(Sequence((), nest.containers))
+        contraction = nest.contraction
+        core: Node = Tasklet(contraction.target, contraction.term, "sum")
+        for axis in reversed(contraction.axes):
+            core = ir.For(axis.name, 0, axis.extent, 1, ir.sequence(core))
+        parts = [ir.sequence(*nest.before), ir.sequence(core), ir.sequence(*nest.after)]
+        summaries = [self.regions.of(part, scope) for part in parts]
+        local = {container.name for container in nest.containers}
+        _check_order(summaries, local, loop, outer)
+        if any(isinstance(x, ir.View) and x.name in parts[1].effects.reads | parts[1].effects.writes for x in nest.containers):
+            raise NoProduct(f"it uses a view that changes with {loop.index}")
+        arrays = [x for x in nest.containers if isinstance(x, Array)]
+        shared = [x for x in arrays if x.name in summaries[1].accesses or all(x.name in s.accesses for s in summaries[::2])]
+        own = [x for x in nest.containers if x not in shared]
+        names = {array.name for array in shared}
+        if any(loop.index in free_symbols(*array.shape) for array in shared):
+            raise NoProduct(f"the size of an intermediate value depends on {loop.index}")
+        for side in (0, 2):
+            used = parts[side].effects.reads | parts[side].effects.writes
+            if any(isinstance(x, ir.View) and x.name in used and scope.array(x.name).name in names for x in own):
+                raise NoProduct("an intermediate value is used through a view")
+        position = (loop.symbol - loop.start) // loop.step
+        count = extent_of(loop.count, outer)
+        loops = []
+        for side in (0, 2):
+            body = ir.sequence(_with_axis(parts[side], names, position), containers=_used(own, parts[side]))
+            loops.append((loop.edit(body=body),) if body.body else ())
+        target, term = (_load_with_axis(x, names, position) for x in (contraction.target, contraction.term))
+        return _Nest(
+            replace(contraction, target=target, term=term).within(loop, self.names.fresh("t"), outer),
+            nest.origin,
+            *loops,  # type: ignore[misc]
+            containers=tuple(Array(x.name, (count, *x.shape), x.dtype, zeroed=x.zeroed) for x in shared),
+        )
+
+
+def _used(containers: list[Array | ir.View], body: Sequence) -> list[Array | ir.View]:
+    used, kept = {*body.effects.reads, *body.effects.writes}, []
+    for container in reversed(containers):
+        if container.name in used:
+            kept.append(container)
+            used.add(getattr(container, "source", container.name))
+    return kept[::-1]
+
+
+def _check_order(parts: list[Summary], local: set[str], loop: ir.Loop, scope: Scope) -> None:
+    """Require that no part depends on what a later part does in another iteration of a loop."""
+    span, facts = span_of(loop), scope.facts
+    for first, second in ((0, 1), (0, 2), (1, 2)):
+        for name in sorted(parts[first].accesses.keys() & parts[second].accesses.keys() - local):
+            for one in parts[first].accesses[name]:
+                for other in parts[second].accesses[name]:
+                    if (one.write or other.write) and not own_slices([one, other], loop):
+                        boxes = (hull(x._replace(spans=(span, *x.spans)), facts) for x in (one, other))
+                        if not disjoint(*boxes, facts=facts):  # type: ignore[misc]
+                            raise NoProduct(f"other statements in the loop {loop.index} use {name} meanwhile")
+
+
+def _load_with_axis(value: Any, names: set[str], position: Any) -> Any:
+    for name in names:
+        value = replace_loads(value, name, lambda x: Load(x.container, (position, *x.indices), x.dtype))
+    return value
+
+
+def _with_axis(body: Sequence, names: set[str], position: Any) -> Sequence:
+    """A tree in which some containers have one more axis in front."""
+
+    def in_call(node: Node) -> Node:
+        if not isinstance(node, Call):
+            return node
+        memlets = (Memlet(m.container, (position, *m.subset)) if m.container in names else m for m in node.memlets)
+        return node.edit(memlets=tuple(memlets))
+
+    if any(isinstance(x, Sequence) and any(getattr(c, "source", "") in names for c in x.containers) for x in ir.walk(body)):
+        raise NoProduct("an intermediate value is used through a view")
+    widened = map_loads(body, lambda x: Load(x.container, (position, *x.indices), x.dtype) if x.container in names else x)
+    return map_nodes(widened, in_call)
+
+
+class _Tracer:
+    """Follows what a Reduce node sums back through the transients that were filled for it alone."""
+
+    def __init__(self, body: Sequence, scope: Scope, regions: Regions) -> None:
+        self.scope, self.nodes = scope, items(body)
+        self.local = {item.name: item for item in body.containers if isinstance(item, Array)}
+        self.summaries = [regions.of(node, scope) for node in self.nodes]
+        self.places = positions(self.summaries)
+        self.assigned = body.effects.assigns
+
+    def contraction(self, call: Call, at: int, names: Names) -> Contraction:
+        node, operands = call.node, stand_ins(call, self.scope)
+        assert isinstance(node, Reduce)
+        shape, summed = node.domain(operands)
+        axes = [Axis(names.fresh("t"), extent) for extent in shape]
+        place = tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)
+        scope = over(self.scope, axes)
+        inputs = [through_memlets(broadcast_element(operands[name], place), call, scope) for name in node.inputs]
+        result = operands["Y"]
+        keeps = len(result.shape) == len(shape)
+        kept = [0 if axis in summed else x for axis, x in enumerate(place) if keeps or axis not in summed]
+        target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
+        term = fold_value(cast(node.formula(*inputs) if node.formula else inputs[0], result.dtype), scope)
+        own = tuple(axis for axis in axes if axis.extent != 1)
+        return Contraction(own, target, self.traced(as_expr(term), at, at, len(own), scope), fresh=True)
+
+    def traced(self, value: Expr, reader: int, at: int, rank: int, scope: Scope) -> Expr:
+        """A value that the item `reader` uses, in terms that are valid at the position `at`."""
+        for name in dict.fromkeys(load.container for load in loads(value)):
+            own, array = self.places.get(name, []), self.local.get(name)
+            if array is None or len(own) != 2 or own[1] != reader or sum(x != 1 for x in array.shape) < rank:
+                continue
+            stage, summary = stage_of(self.nodes[own[0]], self.scope), self.summaries[own[0]]
+            if stage is None or stage.target.container != name or summary.reads(name) or stage.symbols & self.assigned:
+                continue
+            later = (x for source in summary.accesses for x in between(self.places[source], own[0] + 1, at + 1) if self.summaries[x].writes(source))
+            if next(later, None) is None and contains(stage.box, whole(array), array, self.scope.facts):
+                value = replace_loads(
+                    value,
+                    name,
+                    lambda x, stage=stage, writer=own[0]: self.traced(fold_value(stage.at(x.indices), scope), writer, at, rank, scope),
+                )
+        return value
