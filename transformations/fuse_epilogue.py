@@ -33,7 +33,7 @@ from sdfg.transformations.dataflow.statements import items, map_inner, with_item
 
 
 @register
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class FuseEpilogue(Transformation):
     """Apply the elementwise consumers of the product with the id `node`, or of each, before it is stored.
 

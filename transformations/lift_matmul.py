@@ -27,7 +27,7 @@ from sdfg.transformations.dataflow.statements import is_pinned, items, map_bodie
 
 
 @register
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class LiftMatMul(Transformation):
     """Replace each product that is written as loops, or as a sum over a multiplication, by a MatMul.
 

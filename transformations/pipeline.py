@@ -1,14 +1,84 @@
-"""The default optimising pipeline."""
+"""The default optimising pipeline. It only chooses steps, so its history replays like any other."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from sdfg import ir
+from sdfg.library_nodes.matmul import MatMul
+from sdfg.library_nodes.product import Product
+from sdfg.transformations import gpu
 from sdfg.transformations.base import Version
+from sdfg.transformations.dataflow.products import as_matmul
 from sdfg.transformations.expand import Expand
+from sdfg.transformations.fuse_epilogue import FuseEpilogue
+from sdfg.transformations.hoist import HoistTransients
+from sdfg.transformations.lift_matmul import LiftMatMul, may_hold_product
+from sdfg.transformations.planning import order, schedule
+from sdfg.transformations.planning.fusion import Fuser
+from sdfg.transformations.planning.run import Run, outer_loops
+from sdfg.transformations.simplify import Simplify
 
 
-def optimize(version: Version, target: str = "cpu") -> Version:
-    """The version after the steps that make it fast on a target."""
-    if any(isinstance(node, ir.Call) for node in ir.walk(version.graph.body)):
-        version = version.apply(Expand(target=target))
-    return version
+def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Version:
+    """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
+    run, simplify = Run(version), Simplify(checked)
+    if not _is_one_product(run.graph):
+        run.attempt(simplify)
+        _gather_products(run, checked)
+        if _open_nodes(run, target):
+            run.attempt(simplify)
+        _arrange_loops(run, target, simplify)
+    if target == "cuda":
+        return gpu.finish(run.version)
+    if _calls(run.graph):
+        expanded = run.version.apply(Expand(target=target))
+        run.version = run.version if expanded.graph == run.graph else expanded
+    run.attempt(HoistTransients())
+    return run.version
+
+
+def _calls(graph: ir.Graph) -> list[ir.Call]:
+    return [node for node in ir.walk(graph.body) if isinstance(node, ir.Call)]
+
+
+def _is_one_product(graph: ir.Graph) -> bool:
+    work = [node for node in ir.walk(graph.body) if not isinstance(node, ir.Sequence | ir.Block | ir.Assert)]
+    return len(work) == 1 and isinstance(work[0], ir.Call) and isinstance(work[0].node, Product)
+
+
+def _gather_products(run: Run, checked: bool) -> None:
+    if may_hold_product(run.graph):
+        run.attempt(LiftMatMul(dots=False, checked=checked))
+    products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
+    # The result of a product with a vector is small beside its operands, so nothing is gained there.
+    large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]
+    for id in [None] if large and len(large) == len(products) else large:
+        run.attempt(FuseEpilogue(id, checked))
+
+
+def _open_nodes(run: Run, target: str) -> bool:
+    """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
+    calls = _calls(run.graph)
+    chosen = [x for x in calls if (x.node.pointwise if target == "cuda" else not isinstance(x.node, Product))]
+    if chosen and len(chosen) == len(calls) and target == "cpu":
+        return run.attempt(Expand())
+    return any([run.attempt(Expand(call.id, target=target)) for call in chosen])  # noqa: C419 (all must run)
+
+
+def _arrange_loops(run: Run, target: str, simplify: Simplify) -> None:
+    def each(visit: Callable[[Run, int], None]) -> None:
+        for loop in outer_loops(run.graph.body):
+            visit(run, loop.id)
+
+    each(order.interchange)
+    before = run.version
+    Fuser(run, whole=target == "cuda").visit(run.graph.body.id)
+    if run.version is not before:
+        run.attempt(simplify)
+        each(order.interchange)
+    if target == "cuda":
+        each(schedule.prove_maps)
+    else:
+        each(order.tile_transposes)
+        each(schedule.schedule)

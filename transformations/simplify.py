@@ -11,7 +11,7 @@ from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
 
 
 @register
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Simplify(Transformation):
     """Remove dead code, needless copies and transients; fold constants and views; shrink transients.
 
