@@ -28,7 +28,14 @@ from sdfg.transformations.dataflow.products import (
     weights,
 )
 from sdfg.transformations.dataflow.regions import Regions, contains
-from sdfg.transformations.dataflow.stages import Stage, around, stage_of, stand_ins, through_memlets, written_box
+from sdfg.transformations.dataflow.stages import (
+    Stage,
+    around,
+    stage_of,
+    stand_ins,
+    through_memlets,
+    written_box,
+)
 from sdfg.transformations.dataflow.statements import items, map_inner, with_items
 
 
@@ -48,7 +55,11 @@ class FuseEpilogue(Transformation):
         products = [node.id for node in ir.walk(graph.body) if as_matmul(node)]
         if not products or self.node not in (None, *products):
             known = ", ".join(f"#{id}" for id in products) or "none"
-            why = "there is no product" if self.node is None else f"#{self.node} is no product; the graph has: {known}"
+            why = (
+                "there is no product"
+                if self.node is None
+                else f"#{self.node} is no product; the graph has: {known}"
+            )
             raise Refused("no-such-node", why=why, hint="LiftMatMul turns loops into a product")
         return checked_rewrite(graph, self.checked, self._fused)
 
@@ -84,7 +95,11 @@ class _Fuser:
         scope = outer.inside(body)
         body = map_inner(body, scope, self.sequence)
         nodes = items(body)
-        calls = {at: call for at, node in enumerate(nodes) if self.only in (None, node.id) and (call := as_matmul(node))}
+        calls = {
+            at: call
+            for at, node in enumerate(nodes)
+            if self.only in (None, node.id) and (call := as_matmul(node))
+        }
         if not calls:
             return body
         place = _Place(body, scope, self.regions)
@@ -122,13 +137,16 @@ class _Place:
             raise _refuse(call, f"nothing after the product reads {name}")
         stage = stage_of(self.nodes[later[0]], self.scope)
         if stage is None or not self.summaries[later[0]].reads(name):
-            raise _refuse(call, f"{ir.describe(self.nodes[later[0]])} is the next to use {name}, and is not elementwise")
+            raise _refuse(
+                call, f"{ir.describe(self.nodes[later[0]])} is the next to use {name}, and is not elementwise"
+            )
         if stage.target.container != name:
             array = self.scope.array(name)
             if array not in self.body.containers:
                 raise _refuse(call, f"{name} outlives its consumer, so the product must be stored as it is")
             if len(later) > 1 and not (
-                self.summaries[later[1]].overwrites(array, self.scope.facts) and not self.summaries[later[1]].needs(name)
+                self.summaries[later[1]].overwrites(array, self.scope.facts)
+                and not self.summaries[later[1]].needs(name)
             ):
                 raise _refuse(call, f"{name} is also used by {ir.describe(self.nodes[later[1]])}")
         return later[0], stage
@@ -165,19 +183,29 @@ class _Fusion:
         reads = {x for x in loads(stage.value) if outer.array(x.container) == array}
         load, own = reads.pop(), written_box(self.spans, self.product, outer)
         read = None if reads or load.container != array.name else written_box(stage.spans, load, outer)
-        if own is None or read is None or not all(contains(*pair, array, outer.facts) for pair in ((own, read), (read, own))):
+        if (
+            own is None
+            or read is None
+            or not all(contains(*pair, array, outer.facts) for pair in ((own, read), (read, own)))
+        ):
             raise _refuse(call, f"its consumer does not read each element of {array.name} exactly once")
         point = Stage(stage.spans, load, load, read).point(self.product.indices)
         marked = transform(stage.value, lambda e: Load("$product", (), e.dtype) if e == load else e)
         moved = substitute(marked, point)
-        self.value = as_expr(transform(moved, lambda e: self.product if isinstance(e, Load) and e.container == "$product" else e))
+        self.value = as_expr(
+            transform(
+                moved, lambda e: self.product if isinstance(e, Load) and e.container == "$product" else e
+            )
+        )
         self.target: Load = self.product if stage.target == load else substitute(stage.target, point)
 
     def result(self) -> Node:
         call, node, target = self.call, self.node, self.target
         if target != self.product:
             if node.beta != 0:
-                raise _refuse(call, f"the product adds to {self.product.container}, but its consumer writes elsewhere")
+                raise _refuse(
+                    call, f"the product adds to {self.product.container}, but its consumer writes elsewhere"
+                )
             if any(self.outer.array(name).name == target.container for name in call.effects.reads):
                 raise _refuse(call, f"its consumer writes {target.container}, which the product still reads")
             y = operand(target, self.axes, self.outer)
@@ -218,12 +246,18 @@ class _Fusion:
             return None
         terms = (value.args[0], value.args[1] if value.name == "add" else -value.args[1])
         for part, rest in (terms, terms[::-1]):
-            if usable(alpha := scaled(part, product)) and target in loads(rest) and product not in loads(rest):
+            if (
+                usable(alpha := scaled(part, product))
+                and target in loads(rest)
+                and product not in loads(rest)
+            ):
                 beta = scaled(rest, target)
                 if beta == 1 or (isinstance(beta, Const) and self._steady(beta)):
                     return with_factors(alpha, beta)
                 # A run-time beta of 0 would hide the NaNs in the target, so that is scaled beforehand.
-                return ir.sequence(around(self.spans, ir.Tasklet(target, rest), self.names), with_factors(alpha, 1))
+                return ir.sequence(
+                    around(self.spans, ir.Tasklet(target, rest), self.names), with_factors(alpha, 1)
+                )
         return None
 
     def _so_far(self) -> tuple[Load, Expr]:
@@ -234,7 +268,10 @@ class _Fusion:
         first = Load("$product", (), old.parameters[0][1])
         operands = stand_ins(self.call, self.outer)
         at = tuple(0 if axis.extent == 1 else axis.symbol for axis in self.axes)
-        extras = (through_memlets(broadcast_element(operands[name], at), self.call, self.scope) for name in self.node.inputs[2:])
+        extras = (
+            through_memlets(broadcast_element(operands[name], at), self.call, self.scope)
+            for name in self.node.inputs[2:]
+        )
         return first, coerce(old(first, *(fold_value(x, self.scope) for x in extras)), self.product.dtype)
 
     def _with_epilogue(self, call: Call, node: MatMul) -> Node:
@@ -256,7 +293,9 @@ class _Fusion:
         if not value.symbols.isdisjoint(axis.name for axis in self.axes):
             raise _refuse(call, "its consumer depends on the position of each element")
         formula = Formula(tuple((x.container, x.dtype) for x in parameters.values()), value)
-        fused = call.edit(node=replace(node, epilogue=formula), memlets=(*call.memlets[:2], *memlets, call.memlets[-1]))
+        fused = call.edit(
+            node=replace(node, epilogue=formula), memlets=(*call.memlets[:2], *memlets, call.memlets[-1])
+        )
         fused.node.validate(**b.scope.operands(fused))
         b.emit(fused)
         return b.result()
@@ -274,5 +313,7 @@ class _Fusion:
         axes = self.axes[used.index(True) :] if any(used) else []
         shape = tuple(axis.extent if axis.name in load.symbols else 1 for axis in axes)
         placed = substitute(load, {axis.name: x for axis, x in zip(axes, ir.axes(len(axes)), strict=True)})
-        view = ir.View(self.names.fresh(f"{load.container}_view"), shape, load.dtype, load.container, placed.indices)
+        view = ir.View(
+            self.names.fresh(f"{load.container}_view"), shape, load.dtype, load.container, placed.indices
+        )
         return as_memlet(placed, shape) or b.declare(view).whole

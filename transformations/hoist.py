@@ -60,14 +60,21 @@ class _Hoister:
         return ir.sequence(node.edit(body=body), containers=taken) if taken else node
 
     def emptied(
-        self, body: Sequence, scope: Scope, spans: tuple[Span, ...], assigned: frozenset[str], taken: list[Array]
+        self,
+        body: Sequence,
+        scope: Scope,
+        spans: tuple[Span, ...],
+        assigned: frozenset[str],
+        taken: list[Array],
     ) -> Sequence:
         """A sequence in a loop, less the declarations that move to `taken`."""
 
         def inside(inner: Sequence, _: Scope) -> Sequence:
             return self.emptied(inner, scope, spans, assigned, taken)
 
-        nodes = [map_bodies(x, scope, inside) if isinstance(x, Sequence | ir.IfElse) else x for x in items(body)]
+        nodes = [
+            map_bodies(x, scope, inside) if isinstance(x, Sequence | ir.IfElse) else x for x in items(body)
+        ]
         kept, renames = [], {}
         for container in body.containers:
             shape = self.largest(container, scope, spans, assigned) if isinstance(container, Array) else None

@@ -122,7 +122,11 @@ class _Lifter:
             if plan.rank < 2 and plan.slides():
                 raise NoProduct("it is a convolution")
             extents = free_symbols(*(axis.extent for axis in contraction.axes))
-            if plan.rank < 2 and isinstance(nest.origin, Tasklet) and any(x.index in extents for x in outer.loops):
+            if (
+                plan.rank < 2
+                and isinstance(nest.origin, Tasklet)
+                and any(x.index in extents for x in outer.loops)
+            ):
                 raise NoProduct("its bounds depend on an outer loop")
             if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
                 raise NoProduct("an intermediate value would have to be stored for every term")
@@ -149,7 +153,9 @@ class _Lifter:
                     before, after = (*nodes[:at], *nest.before), (*nest.after, *nodes[at + 1 :])
                     containers = node.body.containers + nest.containers
                     try:
-                        yield self.widened(_Nest(nest.contraction, nest.origin, before, after, containers), node, scope)
+                        yield self.widened(
+                            _Nest(nest.contraction, nest.origin, before, after, containers), node, scope
+                        )
                     except NoProduct as error:
                         self.miss = self.miss or (nest.origin, str(error))
 
@@ -169,13 +175,16 @@ class _Lifter:
         axes = tuple(axis for axis in (*batch, m, n, k) if axis.extent != 1)
         inner = over(scope, axes)
         left, right, target = (
-            element(call, name, [*batch, *own], inner) for name, own in zip("ABY", ((m, k), (k, n), (m, n)), strict=True)
+            element(call, name, [*batch, *own], inner)
+            for name, own in zip("ABY", ((m, k), (k, n), (m, n)), strict=True)
         )
         acc = node.accumulator(left.dtype, right.dtype)
         if node.alpha != 1 and acc != target.dtype:
             return None
         term = cast(left, acc) * cast(right, acc)
-        return Contraction(axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0)
+        return Contraction(
+            axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0
+        )
 
     def widened(self, nest: _Nest, loop: ir.Loop, outer: Scope) -> _Nest:
         """A nest that is the body of a loop, with that loop distributed over its three parts."""
@@ -188,17 +197,26 @@ class _Lifter:
         summaries = [self.regions.of(part, scope) for part in parts]
         local = {container.name for container in nest.containers}
         _check_order(summaries, local, loop, outer)
-        if any(isinstance(x, ir.View) and x.name in parts[1].effects.reads | parts[1].effects.writes for x in nest.containers):
+        if any(
+            isinstance(x, ir.View) and x.name in parts[1].effects.reads | parts[1].effects.writes
+            for x in nest.containers
+        ):
             raise NoProduct(f"it uses a view that changes with {loop.index}")
         arrays = [x for x in nest.containers if isinstance(x, Array)]
-        shared = [x for x in arrays if x.name in summaries[1].accesses or all(x.name in s.accesses for s in summaries[::2])]
+        shared = [
+            x
+            for x in arrays
+            if x.name in summaries[1].accesses or all(x.name in s.accesses for s in summaries[::2])
+        ]
         own = [x for x in nest.containers if x not in shared]
         names = {array.name for array in shared}
         if any(loop.index in free_symbols(*array.shape) for array in shared):
             raise NoProduct(f"the size of an intermediate value depends on {loop.index}")
         for side in (0, 2):
             used = parts[side].effects.reads | parts[side].effects.writes
-            if any(isinstance(x, ir.View) and x.name in used and scope.array(x.name).name in names for x in own):
+            if any(
+                isinstance(x, ir.View) and x.name in used and scope.array(x.name).name in names for x in own
+            ):
                 raise NoProduct("an intermediate value is used through a view")
         position = (loop.symbol - loop.start) // loop.step
         count = extent_of(loop.count, outer)
@@ -249,12 +267,19 @@ def _with_axis(body: Sequence, names: set[str], position: Any) -> Sequence:
     def in_call(node: Node) -> Node:
         if not isinstance(node, Call):
             return node
-        memlets = (Memlet(m.container, (position, *m.subset)) if m.container in names else m for m in node.memlets)
+        memlets = (
+            Memlet(m.container, (position, *m.subset)) if m.container in names else m for m in node.memlets
+        )
         return node.edit(memlets=tuple(memlets))
 
-    if any(isinstance(x, Sequence) and any(getattr(c, "source", "") in names for c in x.containers) for x in ir.walk(body)):
+    if any(
+        isinstance(x, Sequence) and any(getattr(c, "source", "") in names for c in x.containers)
+        for x in ir.walk(body)
+    ):
         raise NoProduct("an intermediate value is used through a view")
-    widened = map_loads(body, lambda x: Load(x.container, (position, *x.indices), x.dtype) if x.container in names else x)
+    widened = map_loads(
+        body, lambda x: Load(x.container, (position, *x.indices), x.dtype) if x.container in names else x
+    )
     return map_nodes(widened, in_call)
 
 
@@ -275,7 +300,9 @@ class _Tracer:
         axes = [Axis(names.fresh("t"), extent) for extent in shape]
         place = tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)
         scope = over(self.scope, axes)
-        inputs = [through_memlets(broadcast_element(operands[name], place), call, scope) for name in node.inputs]
+        inputs = [
+            through_memlets(broadcast_element(operands[name], place), call, scope) for name in node.inputs
+        ]
         result = operands["Y"]
         keeps = len(result.shape) == len(shape)
         kept = [0 if axis in summed else x for axis, x in enumerate(place) if keeps or axis not in summed]
@@ -291,13 +318,25 @@ class _Tracer:
             if array is None or len(own) != 2 or own[1] != reader or sum(x != 1 for x in array.shape) < rank:
                 continue
             stage, summary = stage_of(self.nodes[own[0]], self.scope), self.summaries[own[0]]
-            if stage is None or stage.target.container != name or summary.reads(name) or stage.symbols & self.assigned:
+            if (
+                stage is None
+                or stage.target.container != name
+                or summary.reads(name)
+                or stage.symbols & self.assigned
+            ):
                 continue
-            later = (x for source in summary.accesses for x in between(self.places[source], own[0] + 1, at + 1) if self.summaries[x].writes(source))
+            later = (
+                x
+                for source in summary.accesses
+                for x in between(self.places[source], own[0] + 1, at + 1)
+                if self.summaries[x].writes(source)
+            )
             if next(later, None) is None and contains(stage.box, whole(array), array, self.scope.facts):
                 value = replace_loads(
                     value,
                     name,
-                    lambda x, stage=stage, writer=own[0]: self.traced(fold_value(stage.at(x.indices), scope), writer, at, rank, scope),
+                    lambda x, stage=stage, writer=own[0]: self.traced(
+                        fold_value(stage.at(x.indices), scope), writer, at, rank, scope
+                    ),
                 )
         return value

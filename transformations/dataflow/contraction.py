@@ -91,7 +91,9 @@ class Contraction:
     fresh: bool = False
 
     def substituted(self, replacements: dict[str, Index]) -> Contraction:
-        return replace(self, target=substitute(self.target, replacements), term=substitute(self.term, replacements))
+        return replace(
+            self, target=substitute(self.target, replacements), term=substitute(self.term, replacements)
+        )
 
     def within(self, loop: ir.Loop, name: str, scope: Scope) -> Contraction:
         """The contraction that a loop around this one, and around nothing else, amounts to."""
@@ -118,16 +120,26 @@ class Contraction:
         if isinstance(extent, Expr) and loop.index in extent.symbols:
             minima = [x for x in index.atoms(extent) if isinstance(x, Func) and x.label == "minimum"]
             ends = {arg + extent - atom for atom in minima for arg in atom.args}
-            if not isinstance(loop.step, int) or loop.step < 1 or ends != {loop.step, loop.stop - loop.symbol}:
+            if (
+                not isinstance(loop.step, int)
+                or loop.step < 1
+                or ends != {loop.step, loop.stop - loop.symbol}
+            ):
                 return None
             size, total = loop.step, loop.stop - loop.start
         else:
             size, total = extent, extent_of(loop.count, scope) * axis.extent
-        if self.substituted({loop.index: loop.symbol + loop.step}) != self.substituted({axis.name: axis.symbol + size}):
+        if self.substituted({loop.index: loop.symbol + loop.step}) != self.substituted(
+            {axis.name: axis.symbol + size}
+        ):
             return None
-        if weights(self.target, [axis]) is None or not all(weights(x, [axis]) is not None for x in loads(self.term)):
+        if weights(self.target, [axis]) is None or not all(
+            weights(x, [axis]) is not None for x in loads(self.term)
+        ):
             return None
-        axes = tuple(Axis(axis.name, extent_of(total, scope)) if other == axis else other for other in self.axes)
+        axes = tuple(
+            Axis(axis.name, extent_of(total, scope)) if other == axis else other for other in self.axes
+        )
         return replace(self.substituted({loop.index: loop.start}), axes=axes)
 
     def _own(self, value: Expr) -> frozenset[Axis]:
@@ -140,7 +152,11 @@ class Contraction:
         constant = [factor for factor in factors if not self._own(factor)]
         varying = [factor for factor in factors if self._own(factor)]
         while len(varying) > 2:
-            pairs = [(a, b) for a, b in permutations(range(len(varying)), 2) if self._own(varying[a]) <= self._own(varying[b])]
+            pairs = [
+                (a, b)
+                for a, b in permutations(range(len(varying)), 2)
+                if self._own(varying[a]) <= self._own(varying[b])
+            ]
             if not pairs:
                 raise NoProduct("its terms have more than two factors")
             small, large = min(pairs, key=lambda pair: len(self._own(varying[pair[1]])))
@@ -148,7 +164,10 @@ class Contraction:
             del varying[small]
         if len(varying) < 2:
             raise NoProduct("its terms are not products of two elements")
-        bare = (x.args[0] if _is(x, "cast") and (x.dtype == acc or widens(x.args[0].dtype, x.dtype)) else x for x in varying)
+        bare = (
+            x.args[0] if _is(x, "cast") and (x.dtype == acc or widens(x.args[0].dtype, x.dtype)) else x
+            for x in varying
+        )
         left, right = (x if dtypes.category(x.dtype) <= dtypes.category(acc) else cast(x, acc) for x in bare)
         alpha = values.as_scalar(_product(constant)) if constant else 1
         if alpha == 0:
@@ -160,12 +179,16 @@ class Contraction:
         spans, facts = tuple(axis.span for axis in self.axes), scope.facts
 
         def box(load: Load) -> Any:
-            return hull(Access(tuple(None if loads(x) else x for x in load.indices), spans, False, True, True), facts)
+            return hull(
+                Access(tuple(None if loads(x) else x for x in load.indices), spans, False, True, True), facts
+            )
 
         name = self.target.container
         for load in loads(self.term):
             if scope.array(load.container) == scope.array(name) and not (
-                load.container == name and isinstance(scope[name], ir.Array) and disjoint(box(load), box(self.target), facts)
+                load.container == name
+                and isinstance(scope[name], ir.Array)
+                and disjoint(box(load), box(self.target), facts)
             ):
                 raise NoProduct(f"its output {name} is also an input")
         axes = [axis for axis in self.axes if axis.name in self.target.symbols]
@@ -193,14 +216,22 @@ def _injective(load: Load, axes: list[Axis], scope: Scope) -> bool:
         pending = {at: f if facts.sign(f) > 0 else -f for at, f in enumerate(factors) if f != 0}
         own, reach = set(pending), index.as_index(1)
         while fitting := [at for at, step in pending.items() if facts.nonnegative(step - reach)]:
-            at = next((x for x in fitting if all(facts.nonnegative(pending[y] - pending[x]) for y in fitting)), fitting[0])
+            at = next(
+                (x for x in fitting if all(facts.nonnegative(pending[y] - pending[x]) for y in fitting)),
+                fitting[0],
+            )
             reach += pending.pop(at) * (_positive_part(axes[at].extent) - 1)
         settled |= set() if pending else own
     return rows is not None and len(settled) == len(axes)
 
 
 def _positive_part(extent: Index) -> Index:
-    clamped = isinstance(extent, Func) and extent.label == "maximum" and len(extent.args) == 2 and extent.args[0] == 0
+    clamped = (
+        isinstance(extent, Func)
+        and extent.label == "maximum"
+        and len(extent.args) == 2
+        and extent.args[0] == 0
+    )
     return index.as_index(extent.args[1]) if isinstance(extent, Func) and clamped else extent
 
 
@@ -245,10 +276,15 @@ class Plan:
         if len(rows) == 2 and role(free[-1])[1]:
             left, right = right, left
         m, n = (next((x for x in reversed(free) if role(x)[side]), UNIT) for side in (1, 2))
-        if any(weights(x, contraction.axes) is None and len(contraction._own(x)) == len(contraction.axes) for x in (left, right)):
+        if any(
+            weights(x, contraction.axes) is None and len(contraction._own(x)) == len(contraction.axes)
+            for x in (left, right)
+        ):
             raise NoProduct("an operand would have to be stored for every term")
         batch = tuple(axis for axis in kept if axis not in (m, n))
-        return Plan(contraction, alpha, left, right, acc, batch, m, n, tuple(_in_memory_order(left, list(summed))))
+        return Plan(
+            contraction, alpha, left, right, acc, batch, m, n, tuple(_in_memory_order(left, list(summed)))
+        )
 
     def slides(self) -> bool:
         """Whether the rows of an operand overlap, as in a convolution."""
@@ -274,7 +310,10 @@ class Plan:
             raise NoProduct("it sums over several indices that do not combine into one")
 
         def batch(value: Load) -> list[Axis]:
-            own = [axis if axis.name in value.symbols else Axis(f"${at}", 1) for at, axis in enumerate(self.batch)]
+            own = [
+                axis if axis.name in value.symbols else Axis(f"${at}", 1)
+                for at, axis in enumerate(self.batch)
+            ]
             return own[next((at for at, axis in enumerate(own) if axis in self.batch), len(own)) :]
 
         target = self.contraction.target
@@ -294,7 +333,9 @@ class Plan:
                 y.offset,
                 alpha=self.alpha,
                 beta=0 if self.contraction.fresh and not outer else 1,
-                acc_dtype=None if self.acc == (dtypes.FLOAT32 if promoted in dtypes.HALF else promoted) else self.acc,
+                acc_dtype=None
+                if self.acc == (dtypes.FLOAT32 if promoted in dtypes.HALF else promoted)
+                else self.acc,
             )
             call: ir.Node = ir.Call(node, (a.memlet, w.memlet, y.memlet), location=location)
             node.validate(**b.scope.operands(call))  # type: ignore[arg-type]

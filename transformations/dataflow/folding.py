@@ -31,11 +31,15 @@ _MAX_KNOWN = 64
 def widens(source: str, target: str) -> bool:
     """Whether a conversion keeps every value exactly."""
     if dtypes.kind(source) in "iu" and dtypes.kind(target) in "fc":
-        return 2 * dtypes.itemsize(source) <= dtypes.itemsize(target) // (1 + (dtypes.kind(target) == "c")) and (
-            target != "bfloat16"
-        )
+        return 2 * dtypes.itemsize(source) <= dtypes.itemsize(target) // (
+            1 + (dtypes.kind(target) == "c")
+        ) and (target != "bfloat16")
     if source in dtypes.HALF or target in dtypes.HALF:
-        return source == target or source == "bool" or (target not in dtypes.HALF and dtypes.kind(target) in "fc")
+        return (
+            source == target
+            or source == "bool"
+            or (target not in dtypes.HALF and dtypes.kind(target) in "fc")
+        )
     return bool(np.can_cast(source, target, "safe"))
 
 
@@ -149,7 +153,9 @@ def _fold_memlet(memlet: Memlet, scope: Scope) -> Memlet:
 def _without(known: Known, assigned: frozenset[str]) -> Known:
     if not assigned:
         return known
-    return {s: value for s, value in known.items() if s not in assigned and not free_symbols(value) & assigned}
+    return {
+        s: value for s, value in known.items() if s not in assigned and not free_symbols(value) & assigned
+    }
 
 
 class Folder:
@@ -229,7 +235,10 @@ class Folder:
             case ir.IfElse() if isinstance(node.condition, Const):
                 yield self.sequence(node.then if node.condition.value else node.otherwise, scope, known)
             case ir.IfElse():
-                bodies = [self.sequence(x, scope.inside(node, at), known) for at, x in enumerate((node.then, node.otherwise))]
+                bodies = [
+                    self.sequence(x, scope.inside(node, at), known)
+                    for at, x in enumerate((node.then, node.otherwise))
+                ]
                 if any(body.body for body in bodies):
                     yield _around(node, bodies)
             case ir.While():
@@ -256,7 +265,11 @@ class Folder:
 
 
 def _around(node: Node, bodies: list[Sequence]) -> Node:
-    return node if all(new is old for new, old in zip(bodies, node.children, strict=True)) else node.with_children(bodies)
+    return (
+        node
+        if all(new is old for new, old in zip(bodies, node.children, strict=True))
+        else node.with_children(bodies)
+    )
 
 
 def _substituted(record: Any, known: Known) -> Any:

@@ -33,7 +33,11 @@ def inverse(stage: Stage, load: Load, array: Array, scope: Scope) -> Stage | Non
     if box is None:
         return None
     for (low, high), extent in zip(box, array.shape, strict=True):
-        if low != 0 or high is None or not any(facts.equal(x, extent) for x in (high + 1, index.maximum(high + 1, 0))):
+        if (
+            low != 0
+            or high is None
+            or not any(facts.equal(x, extent) for x in (high + 1, index.maximum(high + 1, 0)))
+        ):
             return None
     return Stage(stage.spans, load, stage.target, box)
 
@@ -42,7 +46,10 @@ def in_range(stage: Stage, scope: Scope) -> bool:
     """Whether a stage can be seen to write within its array, without the checks before it."""
     facts = nonempty(scope.facts, stage.box)
     return all(
-        low is not None and high is not None and facts.nonnegative(low) and facts.nonnegative(extent - 1 - high)
+        low is not None
+        and high is not None
+        and facts.nonnegative(low)
+        and facts.nonnegative(extent - 1 - high)
         for (low, high), extent in zip(stage.box, scope[stage.target.container].shape, strict=True)
     )
 
@@ -63,7 +70,11 @@ def forward_results(
     views: dict[str, View] = {}
     touched: set[str] = set()
     for at, summary in enumerate(summaries):
-        if len(summary.accesses) != 2 or touched & summary.accesses.keys() or local.keys().isdisjoint(summary.accesses):
+        if (
+            len(summary.accesses) != 2
+            or touched & summary.accesses.keys()
+            or local.keys().isdisjoint(summary.accesses)
+        ):
             continue
         stage = stage_of(nodes[at], scope)
         if stage is None or not isinstance(stage.value, Load) or stage.value.container not in local:

@@ -182,12 +182,16 @@ class Inliner:
             return call
         own = ir.axes(len(array.shape))
         source = stage.at(own)
-        regular = isinstance(source, Load) and not any(loads(x) or not index.linear(x, own) for x in source.indices)
+        regular = isinstance(source, Load) and not any(
+            loads(x) or not index.linear(x, own) for x in source.indices
+        )
         if not regular or stage.symbols & self.body.effects.assigns:
             return call
         assert isinstance(source, Load)
         if not own or self.scope.array(source.container).storage == array.storage:
-            view = View(self.names.fresh(f"{name}_view"), array.shape, array.dtype, source.container, source.indices)
+            view = View(
+                self.names.fresh(f"{name}_view"), array.shape, array.dtype, source.container, source.indices
+            )
             self.views[view.name] = view
             memlets = (ir.Memlet(view.name, m.subset) if m.container == name else m for m in call.memlets)
             return call.edit(memlets=tuple(memlets))
@@ -199,7 +203,9 @@ class Inliner:
         if name in written and not (isinstance(node, ir.Tasklet) or stage_of(node, self.scope)):
             return node
         clashing = definition.sources & written
-        if clashing and (definition.uses.repeated or not all(self._safe(node, summary, stage, x) for x in clashing)):
+        if clashing and (
+            definition.uses.repeated or not all(self._safe(node, summary, stage, x) for x in clashing)
+        ):
             return node
         try:
             return _substituted(node, stage)

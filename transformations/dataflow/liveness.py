@@ -27,7 +27,8 @@ def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence
         elif effects.assigns:
             forget(overwritten, effects.assigns)
         elif not summary.checks and all(
-            name in unread or all(covers(overwritten.get(name, []), a, name, scope) for a in summary.writes(name))
+            name in unread
+            or all(covers(overwritten.get(name, []), a, name, scope) for a in summary.writes(name))
             for name in summary.written
         ):
             continue
@@ -89,7 +90,9 @@ def drop_unneeded(root: Sequence, arguments: Iterable[str]) -> Sequence:
             kept.append(node)
         if not body.containers:
             return with_items(body, kept)
-        used = {name for node in kept for names in (node.effects.reads, node.effects.writes) for name in names}
+        used = {
+            name for node in kept for names in (node.effects.reads, node.effects.writes) for name in names
+        }
         containers = []
         for container in reversed(body.containers):
             if container.name in used:

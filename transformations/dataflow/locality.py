@@ -32,7 +32,9 @@ _MAX_WINDOW = 4096
 class Localiser:
     """Works on one sequence, whose items stand in `scope`. `viewed` are the sources of all views."""
 
-    def __init__(self, body: Sequence, scope: Scope, regions: Regions, names: Names, viewed: Collection[str]) -> None:
+    def __init__(
+        self, body: Sequence, scope: Scope, regions: Regions, names: Names, viewed: Collection[str]
+    ) -> None:
         self.body, self.scope, self.regions, self.names, self.viewed = body, scope, regions, names, viewed
         self.nodes = items(body)
         self.summaries = [regions.of(node, scope) for node in self.nodes]
@@ -48,8 +50,12 @@ class Localiser:
         containers: list[Array | View] = []
         for container in self.body.containers:
             own = places.get(container.name, [])
-            movable = isinstance(container, Array) and own and not any(self.summaries[at].pinned for at in own)
-            containers += self._placed(container, own) if isinstance(container, Array) and movable else [container]
+            movable = (
+                isinstance(container, Array) and own and not any(self.summaries[at].pinned for at in own)
+            )
+            containers += (
+                self._placed(container, own) if isinstance(container, Array) and movable else [container]
+            )
         nodes = list(self.nodes)
         for at, cuts in self.cuts.items():
             nodes[at] = _cut(nodes[at], cuts)
@@ -126,7 +132,9 @@ class Localiser:
         inner: Summary = self.regions.of(node.body, self.scope.inside(node))
         if not inner.needs(name):
             return True
-        return isinstance(node, ir.Loop) and name not in self.viewed and own_slices(inner.accesses[name], node)
+        return (
+            isinstance(node, ir.Loop) and name not in self.viewed and own_slices(inner.accesses[name], node)
+        )
 
     def _shrunk(self, array: Array, own: list[int]) -> Array:
         if array.name in self.viewed or array.storage == "gpu_shared":
@@ -137,7 +145,9 @@ class Localiser:
         for axis, extent in enumerate(array.shape):
             window = self._window(accesses, axis)
             single = window is not None and all(a.subscripts[axis] == window[0] for a in accesses)
-            if window is None or not (single or window[1] < (extent if isinstance(extent, int) else _MAX_WINDOW)):
+            if window is None or not (
+                single or window[1] < (extent if isinstance(extent, int) else _MAX_WINDOW)
+            ):
                 window = 0, extent  # type: ignore[assignment]
             assert window is not None
             cuts.append((window[0], single))
@@ -169,7 +179,11 @@ def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
     inner = {span.name for access in accesses for span in access.spans}
     for subscripts in zip(*(access.subscripts for access in accesses), strict=True):
         first = subscripts[0]
-        if isinstance(first, Expr) and first.symbols.isdisjoint(inner) and all(x == first for x in subscripts):
+        if (
+            isinstance(first, Expr)
+            and first.symbols.isdisjoint(inner)
+            and all(x == first for x in subscripts)
+        ):
             found = index.linear(first, [loop.symbol])
             if found and isinstance(found[0][0], int) and found[0][0] != 0:
                 return True
@@ -189,10 +203,17 @@ def _cut(root: Node, cuts: dict[str, list[tuple[Index, bool]]]) -> Node:
     def in_call(node: Node) -> Node:
         if not isinstance(node, ir.Call):
             return node
-        memlets = (Memlet(m.container, subset(m.container, m.subset)) if m.container in cuts else m for m in node.memlets)
+        memlets = (
+            Memlet(m.container, subset(m.container, m.subset)) if m.container in cuts else m
+            for m in node.memlets
+        )
         return node.edit(memlets=tuple(memlets))
 
     def in_load(load: Load) -> Load:
-        return Load(load.container, subset(load.container, load.indices), load.dtype) if load.container in cuts else load
+        return (
+            Load(load.container, subset(load.container, load.indices), load.dtype)
+            if load.container in cuts
+            else load
+        )
 
     return map_nodes(map_loads(root, in_load), in_call)

@@ -96,7 +96,9 @@ class Operand(NamedTuple):
 def flat_operand(load: Load, axes: Row[Axis], scope: Scope) -> Operand:
     """An element that is linear in some axes, as strides into the whole of its container."""
     container = scope[load.container]
-    found = index.linear(index.dot(load.indices, index.dense_strides(container.shape)), [x.symbol for x in axes])
+    found = index.linear(
+        index.dot(load.indices, index.dense_strides(container.shape)), [x.symbol for x in axes]
+    )
     assert found is not None
     return Operand(container.whole, *found)
 

@@ -66,7 +66,9 @@ class Access(NamedTuple):
         for span in self.spans:
             ends = (_steady(span.ends[0], assigned), _steady(span.ends[1], assigned))
             spans.append(Span(span.name, ends, span.dense and None not in ends))
-        return self._replace(subscripts=tuple(_steady(x, assigned) for x in self.subscripts), spans=tuple(spans))
+        return self._replace(
+            subscripts=tuple(_steady(x, assigned) for x in self.subscripts), spans=tuple(spans)
+        )
 
 
 def bound(value: Index | None, spans: Iterable[Span], side: int, facts: Facts) -> Index | None:
@@ -85,7 +87,9 @@ def bound(value: Index | None, spans: Iterable[Span], side: int, facts: Facts) -
 
 def hull(access: Access, facts: Facts) -> Box:
     """A box around all the elements of an access."""
-    return tuple((bound(x, access.spans, 0, facts), bound(x, access.spans, 1, facts)) for x in access.subscripts)
+    return tuple(
+        (bound(x, access.spans, 0, facts), bound(x, access.spans, 1, facts)) for x in access.subscripts
+    )
 
 
 def unit_term(subscript: Index | None, names: Iterable[str]) -> tuple[str, int, Index] | None:
@@ -96,7 +100,11 @@ def unit_term(subscript: Index | None, names: Iterable[str]) -> tuple[str, int, 
         return None
     (name,) = used
     sign, rest = index.collect(subscript, Symbol(name))
-    return (name, sign, rest) if isinstance(sign, int) and abs(sign) == 1 and name not in free_symbols(rest) else None
+    return (
+        (name, sign, rest)
+        if isinstance(sign, int) and abs(sign) == 1 and name not in free_symbols(rest)
+        else None
+    )
 
 
 def filled(access: Access, facts: Facts) -> Box | None:
@@ -162,7 +170,8 @@ def disjoint(first: Box, second: Box, facts: Facts) -> bool:
     """Whether two boxes share no element."""
     known = nonempty(facts, (*first, *second))
     return any(
-        _ordered(a[1], b[0], known, 1) or _ordered(b[1], a[0], known, 1) for a, b in zip(first, second, strict=True)
+        _ordered(a[1], b[0], known, 1) or _ordered(b[1], a[0], known, 1)
+        for a, b in zip(first, second, strict=True)
     )
 
 
@@ -330,7 +339,9 @@ def _own_accesses(node: Node, scope: Scope) -> Iterator[tuple[str, Access]]:
         for connector, memlet in node.connected.items():
             own = ir.axes(len(memlet.shape))
             lasts = [_steady(count - 1, frozenset()) for count in memlet.shape]
-            spans = tuple(Span(x.name, (0, last), last is not None) for x, last in zip(own, lasts, strict=True))
+            spans = tuple(
+                Span(x.name, (0, last), last is not None) for x, last in zip(own, lasts, strict=True)
+            )
             name, subscripts = _place(memlet.container, memlet.subscripts(own), scope)
             if connector in node.node.inputs or connector in node.node.updates:
                 yield name, Access(subscripts, spans, False, True, False)

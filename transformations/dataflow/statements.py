@@ -21,14 +21,14 @@ def _same(new: Any, old: Any) -> bool:
     return len(new) == len(old) and all(map(operator.is_, new, old))
 
 
-def with_items(
-    body: Sequence, new: list[Node], containers: Iterable[Array | View] | None = None
-) -> Sequence:
+def with_items(body: Sequence, new: list[Node], containers: Iterable[Array | View] | None = None) -> Sequence:
     """A sequence with other items or containers, or the very same object if nothing differs."""
     declared = body.containers if containers is None else tuple(containers)
     if _same(new, items(body)):
         return body if _same(declared, body.containers) else body.edit(containers=declared)
-    blocks = {id(node.body[0]): node for node in body.body if isinstance(node, ir.Block) and len(node.body) == 1}
+    blocks = {
+        id(node.body[0]): node for node in body.body if isinstance(node, ir.Block) and len(node.body) == 1
+    }
     statements = (
         blocks.get(id(node)) or ir.Block((node,), location=node.location)
         if isinstance(node, ir.Tasklet | ir.Call)

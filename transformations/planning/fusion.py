@@ -44,9 +44,15 @@ class Fuser:
         for number, second in enumerate(later):
             if not isinstance(second, Loop) or not self._pays(first, second, scope):
                 continue
-            if self._separated(first, later[:number], second, scope) or holds_settled(first) or holds_settled(second):
+            if (
+                self._separated(first, later[:number], second, scope)
+                or holds_settled(first)
+                or holds_settled(second)
+            ):
                 continue
-            proofs = (Parallelize(x.id, "sequential", pin=False) for x in (first, second) if isinstance(x, ir.For))
+            proofs = (
+                Parallelize(x.id, "sequential", pin=False) for x in (first, second) if isinstance(x, ir.For)
+            )
             step = Fuse(first.id, second.id, pin=False)
             if self.run.attempt(*proofs, step, if_=lambda new: isinstance(new.node(first.id), ir.Map)):
                 return True
@@ -62,7 +68,11 @@ class Fuser:
         return any(ordered(first, node) and ordered(node, second) for node in between)
 
     def _pays(self, first: Loop, second: Loop, scope: Scope) -> bool:
-        if first.count != second.count or first.step != second.step or is_straight(first) != is_straight(second):
+        if (
+            first.count != second.count
+            or first.step != second.step
+            or is_straight(first) != is_straight(second)
+        ):
             return False
         if not self.whole:
             return self._aligned([first], [second], scope)
@@ -94,7 +104,10 @@ class Fuser:
                     if all(own_slices([a, b], loop) for loop in ours):
                         shares = True
                     elif a.write or b.write:
-                        wide = a._replace(spans=spans + a.spans), old._replace(spans=(*map(span_of, theirs), *old.spans))
+                        wide = (
+                            a._replace(spans=spans + a.spans),
+                            old._replace(spans=(*map(span_of, theirs), *old.spans)),
+                        )
                         if not disjoint(hull(wide[0], scope.facts), hull(wide[1], scope.facts), scope.facts):
                             return False
         return shares

@@ -67,7 +67,7 @@ def interchange(run: Run, id: int) -> None:
     elif len(nest[-1].body.body) > 1 and _wants_distribution(run, nest[-1], inner):
         parent = run.graph.parent(nest[-1].id)
         assert parent is not None
-        before = {child.id for child in parent.children} - {nest[-1].id}
+        before = {x.id for x in outer_loops(parent)} - {nest[-1].id}
         if run.attempt(Distribute(nest[-1].id, pin=False)):
             inner = [x for x in outer_loops(run.graph.node(parent.id)) if x.id not in before]
             for part in inner:
@@ -78,22 +78,33 @@ def interchange(run: Run, id: int) -> None:
 
 
 def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
-    if loop.body.containers or holds_settled(loop):
+    if any(container.shape for container in loop.body.containers) or holds_settled(loop):
         return False
     for child in inner:
         last = _chain(child)[-1]
         prices = _prices(last, run.graph.scope_of(last.id), [loop, last])
-        if prices and child in loop.body.body and not is_short(last) and _better(loop, *prices):
+        if (
+            prices
+            and any(x is child for x in loop.body.body)
+            and not is_short(last)
+            and _better(loop, *prices)
+        ):
             return True
     return False
 
 
 def _reorder(run: Run, nest: list[Loop]) -> None:
     last = nest[-1]
-    if len(nest) < 2 or any(map(is_settled, nest)) or not (prices := _prices(last, run.graph.scope_of(last.id), nest)):
+    if (
+        len(nest) < 2
+        or any(map(is_settled, nest))
+        or not (prices := _prices(last, run.graph.scope_of(last.id), nest))
+    ):
         return
     for at in sorted(range(len(nest) - 1), key=lambda at: (sum(prices[at]), -at)):
-        if _better(nest[at], prices[at], prices[-1]) and run.attempt(Interchange(nest[at].id, last.id, pin=False)):
+        if _better(nest[at], prices[at], prices[-1]) and run.attempt(
+            Interchange(nest[at].id, last.id, pin=False)
+        ):
             return
 
 
@@ -108,7 +119,9 @@ def tile_transposes(run: Run, id: int) -> None:
     scope = run.graph.scope_of(nest[-1].id)
     if len(pair) < 2 or any(is_settled(x) or isinstance(x, ir.For) for x in pair):
         return
-    if any(scope.facts.nonnegative(2 * _TILE - x.count) for x in pair) or pair[0].index in free_symbols(pair[1].count):
+    if any(scope.facts.nonnegative(2 * _TILE - x.count) for x in pair) or pair[0].index in free_symbols(
+        pair[1].count
+    ):
         return
     prices = _prices(pair[1], scope, pair)
     if prices and (1, _JUMP) in zip(*prices, strict=True):
