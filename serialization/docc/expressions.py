@@ -15,8 +15,8 @@ from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.parsing import Parser
 
 _RELATIONS = {
-    **{"Eq": "equal", "Ne": "not_equal", "Lt": "less", "Le": "less_equal"},
-    **{"Gt": "greater", "Ge": "greater_equal"},
+    "Eq": "equal", "Ne": "not_equal", "Lt": "less", "Le": "less_equal",
+    "Gt": "greater", "Ge": "greater_equal",
 }
 _CONSTANTS = {"True": values.TRUE, "False": values.FALSE, "true": values.TRUE, "false": values.FALSE}
 

@@ -51,10 +51,16 @@ def emit(statement: Statement, memory: Memory) -> None:
         raise Unsupported(f"the library node {quoted(code)}")
     reader, keys = _READERS[code]
     statement.source.only(keys)
-    with ExitStack() as stack:
-        if id(statement) not in memory.sites:
-            stack.enter_context(memory.b.sequence())
+    with memory.b.sequence():
         reader(_Node(statement, memory, code))
+
+
+def allocate(statement: Statement, memory: Memory) -> None:
+    """Declare the buffer that a library node allocates, which outlives what else the node does."""
+    source = statement.source
+    if source["code"].text() in _READERS:
+        count = memory.index(source["num"]) if source["code"].value == "Calloc" else 1
+        memory.allocate(memory.sites[id(statement)], count * memory.index(source["size"]))
 
 
 def check_connectors(statement: Statement, inputs: Collection[str], outputs: Collection[str]) -> None:
@@ -467,17 +473,10 @@ def _einsum(node: _Node) -> None:
     memory.forget(node.statement.assigned)
 
 
-def _allocate(node: _Node, size: Index) -> None:
-    if id(node.statement) not in node.memory.sites:
-        raise node.source.error(f"the buffer that {node.code} allocates goes to no pointer")
-    node.memory.allocate(node.memory.sites[id(node.statement)], size)
-
-
 @_reads("Malloc Alloca Calloc", "size num")
 def _malloc(node: _Node) -> None:
     node.connectors((), "_ret")
-    count = node.memory.index(node.source["num"]) if node.code == "Calloc" else 1
-    _allocate(node, count * node.memory.index(node.source["size"]))
+    node.edge("_ret")
 
 
 @_reads("Free")
@@ -528,8 +527,6 @@ def _offload(node: _Node) -> None:
     """A buffer on the device is read as a transient on the host."""
     node.connectors((), "_hst", "_dev")
     direction = _code(node.source["transfer_direction"], {1: ("_hst", "_dev"), -1: ("_dev", "_hst"), 0: None})
-    if _code(node.source["buffer_lifecycle"], {1: True, -1: False, 0: False}):
-        _allocate(node, node.memory.index(node.source["size"]))
+    _code(node.source["buffer_lifecycle"], {1: "allocate", -1: "free", 0: "keep"})
     if direction:
-        with node.b.sequence():
-            _transfer(node, node.edge(direction[0]), node.edge(direction[1]), node.source["size"])
+        _transfer(node, node.edge(direction[0]), node.edge(direction[1]), node.source["size"])

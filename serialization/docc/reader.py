@@ -130,6 +130,8 @@ class _Reader:
         for statement in statements:
             with statement.source.blame():
                 self.b.location = statement.location
+                if id(statement) in self.memory.sites:
+                    library.allocate(statement, self.memory)
                 self.statement(statement)
         self.b.location = None
 

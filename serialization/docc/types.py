@@ -90,5 +90,9 @@ def pointer(dtype: str) -> dict[str, Any]:
     return _type("pointer", pointee_type=scalar(dtype))
 
 
+def array(dtype: str, length: int) -> dict[str, Any]:
+    return _type("array", element_type=scalar(dtype), num_elements=str(length))
+
+
 def tensor(dtype: str, layout: dict[str, Any]) -> dict[str, Any]:
     return _type("tensor", element_type=scalar(dtype), **layout)
