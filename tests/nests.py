@@ -87,7 +87,8 @@ class Nests:
             at = rng.choice(self.indices)
             low, high = rng.choice([
                 (at, high), (low, at + 1), (at, at + 3), (low, high - at), (2 * at - 1, high + 2),
-                (sdfg.maximum(at - 1, 0), sdfg.minimum(at + 2, high)), (low, sdfg.maximum(at, 2)), (at // 2, high),
+                (sdfg.maximum(at - 1, 0), sdfg.minimum(at + 2, high)), (low, sdfg.maximum(at, 2)),
+                (at // 2, high),
             ])  # fmt: skip
         elif not self.affine and self.chance(0.15):
             high = rng.choice([3, 4, self.table[0] + 2, self.scalars[0] % 4, *self.symbols])

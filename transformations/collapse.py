@@ -30,7 +30,7 @@ class Collapse(LoopStep):
         doing = f"collapsing {outer.index} and {inner.index}"
         legality.require_no_jump(nest[-1], ["break"], doing)
         legality.require_no_barrier(outer, doing)
-        legality.require_steady_bounds(graph, nest, doing)
+        legality.require_steady_bounds(graph, nest)
         for loop in nest[1:]:
             if loops.depends(loop, nest):
                 why = f"the bounds of {loop.index} depend on an outer index, which rules out {doing}"
@@ -45,7 +45,7 @@ class Collapse(LoopStep):
         if any(maps) and not all(maps):
             loops.require_host(*nest)
             body = loops.with_own_symbols(body, names)
-        schedule = next((loop.schedule for loop in nest if loop.schedule != "sequential"), "sequential")
+        schedule = next((loop for loop in nest if loop.schedule != "sequential"), outer).schedule
         merged = (ir.Map if all(maps) else ir.For)(
             *(flat.name, 0, index.multiply(*counts), 1, body),
             schedule=schedule if all(maps) or schedule == "unroll" else "sequential",

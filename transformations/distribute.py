@@ -82,7 +82,7 @@ class Distribute(Reordering):
         varying = {loop.index, *loop.body.effects.assigns}
         for array in _shared(loop.body, parts):
             if not free_symbols(*array.shape).isdisjoint(varying):
-                why = f"{array.name} passes values between the statements, and its shape varies with {loop.index}"
+                why = f"{array.name} passes values between statements, and its shape varies with {loop.index}"
                 raise Refused("varying-transient", id, why, f"declare {array.name} with its largest shape")
         return graph
 

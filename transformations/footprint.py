@@ -87,7 +87,7 @@ def place_in_pack(access: Access) -> tuple[Index, ...]:
 
 
 def pack(found: list[Access], loop: ir.Loop, context: Context) -> Footprint:
-    """The elements of some accesses in the order of their use, with an axis for each loop that selects them."""
+    """The elements of some accesses in the order of use, with an axis for each loop that selects them."""
     name = found[0].array.name
 
     def refuse(why: str) -> Refused:

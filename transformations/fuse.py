@@ -46,8 +46,7 @@ class Fuse(Reordering):
             )
 
         def refuse(conflict: Conflict) -> Refused:
-            hint = "the second loop needs later iterations of the first: Peel those off its start, and as many off "
-            hint += "the end of the second"
+            hint = "if the second needs the first to be ahead, Peel the first's start and the second's end"
             return legality.refusal(
                 conflict, "reversed-dependence", first, f"{doing} reverses two accesses", hint
             )
@@ -152,7 +151,7 @@ def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> i
     ids = [node.id for node in parent.body]
     start = ids.index(first.id)
     if second.id not in ids[start + 1 :]:
-        why = f"the loop {second.index} (#{second.id}) does not follow {first.index} (#{first.id}) in one sequence"
+        why = f"the loop {second.index} does not follow {first.index} (#{first.id}) in one sequence"
         hint = (
             "name the earlier loop first" if second.id in ids[:start] else "fuse the loops around them first"
         )

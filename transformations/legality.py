@@ -22,7 +22,7 @@ _LARGEST_HINTED_SKEW = 3
 def require_no_jump(loop: ir.Loop, kinds: Iterable[str], doing: str) -> None:
     """Refuse if a jump of some kinds can leave the body of a loop."""
     if found := sorted(loop.body.effects.jumps.intersection(kinds)):
-        why = f"`{found[0]}` can leave the body of the loop {loop.index}, and {doing} would change what it skips"
+        why = f"`{found[0]}` can leave the body of {loop.index}, and {doing} would change what it skips"
         raise Refused("early-exit", loop.id, why, "guard the rest of the body with a condition instead")
 
 
@@ -56,16 +56,16 @@ def require_free_order(graph: ir.Graph, nest: Sequence[ir.Loop], doing: str) -> 
     for loop in nest:
         require_no_jump(loop, LEAVING, doing)
         require_private_symbols(graph, loop, doing)
-    require_steady_bounds(graph, nest, doing)
+    require_steady_bounds(graph, nest)
 
 
-def require_steady_bounds(graph: ir.Graph, nest: Sequence[ir.Loop], doing: str) -> None:
+def require_steady_bounds(graph: ir.Graph, nest: Sequence[ir.Loop]) -> None:
     """Refuse unless the bounds of the inner loops of a nest may be evaluated ahead of it."""
     for loop in nest[1:]:
         scope, indices = graph.scope_of(nest[0].id), {outer.index for outer in nest}
         for end in (loop.start, loop.stop, loop.step):
             if any(load.symbols & indices for load in loads(end)) or changing(end, nest[0].body, scope):
-                why = f"the bound {end} of {loop.index} is only known inside {nest[0].index}, which rules out {doing}"
+                why = f"the bound {end} of {loop.index} is not known before {nest[0].index} starts"
                 raise Refused("non-affine-bounds", loop.id, why, "loop to a fixed bound, under a condition")
 
 
@@ -109,7 +109,7 @@ def refusal(conflict: Conflict, code: str, loop: ir.Loop, summary: str, hint: st
 
 
 def skewing_hint(graph: ir.Graph, nest: Sequence[ir.Loop], conflict: Conflict) -> str:
-    """A skew after which the first and the last loop of a nest may run in either order, if a small one does."""
+    """A small skew after which the first and the last loop of a nest may be swapped, if there is one."""
     outer, inner = nest[0], nest[-1]
     if conflict.witness and isinstance(outer.step, int) and isinstance(inner.step, int):
         for size in range(1, _LARGEST_HINTED_SKEW + 1):
@@ -121,7 +121,7 @@ def skewing_hint(graph: ir.Graph, nest: Sequence[ir.Loop], conflict: Conflict) -
 
 
 def privatised(graph: ir.Graph, id: int, name: str) -> ir.Graph:
-    """The graph with a transient declared in each iteration of a loop, if no value in it enters or leaves one."""
+    """The graph with a transient made in each iteration of a loop, if none of its values outlives one."""
     loop, scope = graph.node(id), graph.scope_of(id)
     assert isinstance(loop, ir.Loop)
     array, effects = scope.get(name), loop.body.effects

@@ -85,13 +85,15 @@ class LocalStorage(LoopStep):
         effects = loop.effects
         if not isinstance(self.array, str) or (container := scope.get(self.array)) is None:
             used = effects.reads | effects.writes
-            why = f"no array named {self.array!r} is declared outside {loop.index}{suggestion(self.array, used)}"
+            why = f"no array {self.array!r} is declared outside {loop.index}{suggestion(self.array, used)}"
             raise Refused("no-such-array", loop.id, why)
         array = scope.array(container.name)
         if array.name in arrays_of(effects.writes, scope):
             for other in sorted(effects.reads | effects.writes):
                 if scope.array(other) is array and container.name not in _chain(other, scope):
-                    why = f"{array.name} is written in {loop.index}, and is used as {other} as well as {self.array}"
+                    why = (
+                        f"{array.name} is written in {loop.index}, and used both as {other} and {self.array}"
+                    )
                     raise Refused("aliased", loop.id, why, f"buffer {array.name} itself")
         return ir.Array(container.name, container.shape, container.dtype, storage=array.storage)
 

@@ -76,7 +76,7 @@ def _listing(loops: Sequence[ir.Loop]) -> str:
 
 
 def find_loop(graph: ir.Graph, name: LoopName) -> ir.Loop:
-    """The loop with an index name or an id. Raises Refused, listing the candidates, unless there is just one."""
+    """The one loop with an index name or an id. Else raises Refused, and lists the candidates."""
     if type(name) is int and name > 0:
         try:
             if isinstance(node := graph.node(name), ir.Loop):
@@ -206,9 +206,7 @@ def require_host(*loops: ir.Loop) -> None:
     """Refuse if loops whose iterations are about to depend on each other run on the GPU."""
     for loop in loops:
         if loop.schedule in GPU_SCHEDULES:
-            why = (
-                f"the iterations of {loop.index}, which has the schedule {loop.schedule}, would get an order"
-            )
+            why = f"the loop {loop.index} has the schedule {loop.schedule}, which it could not keep"
             raise Refused(
                 "gpu-schedule", loop.id, why, "transform the loops before they are mapped to the GPU"
             )

@@ -27,7 +27,8 @@ class Tile(Reordering):
     """Run a loop in tiles of `size` iterations. It keeps its name, inside a new loop `NAME_tile`.
 
     Several loops, or several sizes, tile a perfect nest: all loops over tiles go outside. With `split`,
-    every tile of a single loop is full, and what remains runs in a loop `NAME_rest`. `name` names the new loop.
+    every tile of a single loop is full, and what remains runs in a loop `NAME_rest`. `name` replaces
+    `NAME_tile`.
     """
 
     loop: LoopName | tuple[LoopName, ...]

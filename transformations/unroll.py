@@ -38,8 +38,7 @@ class Unroll(LoopStep):
             loop = find_loop(graph, loop.id)
         most = Context(graph, loop.id).largest(loop.count)
         if most is None or most > MAX_UNROLL:
-            limit = "" if most is None else f"; the limit is {MAX_UNROLL}"
-            why = f"the loop {loop.index} has {loop.count} iterations, too many or too uncertain to unroll{limit}"
+            why = f"the loop {loop.index} has {loop.count} iterations, which may be more than {MAX_UNROLL}"
             hint = f"give a factor, as in Unroll({loop.index!r}, 4), or Specialize a symbol"
             raise Refused("unbounded-count", loop.id, why, hint)
         if isinstance(loop.count, int):

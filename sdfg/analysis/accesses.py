@@ -152,12 +152,9 @@ def is_connective(condition: Expr) -> bool:
 def passing(node: ir.Node) -> Expr | None:
     """For `if condition: ...; jump`, the condition under which control gets past it."""
     if isinstance(node, ir.IfElse):
-        for leaves, stays, holds in (
-            (*node.children, ~node.condition),
-            (*node.children[::-1], node.condition),
-        ):
-            if leaves.children and isinstance(leaves.children[-1], ir.Jump) and not stays.effects.jumps:
-                return as_expr(holds)
+        for leaves, stays in ((node.then, node.otherwise), (node.otherwise, node.then)):
+            if leaves.body and isinstance(leaves.body[-1], ir.Jump) and not stays.effects.jumps:
+                return as_expr(node.condition if stays is node.then else ~node.condition)
     return None
 
 

@@ -66,9 +66,7 @@ def _small_point(text: str, count: int) -> tuple[int, ...] | None:
     isl, _ = _isl()
     try:
         with _parsed(text) as points:
-            natural = points
-            for axis in range(count):
-                natural = natural.lower_bound_val(isl.dim_type.set, axis, 0)
+            natural = points.intersect(isl.Set.nat_universe(points.get_space()))
             point = (points if natural.is_empty() else natural.lexmin()).sample_point()
             return tuple(
                 point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in range(count)

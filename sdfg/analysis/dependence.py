@@ -159,7 +159,7 @@ def _fits(pattern: str, distances: dict[int, int], access: Access) -> bool:
             step = access.spans[level].step
             if distance and not isinstance(step, int):
                 continue
-            if pattern[level] != ("=" if not distance else "<" if distance * step > 0 else ">"):  # type: ignore[operator]
+            if pattern[level] != ("=" if not distance else "<" if distance * step > 0 else ">"):
                 return False
     return True
 

@@ -20,7 +20,7 @@ def ends(span: Span) -> tuple[Index, Index]:
 
 
 def bound(value: Index, spans: Sequence[Span], upper: bool) -> Index | None:
-    """An upper or lower bound of an index that is free of the indices of nested loops; None if none is found."""
+    """An upper or lower bound of an index, free of the indices of nested loops; None if none is found."""
     result: Index | None = value
     for span in reversed(spans):
         result = None if result is None else _eliminate(result, span.name, *ends(span), upper)
