@@ -1,19 +1,46 @@
-"""The default expansion of products on a CPU, which picks one of the others."""
+"""The default expansion of products on a CPU, which picks by dtype and by the sizes that are known."""
 
 from __future__ import annotations
 
 from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.blas import BLAS_DTYPES
-from sdfg.library_nodes.product import Product
-from sdfg.library_nodes.product_blas import emit_blas
-from sdfg.library_nodes.product_small import MAX_SMALL, emit_small
+from sdfg.library_nodes.product import Problem, Product
+from sdfg.library_nodes.product_blas import emit_blas, strides_of
+from sdfg.library_nodes.product_small import MAX_SMALL, emit_small, transposed
+from sdfg.library_nodes.product_tiled import emit_tiled
+from sdfg.symbolic import dtypes, index
+
+_STRIP = 1024
+
+
+def _matrix_vector(b: Emitter, p: Problem) -> None:
+    """Emit a product with n = 1 that passes over A once, in the order of its memory."""
+    strides = strides_of(b, p.A)
+    with b.maps("p", p.batch, "parallel") as batch:
+        if strides is None or strides[-2] != 1 or strides[-1] == 1:
+            with b.map("i", 0, p.m, 1, "parallel") as i:
+                total = b.local("total", (), p.acc, "register").at()
+                with b.map("k", 0, p.k, 1, "vector") as k:
+                    b.assign(total, p.a(batch, i, k) * p.b(batch, k, 0), "sum")
+                p.store(b, (*batch, i, 0), total)
+            return
+        with b.map("ib", 0, p.m, _STRIP, "parallel") as first:
+            sums, rows = b.local("sums", (_STRIP,), p.acc), index.minimum(_STRIP, p.m - first)
+            with b.loop("k", 0, p.k) as k, b.map("i", 0, rows, 1, "vector") as i:
+                b.assign(sums.at(i), sums.at(i) + p.a(batch, first + i, k) * p.b(batch, k, 0))
+            with b.map("i", 0, rows, 1, "vector") as i:
+                p.store(b, (*batch, first + i, 0), sums.at(i))
 
 
 @Product.expansion("auto", "cpu")
 def _auto(node: Product, b: Emitter, **operands: Container) -> None:
     p = node.problem(b, **operands)
-    small = all(isinstance(side, int) and side <= MAX_SMALL for side in (p.n, p.k))
-    if small or p.acc not in BLAS_DTYPES:
+    converted = any(x.dtype != p.acc for x in (p.A, p.B))
+    if all(isinstance(side, int) and side <= MAX_SMALL for side in (p.n, p.k)):
         emit_small(b, p)
-    else:
+    elif p.acc in BLAS_DTYPES and (not converted or dtypes.kind(p.acc) == "c"):
         emit_blas(b, p)
+    elif 1 in (p.m, p.n):
+        _matrix_vector(b, p if p.n == 1 else transposed(b, p))
+    else:
+        emit_tiled(b, p)

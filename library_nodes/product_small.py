@@ -109,7 +109,7 @@ def _even(extent: Index, most: int) -> int:
     return -(-extent // -(-extent // most)) if isinstance(extent, int) and extent else most
 
 
-def _transposed(b: Emitter, p: Problem) -> Problem:
+def transposed(b: Emitter, p: Problem) -> Problem:
     def turn(x: Container) -> Container:
         shape = (1,) * (2 - len(x.shape)) + x.shape
         turned = (*shape[:-2], shape[-1], shape[-2])
@@ -132,7 +132,7 @@ def unit_columns(b: Emitter, x: Container) -> bool:
 def row_major(b: Emitter, p: Problem) -> Problem:
     """The problem, or its transpose if that has a result whose rows are contiguous."""
     strides = strides_of(b, p.Y)
-    return _transposed(b, p) if strides and strides[-1] != 1 and strides[-2] == 1 and p.n != 1 else p
+    return transposed(b, p) if strides and strides[-1] != 1 and strides[-2] == 1 and p.n != 1 else p
 
 
 def emit_small(b: Emitter, problem: Problem) -> None:

@@ -51,6 +51,18 @@ class Refused(Error):
         hint = f"\nhint: {self.hint}" if self.hint else ""
         return f"{self.why} [{self.code}{place}]{hint}"
 
+    def _repr_html_(self) -> str:
+        import html
+
+        why, hint = html.escape(self.why), html.escape(f"\nHint: {self.hint}" if self.hint else "")
+        place = html.escape(f"{self.code} at #{self.at}" if self.at else self.code)
+        style = "border-left:4px solid #d1342f;padding:2px 10px;white-space:pre-wrap"
+        return f'<div style="{style}"><b>Refused</b> <code>{place}</code>\n{why}<i>{hint}</i></div>'
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython prints if the refusal ends a cell: the reason, without the prover's frames."""
+        return f"\x1b[31mRefused\x1b[0m: {self}".split("\n")
+
 
 class SlowPathWarning(UserWarning):
     """The result is right, but was computed in a slower way than it could be."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from os import PathLike
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
@@ -12,8 +12,18 @@ from sdfg.library_nodes.expansion import check_target
 from sdfg.runtime import Compiled, source
 from sdfg.serialization import files
 from sdfg.transformations import Expand, Transformation
+from sdfg.transformations.applicable import applicable
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
+
+# The viewer is loaded on first use.
+if TYPE_CHECKING:
+    from sdfg.viewer.diff import Diff
+    from sdfg.viewer.displays import History
+    from sdfg.viewer.explorer import Explorer
+    from sdfg.viewer.reports import CostReport, Profile
+    from sdfg.viewer.roofline import Roofline
+    from sdfg.viewer.svg import Picture
 
 N = TypeVar("N")
 
@@ -47,9 +57,11 @@ class SDFG:
         return frozenset(self.graph.symbols)
 
     @property
-    def history(self) -> tuple[Transformation, ...]:
+    def history(self) -> History:
         """The steps that were applied, oldest first."""
-        return self.version.steps
+        from sdfg.viewer.displays import History
+
+        return History(self.version.steps)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, SDFG) and self.graph == other.graph
@@ -84,6 +96,10 @@ class SDFG:
             version = version.apply(step)
         return SDFG(version)
 
+    def applicable(self, node: int | str | None = None) -> list[Transformation]:
+        """Steps that apply as they stand: to the whole graph, or to one node."""
+        return list(applicable(self.graph, node))
+
     def undo(self) -> SDFG:
         """The graph before the last step."""
         return SDFG(self.version.undo())
@@ -103,7 +119,9 @@ class SDFG:
 
     def source(self, target: str = "cpu", optimize: bool = True) -> str:
         """The generated C or CUDA. It needs no compiler or GPU."""
-        return source(self.graph, target, optimize)
+        from sdfg.viewer.displays import Source
+
+        return Source(source(self.graph, target, optimize))
 
     def to_json(self, format: str = "sdfg") -> str:
         """The graph as text in the format "sdfg", "dace" or "docc"."""
@@ -116,6 +134,59 @@ class SDFG:
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph with the interpreter, on the arguments of a compiled call."""
         return interpret(self.graph, args, kwargs)
+
+    def picture(self) -> Picture:
+        """What a notebook shows of the graph: its `.svg` is the text, and `.save(path)` writes it."""
+        from sdfg.viewer.picture import picture
+
+        return picture(self.graph)
+
+    def _repr_svg_(self) -> str:
+        return self.picture().svg
+
+    def diff(self, after: SDFG | None = None) -> Diff:
+        """What differs from this graph to another; without one, what the last step changed."""
+        from sdfg.viewer.diff import Diff
+
+        if after is None:
+            return Diff(self.undo().graph, self.graph, repr(self.version.steps[-1]))
+        if not isinstance(after, SDFG):
+            raise TypeError(f"a graph can be compared with a graph, not with a {type(after).__name__}")
+        return Diff(self.graph, after.graph)
+
+    def cost(self, /, **symbols: int) -> CostReport:
+        """The operations and the bytes moved in each scope, as formulas in the symbols not given."""
+        from sdfg.viewer.reports import CostReport
+
+        return CostReport(self.graph, symbols)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """The time of each node, with the graph as it stands. Without arrays, random ones are used."""
+        from sdfg.viewer.timing import Sample
+
+        return Sample([self.graph], args, kwargs).profile(self.graph)
+
+    def roofline(self, /, *args: Any, **kwargs: Any) -> Roofline:
+        """The speed of each version in the history, on arguments as `profile` takes them."""
+        from sdfg.viewer.roofline import roofline
+
+        return roofline(self.version, args, kwargs)
+
+    def explore(self, /, *args: Any, **kwargs: Any) -> Explorer:
+        """A notebook widget that applies steps by clicking, and times them on arguments as `profile` does."""
+        from sdfg.viewer.explorer import Explorer
+        from sdfg.viewer.session import Session
+
+        return Explorer(Session(self.version, SDFG, args, kwargs))
+
+
+def _node_svg(node: ir.Node) -> str:
+    from sdfg.viewer.picture import node_picture
+
+    return node_picture(node).svg
+
+
+ir.Node._repr_svg_ = _node_svg
 
 
 def load(path: str | PathLike[str]) -> SDFG:

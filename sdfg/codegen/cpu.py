@@ -293,7 +293,8 @@ class CpuPrinter(StatementPrinter):
             "threads", f"{choose}({self.index(work - 8 * copies, scope)}, {self.index(count, scope)})"
         )
         if not shared:
-            self._outline(nest, scope, count, threads)
+            with self.braces(f"if ({self.index(count, scope)} > 0)"):
+                self._outline(nest, scope, count, threads)
             return
         with self.braces(f"if ({self.index(threads, scope)} == 1)"):
             self._vector(loop, scope)
@@ -313,11 +314,12 @@ class CpuPrinter(StatementPrinter):
         """Print a function for a stretch of the nest's iterations, and the call that shares them out."""
         name = self.temporary("sdfg_part")
         first, last = (Symbol(self.names.fresh(stem)) for stem in ("first", "last"))
+        stack = self._stack
         with self.function(name, scope, nest[0], extra=(c_name(first.name), c_name(last.name))) as operands:
             self._declared |= {first.name, last.name}
             self._in_thread = True
             self._stretch(nest, scope, first, last)
-            self._in_thread = False
+            self._in_thread, self._stack = False, stack
         fields = "".join(f"{kind} {own}; " for kind, own, _ in operands)
         unpacked = "".join(f"context->{own}, " for _, own, _ in operands)
         self.functions.append(
@@ -333,6 +335,20 @@ class CpuPrinter(StatementPrinter):
 
     def _stretch(self, nest: list[ir.Loop], scope: Scope, first: Symbol, last: Symbol) -> None:
         *outer, inner = nest
+        varying = {loop.index for loop in nest}
+        # A large buffer that needs no clearing is allocated once for all of a thread's iterations.
+        kept = tuple(
+            item
+            for item in inner.body.containers
+            if isinstance(item, ir.Array)
+            and not item.zeroed
+            and not (isinstance(item.size, int) and item.size * dtypes.itemsize(item.dtype) <= 4096)
+            and not evaluating(*ir.expressions_in(item)).uses & varying
+        )
+        others = tuple(item for item in inner.body.containers if item not in kept)
+        inner, scope = inner.edit(body=inner.body.edit(containers=others)), scope.inside(ir.Sequence((), kept))
+        for array in kept:
+            self.allocate(array, scope)
 
         def part(loop: ir.Loop, low: Index, high: Index) -> ir.Loop:
             return loop.edit(start=loop.start + low * loop.step, stop=loop.start + high * loop.step)

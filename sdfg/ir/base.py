@@ -169,6 +169,8 @@ class Node:
 
     # The fields that hold the children.
     nested: ClassVar[tuple[str, ...]] = ()
+    # Supplied by handle.py, since the viewer is built on these classes.
+    _repr_svg_: ClassVar[Callable[[Any], str]]
 
     @property
     def children(self) -> tuple[Node, ...]:

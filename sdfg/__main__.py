@@ -1,0 +1,7 @@
+"""`python -m sdfg`."""
+
+import sys
+
+from sdfg.cli import main
+
+sys.exit(main())
