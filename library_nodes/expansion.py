@@ -73,6 +73,7 @@ class _Expander:
     def call(self, call: Call, scope: Scope, implementation: str | None, depth: int) -> ir.Node:
         node, kind = call.node, type(call.node).__name__
         offered = node.expansions(self.target)
+        implementation = implementation if implementation in offered else call.implementation
         leaf = node.is_leaf(self.target, scope, call) and not _aliased(call, scope)
         if leaf and implementation not in offered:
             return call

@@ -132,6 +132,9 @@ class MatMul(Product):
             getattr(self, f"offset_{letter}"),
         )
 
+    def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
+        return self.placement(connector) if connector in ("A", "B", "Y") else None
+
     def _is_dense(self, connector: str) -> bool:
         shape, strides, offset = self.placement(connector)
         triples = zip(shape, strides, index.dense_strides(shape), strict=True)

@@ -34,7 +34,9 @@ def _block_size(extent: Index, most: int, unit: int, pairs: bool) -> Index:
     """A multiple of `unit`, up to `most`, that cuts an extent evenly: with `pairs`, an even number of times."""
     step = 2 if pairs else 1
     blocks = index.maximum(step * index.ceil_divide(extent, step * most), 1)
-    return index.minimum(index.maximum(unit * index.ceil_divide(index.ceil_divide(extent, blocks), unit), unit), most)
+    return index.minimum(
+        index.maximum(unit * index.ceil_divide(index.ceil_divide(extent, blocks), unit), unit), most
+    )
 
 
 def emit_tiled(b: Emitter, problem: Problem) -> None:
@@ -44,7 +46,10 @@ def emit_tiled(b: Emitter, problem: Problem) -> None:
     vectors = 2 if host.vector_registers() == 16 else 3
     lanes, rows = lanes_of(inner), tile_rows(vectors)
     width = vectors * lanes
-    most_rows, most_columns = _ROWS // rows * rows, _COLUMNS * 4 // max(4, dtypes.itemsize(inner)) // width * width
+    most_rows, most_columns = (
+        _ROWS // rows * rows,
+        _COLUMNS * 4 // max(4, dtypes.itemsize(inner)) // width * width,
+    )
     height = _block_size(p.m, most_rows, rows, pairs=True)
     length = _block_size(p.n, most_columns, width, pairs=False)
     with (
@@ -55,7 +60,10 @@ def emit_tiled(b: Emitter, problem: Problem) -> None:
         left = b.local("left", (most_rows, _DEPTH + _PADDING), inner, zeroed=False)
         right = b.local("right", (most_columns // width, _DEPTH, width), inner, zeroed=False)
         block = b.local("block", (most_rows, most_columns + _PADDING), p.acc, zeroed=False)
-        m, n = _named(b, "rows", index.minimum(height, p.m - i0)), _named(b, "columns", index.minimum(length, p.n - j0))
+        m, n = (
+            _named(b, "rows", index.minimum(height, p.m - i0)),
+            _named(b, "columns", index.minimum(length, p.n - j0)),
+        )
         bands, panels = index.ceil_divide(m, rows), index.ceil_divide(n, width)
         with b.map("i", 0, bands * rows) as i, b.map("j", 0, panels * width, 1, "vector") as j:
             b.assign(block.at(i, j), 0)
@@ -82,7 +90,11 @@ def emit_tiled(b: Emitter, problem: Problem) -> None:
                 k, panel = (first, second) if order[0][0] == "k" else (second, first)
                 with b.map("l", 0, width, 1, "vector") as lane:
                     b.assign(right.at(panel, k, lane), from_b(k, panel * width + lane))
-            with b.map("panel", whole, panels) as panel, b.map("k", 0, depth) as k, b.map("l", 0, width) as lane:
+            with (
+                b.map("panel", whole, panels) as panel,
+                b.map("k", 0, depth) as k,
+                b.map("l", 0, width) as lane,
+            ):
                 column = panel * width + lane
                 b.assign(right.at(panel, k, lane), where(column < n, from_b(k, column), cast(0, inner)))
             with b.map("panel", 0, panels) as panel, b.map("band", 0, bands) as band:

@@ -96,8 +96,8 @@ class SDFG:
             version = version.apply(step)
         return SDFG(version)
 
-    def applicable(self, node: int | str | None = None) -> list[Transformation]:
-        """Steps that apply as they stand: to the whole graph, or to one node."""
+    def applicable(self, node: int | None = None) -> list[Transformation]:
+        """Steps that apply as they stand: to the whole graph, or to the node with an id."""
         return list(applicable(self.graph, node))
 
     def undo(self) -> SDFG:

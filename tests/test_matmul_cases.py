@@ -46,10 +46,17 @@ def placements(draw, shape, output=False):
 def cases(draw):
     m, n, k = draw(EXTENTS), draw(EXTENTS), draw(EXTENTS)
     batch = draw(st.lists(st.sampled_from([1, 2, 2, 2, 3, 0]), max_size=3))
-    own = [[draw(st.sampled_from([x, x, 1])) for x in batch[draw(st.integers(0, len(batch))) :]] for _ in "ab"]
+    own = [
+        [draw(st.sampled_from([x, x, 1])) for x in batch[draw(st.integers(0, len(batch))) :]] for _ in "ab"
+    ]
     shapes = [(*own[0], m, k), (*own[1], k, n), (*np.broadcast_shapes(*map(tuple, own)), m, n)]
     places = [draw(placements(shape, output=at == 2)) for at, shape in enumerate(shapes)]
-    return shapes, places, draw(st.sampled_from(dtypes.DTYPES)), draw(st.sampled_from([(1, 0), (1, 0), (1, 1), (2, 3)]))
+    return (
+        shapes,
+        places,
+        draw(st.sampled_from(dtypes.DTYPES)),
+        draw(st.sampled_from([(1, 0), (1, 0), (1, 1), (2, 3)])),
+    )
 
 
 def strided(buffer, shape, strides, offset):
@@ -61,13 +68,19 @@ def flat_case(case):
     """The graph on three flat buffers, random buffers, and what NumPy leaves in the third."""
     shapes, places, dtype, (alpha, beta) = case
     alpha, beta = (1, min(beta, 1)) if dtype == "bool" else (alpha, beta)
-    fields = {f"{part}_{x}": place[at] for x, place in zip("aby", places, strict=True) for at, part in enumerate(("strides", "offset"))}
+    fields = {
+        f"{part}_{x}": place[at]
+        for x, place in zip("aby", places, strict=True)
+        for at, part in enumerate(("strides", "offset"))
+    }
     b = sdfg.Builder("case")
     operands = {name: b.array(name, f"size_{name}", dtype, flat=True) for name in "ABY"}
     b.library(MatMul(*shapes[:2], alpha=alpha, beta=beta, **fields), **operands)
     buffers = [random_array(place[2], dtype, seed) for seed, place in enumerate(places)]
     expected = buffers[2].copy()
-    a, w, y = (strided(x, s, *p[:2]) for x, s, p in zip([*buffers[:2], expected], shapes, places, strict=True))
+    a, w, y = (
+        strided(x, s, *p[:2]) for x, s, p in zip([*buffers[:2], expected], shapes, places, strict=True)
+    )
     wide = "float32" if dtype in dtypes.HALF else dtype
     product = a.astype(wide) @ w.astype(wide)
     y[...] = product | (y & bool(beta)) if dtype == "bool" else alpha * product + beta * y.astype(wide)
@@ -95,7 +108,9 @@ def test_compiled_expansions_match_numpy(case, implementation):
 
 @pytest.mark.parametrize("implementation", ["blas", "small", "tiled", "loops"])
 def test_strides_and_offsets_may_be_symbols(implementation):
-    fields = {f"strides_{x}": sdfg.symbols(f"{x}0 {x}1 {x}2") for x in "aby"} | {f"offset_{x}": f"{x}3" for x in "aby"}
+    fields = {f"strides_{x}": sdfg.symbols(f"{x}0 {x}1 {x}2") for x in "aby"} | {
+        f"offset_{x}": f"{x}3" for x in "aby"
+    }
     b = sdfg.Builder("general")
     operands = {name: b.array(name, f"size_{name}", "float64", flat=True) for name in "ABY"}
     b.library(MatMul((P, M, K), (P, K, N), **fields), **operands)
@@ -107,7 +122,11 @@ def test_strides_and_offsets_may_be_symbols(implementation):
         shapes = [(p, m, k), (p, k, n), (p, m, n)]
         places = [data.draw(placements(shape, output=at == 2)) for at, shape in enumerate(shapes)]
         _, (a, w, y), expected = flat_case((shapes, places, "float64", (1, 0)))
-        symbols = {f"{x}{at}": v for x, place in zip("aby", places, strict=True) for at, v in enumerate((*place[0], place[1]))}
+        symbols = {
+            f"{x}{at}": v
+            for x, place in zip("aby", places, strict=True)
+            for at, v in enumerate((*place[0], place[1]))
+        }
         function(a, w, y, P=p, M=m, N=n, K=k, **symbols)
         assert_close(y, expected)
 
@@ -118,7 +137,15 @@ def test_strides_and_offsets_may_be_symbols(implementation):
 def test_sizes_around_every_change_of_kernel(dtype):
     function = product_graph((M, K), (K, N), dtype).compile(optimize=False)
     wide = "float32" if dtype in dtypes.HALF else dtype
-    sizes = [(1, 1, 1), (20, 20, 20), (21, 20, 20), (1, 300, 257), (300, 1, 255), (193, 17, 256), (7, 513, 30)]
+    sizes = [
+        (1, 1, 1),
+        (20, 20, 20),
+        (21, 20, 20),
+        (1, 300, 257),
+        (300, 1, 255),
+        (193, 17, 256),
+        (7, 513, 30),
+    ]
     for m, n, k in [*sizes, (385, 33, 513), (3, 2, 70_001), (1, 1, 200_003), (5, 7, 0), (0, 7, 5)]:
         a, w = random_array((m, k), dtype), random_array((k, n), dtype, 1)
         assert_close(function(a, w), (a.astype(wide) @ w.astype(wide)).astype(a.dtype), slack=4)
@@ -135,7 +162,11 @@ def test_matrix_vector_products_without_blas(dtype, shapes):
 def test_extreme_bytes_are_summed_exactly():
     for dtype, value in (("int8", -128), ("uint8", 255)):
         b = sdfg.Builder("bytes")
-        operands = {"A": b.array("A", (M, K), dtype), "B": b.array("B", (K, N), dtype), "Y": b.array("Y", (M, N), "int32")}
+        operands = {
+            "A": b.array("A", (M, K), dtype),
+            "B": b.array("B", (K, N), dtype),
+            "Y": b.array("Y", (M, N), "int32"),
+        }
         b.library(MatMul((M, K), (K, N), acc_dtype="int32"), **operands)
         result = b.finish().compile()(np.full((7, 3001), value, dtype), np.full((3001, 19), value, dtype))
         np.testing.assert_array_equal(result, np.full((7, 19), 3001 * value * value))
@@ -144,12 +175,24 @@ def test_extreme_bytes_are_summed_exactly():
 @pytest.mark.parametrize("implementation", CPU[:4])
 def test_run_time_factors_and_nans(implementation):
     b = sdfg.Builder("scaled")
-    operands = {name: b.array(name, shape, "float64") for name, shape in zip("ABY", [(M, K), (K, N), (M, N)], strict=True)}
-    b.library(MatMul((M, K), (K, N), alpha=b.scalar("alpha", "float64"), beta=b.scalar("beta", "float64")), **operands)
+    operands = {
+        name: b.array(name, shape, "float64")
+        for name, shape in zip("ABY", [(M, K), (K, N), (M, N)], strict=True)
+    }
+    b.library(
+        MatMul((M, K), (K, N), alpha=b.scalar("alpha", "float64"), beta=b.scalar("beta", "float64")),
+        **operands,
+    )
     graph = b.finish().expand(implementation=implementation)
     function = graph.compile(optimize=False)
-    for (m, n, k), alpha, beta in itertools.product([(3, 4, 5), (4, 1, 3), (2, 3, 0)], [0, 1, 2.5], [0, -1.5]):
-        a, w, old = random_array((m, k), "float64"), random_array((k, n), "float64", 1), random_array((m, n), "float64", 2)
+    for (m, n, k), alpha, beta in itertools.product(
+        [(3, 4, 5), (4, 1, 3), (2, 3, 0)], [0, 1, 2.5], [0, -1.5]
+    ):
+        a, w, old = (
+            random_array((m, k), "float64"),
+            random_array((k, n), "float64", 1),
+            random_array((m, n), "float64", 2),
+        )
         a[:1, :1] = old[-1, -1] = np.nan
         for run in (function, graph.interpret):
             run(a, w, y := old.copy(), alpha, beta)
@@ -158,11 +201,16 @@ def test_run_time_factors_and_nans(implementation):
 
 @pytest.mark.parametrize("implementation", CPU[:4])
 def test_epilogue_and_mixed_dtypes(implementation):
-    epilogue = Formula.of(lambda y, bias, rest: sdfg.maximum(y + bias, 0) + rest, "float32", "float32", "float64")
+    epilogue = Formula.of(
+        lambda y, bias, rest: sdfg.maximum(y + bias, 0) + rest, "float32", "float32", "float64"
+    )
     b = sdfg.Builder("dense")
     shapes = {"A": (P, M, K), "B": (K, N), "bias": (N,), "rest": (P, M, N), "Y": (P, M, N)}
     types = {"A": "int16", "B": "float32", "bias": "float32", "rest": "float64", "Y": "float64"}
-    b.library(MatMul((P, M, K), (K, N), epilogue=epilogue), **{n: b.array(n, s, types[n]) for n, s in shapes.items()})
+    b.library(
+        MatMul((P, M, K), (K, N), epilogue=epilogue),
+        **{n: b.array(n, s, types[n]) for n, s in shapes.items()},
+    )
     graph = b.finish()
     function = graph.expand(implementation=implementation).compile(optimize=False)
     for sizes, run in (({P: 2, M: 3, K: 4, N: 5}, graph.interpret), ({P: 3, M: 211, K: 9, N: 403}, function)):
@@ -198,7 +246,11 @@ def test_offsets_and_strides_beyond_32_bits(implementation, tmp_path):
     a = strided(np.asarray(buffer), (2, 3), (step, 1), step)
     a[...] = random_array((2, 3), "float32")
     b = sdfg.Builder("far")
-    operands = {"A": b.array("A", "size", "float32"), "B": b.array("B", (3, N), "float32"), "Y": b.array("Y", (2, N), "float32")}
+    operands = {
+        "A": b.array("A", "size", "float32"),
+        "B": b.array("B", (3, N), "float32"),
+        "Y": b.array("Y", (2, N), "float32"),
+    }
     b.library(MatMul((2, 3), (3, N), strides_a=(step, 1), offset_a=step), **operands)
     w = random_array((3, 4), "float32", 1)
     assert_close(b.finish().expand(implementation=implementation).compile()(buffer, w), a @ w)

@@ -91,7 +91,7 @@ class Signature:
         if not declared.shape and not written and (array is None or not array.shape):
             return _scalar(declared, value if array is None else array[()])
         if array is None:
-            raise TypeError(f"{name} must be an array of {declared.dtype}, not a {type(value).__name__}")
+            raise TypeError(f"{name} must be an array of {declared.dtype}, not {type(value).__name__}")
         if array.dtype != numpy_dtype(declared.dtype) and array.dtype.name != declared.dtype:
             raise TypeError(f"{name} must have the dtype {declared.dtype}, not {array.dtype}")
         if written and overlaps_itself(array.shape, array.strides, array.itemsize):
@@ -178,7 +178,7 @@ def _sources(
 
 def _integer(name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"the symbol {name} must be an integer, not a {type(value).__name__}")
+        raise TypeError(f"the symbol {name} must be an integer, not {type(value).__name__}")
     try:
         number = operator.index(value)
     except TypeError:
@@ -195,7 +195,7 @@ def _scalar(declared: Array, value: Any) -> NDArray:
     number = value.item() if isinstance(value, np.generic) else value
     rank = next((at for at, kind in enumerate((bool, int, float, complex)) if isinstance(number, kind)), 4)
     if rank > dtypes.category(dtype):
-        raise TypeError(f"{name} must be a {dtype} scalar, not a {type(value).__name__}")
+        raise TypeError(f"{name} must be a scalar of {dtype}, not {type(value).__name__}")
     try:
         with np.errstate(over="ignore"):
             return np.array(float(number) if dtypes.kind(dtype) == "f" else number, numpy_dtype(dtype))

@@ -54,6 +54,9 @@ SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { $T most = a > b ? a : b; return a !
 SDFG_INLINE $T sdfg_fmin_$t($T a, $T b) { $T least = a < b ? a : b; return b != b ? a : least; }
 //@ fmax f
 SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { $T most = a > b ? a : b; return b != b ? a : most; }
+//@ signbit f
+// GCC 12 crashes when it vectorises its own signbit.
+SDFG_INLINE int sdfg_signbit_$t($T a) { return SDFG_MATH(copysign$f)(1, a) < 0; }
 //@ square f
 SDFG_INLINE $T sdfg_square_$t($T a) { return a * a; }
 //@ where b i u f c

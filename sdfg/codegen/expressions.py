@@ -16,7 +16,7 @@ from sdfg.symbolic.printing import INFIX
 _ARITHMETIC = ("add", "subtract", "multiply", "bitwise_and", "bitwise_or", "bitwise_xor")
 _ON_BOOLS = {"add": "|", "multiply": "&", "bitwise_xor": "^"}
 _BUILTINS = ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fmod")
-_TESTS = ("isnan", "isinf", "isfinite", "signbit")
+_TESTS = ("isnan", "isinf", "isfinite")
 # These give one of their operands, or a whole number, so a half-precision result needs no rounding.
 _EXACT = (
     "negative",

@@ -143,9 +143,8 @@ def _merge(b: Emitter, shared: Shared, value: Callable[[tuple[Index, ...]], Load
         target = shared.array.at(*at) if shared.element is None else shared.element
         # The element need not exist if no iteration reached it.
         goals = (g for i, n in zip(target.indices, shared.array.shape, strict=True) for g in (i, n - 1 - i))
-        with b.if_(
-            values.all_of(*(values.nonnegative(g) for g in goals if not b.scope.facts.nonnegative(g)))
-        ):
+        doubts = [values.nonnegative(goal) for goal in goals if not b.scope.facts.nonnegative(goal)]
+        with b.if_(values.all_of(*doubts)) if doubts else nullcontext():
             b.assign(target, value(at), shared.reduce)
 
 

@@ -94,6 +94,10 @@ class LibraryNode(Node):
         """What must hold of the symbols for the node to stay inside its operands."""
         return ()
 
+    def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
+        """The shape, strides and offset of just the elements of an operand that are used, if not all are."""
+        return None
+
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
         """The outputs of which every element is certainly written."""
         return ()

@@ -55,10 +55,14 @@ class Tasklet(Node):
 
 @dataclass(frozen=True)
 class Call(Node):
-    """A library node, with one memlet for each of its connectors, in their order."""
+    """A library node, with one memlet for each of its connectors, in their order.
+
+    `implementation` names the expansion to take if none is asked for, and if the target has it.
+    """
 
     node: LibraryNode
     memlets: tuple[Memlet, ...]
+    implementation: str | None = None
 
     @property
     def connected(self) -> dict[str, Memlet]:

@@ -70,7 +70,8 @@ def headline(node: Node) -> str:
             inputs, outputs = (
                 ", ".join(wires[n] for n in side) for side in (node.node.inputs, node.node.outputs)
             )
-            return f"{show_library_node(node.node)} {inputs} -> {outputs}"
+            chosen = f" as {node.implementation!r}" if node.implementation else ""
+            return f"{show_library_node(node.node)} {inputs} -> {outputs}{chosen}"
         case LibraryNode():
             return show_library_node(node)
         case nodes.Loop():

@@ -124,8 +124,10 @@ class _Checker:
             seen[container.name] = container
 
     def loop(self, node: nodes.Loop, scope: Scope) -> None:
-        self.fresh(node.index, scope)
         effects = node.body.effects
+        if node.index in effects.assigns:
+            raise InvalidGraph(f"{node.index} is a loop index, and cannot be assigned")
+        self.fresh(node.index, scope)
         if isinstance(node, nodes.Map):
             if carried := sorted(effects.uses & effects.assigns):
                 raise InvalidGraph(

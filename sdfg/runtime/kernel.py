@@ -21,7 +21,7 @@ from sdfg.transformations.pipeline import optimize as run_pipeline
 def lower(checked: Graph, target: str, optimize: bool) -> Graph:
     """A graph whose accesses are all safe, made ready for a back end to print."""
     if optimize:
-        return run_pipeline(Version(checked), target).graph
+        return run_pipeline(Version(checked), target, checked=True).graph
     return Expand(target=target).apply(checked)
 
 

@@ -146,7 +146,11 @@ def build_kernel(source: str, optimise: bool) -> ctypes.CDLL:
     tried = _accepted.get(compiler, _optional())
     try:
         return _load(compiler, source, fixed + tried)
-    except CompileError:
+    except CompileError as error:
+        if optimise and "internal compiler error" in str(error):
+            why = f"{compiler.command[0]} crashed while optimising a graph, which is built less well instead"
+            warnings.warn(why, SlowPathWarning, stacklevel=2)
+            return build_kernel(source, optimise=False)
         if accepted_flags(compiler) == tried:
             raise
     return _load(compiler, source, fixed + _accepted[compiler])
