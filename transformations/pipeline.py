@@ -22,13 +22,13 @@ from sdfg.transformations.simplify import Simplify
 
 def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Version:
     """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
-    run, simplify = Run(version), Simplify(checked)
+    run = Run(version, checked)
     if not _is_one_product(run.graph):
-        run.attempt(simplify)
-        _gather_products(run, checked)
+        run.attempt_checking(Simplify)
+        _gather_products(run)
         if _open_nodes(run, target):
-            run.attempt(simplify)
-        _arrange_loops(run, target, simplify)
+            run.attempt_checking(Simplify)
+        _arrange_loops(run, target)
     if target == "cuda":
         return gpu.finish(run.version)
     if _calls(run.graph):
@@ -47,14 +47,14 @@ def _is_one_product(graph: ir.Graph) -> bool:
     return len(work) == 1 and isinstance(work[0], ir.Call) and isinstance(work[0].node, Product)
 
 
-def _gather_products(run: Run, checked: bool) -> None:
+def _gather_products(run: Run) -> None:
     if may_hold_product(run.graph):
-        run.attempt(LiftMatMul(dots=False, checked=checked))
+        run.attempt_checking(LiftMatMul, dots=False)
     products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]
     for id in [None] if large and len(large) == len(products) else large:
-        run.attempt(FuseEpilogue(id, checked))
+        run.attempt_checking(FuseEpilogue, node=id)
 
 
 def _open_nodes(run: Run, target: str) -> bool:
@@ -66,7 +66,7 @@ def _open_nodes(run: Run, target: str) -> bool:
     return any([run.attempt(Expand(call.id, target=target)) for call in chosen])  # noqa: C419 (all must run)
 
 
-def _arrange_loops(run: Run, target: str, simplify: Simplify) -> None:
+def _arrange_loops(run: Run, target: str) -> None:
     def each(visit: Callable[[Run, int], None]) -> None:
         for loop in outer_loops(run.graph.body):
             visit(run, loop.id)
@@ -75,7 +75,7 @@ def _arrange_loops(run: Run, target: str, simplify: Simplify) -> None:
     before = run.version
     Fuser(run, whole=target == "cuda").visit(run.graph.body.id)
     if run.version is not before:
-        run.attempt(simplify)
+        run.attempt_checking(Simplify)
         each(order.interchange)
     if target == "cuda":
         each(schedule.prove_maps)

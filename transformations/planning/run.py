@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph, Refused
@@ -14,8 +15,8 @@ from sdfg.transformations.dataflow.statements import items
 class Run:
     """Holds the latest version."""
 
-    def __init__(self, version: Version) -> None:
-        self.version = version
+    def __init__(self, version: Version, checked: bool) -> None:
+        self.version, self.checked = version, checked
 
     @property
     def graph(self) -> Graph:
@@ -33,6 +34,12 @@ class Run:
             return False
         self.version = version
         return True
+
+    def attempt_checking(self, kind: Callable[..., Transformation], **fields: Any) -> bool:
+        """Try a step that has the field `checked`. Once such a step applies, the checks are in place."""
+        applied = self.attempt(kind(**fields, checked=self.checked))
+        self.checked = self.checked or applied
+        return applied
 
     def loop(self, id: int) -> Loop:
         """A loop as it is now."""
