@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import numpy as np
 
 import sdfg
+from sdfg import ir
 from sdfg.ir import Formula, Names
 from sdfg.library_nodes import Copy, Elementwise, Fill, MatMul, Reduce, Transpose
 from tests.support import N, assert_close, random_array
@@ -200,17 +201,17 @@ def random_program(seed, dtype="int64"):
     return Writer(seed, dtype).finish()
 
 
-def outcome(graph, run=None, seed=0, **sizes):
+def outcome(graph, run=None, given="", **sizes):
     """The arguments after a run on random data, by the interpreter unless `run` is given."""
     sizes = {"P": 2, "M": 3, "N": 4, "K": 5} | sizes
     arrays = {
         name: random_array(
-            tuple(sdfg.symbolic.evaluate(x, sizes) for x in array.shape), array.dtype, seed + at
+            tuple(sdfg.symbolic.evaluate(x, sizes) for x in array.shape), array.dtype, at
         )
         for at, (name, array) in enumerate(graph.graph.arrays.items())
     }
     with np.errstate(all="ignore"):
-        (run or graph.interpret)(**arrays)
+        (run or graph.interpret)(**arrays, **{name: sizes[name] for name in given})
     return arrays
 
 
@@ -223,3 +224,9 @@ def assert_same_meaning(before, after, run=None, exact=False, **sizes):
             assert actual[name].tobytes() == array.tobytes(), name
         else:
             assert_close(actual[name], array, slack=4)
+
+
+def transients(graph):
+    """The transients that are not scalars."""
+    declared = (item for node in graph.nodes(ir.Sequence) for item in node.containers)
+    return [item for item in declared if isinstance(item, ir.Array) and item.shape]

@@ -135,7 +135,7 @@ class _Place:
         later = between(self.places[name], at + 1, len(self.nodes))
         if not later:
             raise _refuse(call, f"nothing after the product reads {name}")
-        stage = stage_of(self.nodes[later[0]], self.scope)
+        stage = stage_of(self.nodes[later[0]], self.scope, scattered=True)
         if stage is None or not self.summaries[later[0]].reads(name):
             raise _refuse(
                 call, f"{ir.describe(self.nodes[later[0]])} is the next to use {name}, and is not elementwise"

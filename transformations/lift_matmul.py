@@ -19,7 +19,7 @@ from sdfg.transformations.dataflow.contraction import Contraction, NoProduct, Pl
 from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
 from sdfg.transformations.dataflow.folding import fold_value
 from sdfg.transformations.dataflow.forwarding import between, positions
-from sdfg.transformations.dataflow.locality import own_slices
+from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.products import Axis, absorb_initial_values, as_matmul, element, over
 from sdfg.transformations.dataflow.regions import Regions, Summary, contains, disjoint, hull, span_of, whole
 from sdfg.transformations.dataflow.stages import replace_loads, stage_of, stand_ins, through_memlets
@@ -249,7 +249,7 @@ def _check_order(parts: list[Summary], local: set[str], loop: ir.Loop, scope: Sc
         for name in sorted(parts[first].accesses.keys() & parts[second].accesses.keys() - local):
             for one in parts[first].accesses[name]:
                 for other in parts[second].accesses[name]:
-                    if (one.write or other.write) and not own_slices([one, other], loop):
+                    if (one.write or other.write) and not own_stretches([one, other], loop, facts):
                         boxes = (hull(x._replace(spans=(span, *x.spans)), facts) for x in (one, other))
                         if not disjoint(*boxes, facts=facts):  # type: ignore[misc]
                             raise NoProduct(f"other statements in the loop {loop.index} use {name} meanwhile")

@@ -16,8 +16,8 @@ from sdfg.symbolic import DType, Expr, Index, Load, Op, cast, dtypes, index, loa
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import widens
 from sdfg.transformations.dataflow.products import UNIT, Axis, flat_operand, operand, weights
-from sdfg.transformations.dataflow.regions import Access, disjoint, hull, nonempty
-from sdfg.transformations.dataflow.stages import around
+from sdfg.transformations.dataflow.regions import Access, disjoint, hull
+from sdfg.transformations.dataflow.stages import around, is_injective, positive_part
 
 
 class NoProduct(Exception):
@@ -115,7 +115,7 @@ class Contraction:
         others = [other.extent for other in self.axes if other != axis]
         if any(isinstance(extent, Expr) and loop.index in extent.symbols for extent in others):
             return None
-        extent = _positive_part(axis.extent)
+        extent = positive_part(axis.extent)
         total: Index
         if isinstance(extent, Expr) and loop.index in extent.symbols:
             minima = [x for x in index.atoms(extent) if isinstance(x, Func) and x.label == "minimum"]
@@ -191,48 +191,13 @@ class Contraction:
                 and disjoint(box(load), box(self.target), facts)
             ):
                 raise NoProduct(f"its output {name} is also an input")
-        axes = [axis for axis in self.axes if axis.name in self.target.symbols]
-        if not _injective(self.target, axes, scope):
+        if not is_injective(self.target, [span for span in spans if span.name in self.target.symbols], scope):
             raise NoProduct(f"several of its results may go to one element of {name}")
 
 
 def extent_of(count: Index, scope: Scope) -> Index:
     """The number of iterations of a loop, which is never negative."""
     return count if scope.facts.nonnegative(count) else index.maximum(count, 0)
-
-
-def _injective(load: Load, axes: list[Axis], scope: Scope) -> bool:
-    if isinstance(view := scope[load.container], ir.View):
-        _, (source, indices, _), *_ = scope.levels(load.container, load.indices)
-        if not view.flat:
-            return _injective(source.at(*indices), axes, scope)
-        load = Load(load.container, indices, load.dtype)
-        if not isinstance(source, ir.Array):
-            return False
-    rows = weights(load, axes)
-    facts = nonempty(scope.facts, tuple(axis.span.ends for axis in axes))
-    settled: set[int] = set()
-    for factors, _ in rows or ():
-        pending = {at: f if facts.sign(f) > 0 else -f for at, f in enumerate(factors) if f != 0}
-        own, reach = set(pending), index.as_index(1)
-        while fitting := [at for at, step in pending.items() if facts.nonnegative(step - reach)]:
-            at = next(
-                (x for x in fitting if all(facts.nonnegative(pending[y] - pending[x]) for y in fitting)),
-                fitting[0],
-            )
-            reach += pending.pop(at) * (_positive_part(axes[at].extent) - 1)
-        settled |= set() if pending else own
-    return rows is not None and len(settled) == len(axes)
-
-
-def _positive_part(extent: Index) -> Index:
-    clamped = (
-        isinstance(extent, Func)
-        and extent.label == "maximum"
-        and len(extent.args) == 2
-        and extent.args[0] == 0
-    )
-    return index.as_index(extent.args[1]) if isinstance(extent, Func) and clamped else extent
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def forward_results(
             or local.keys().isdisjoint(summary.accesses)
         ):
             continue
-        stage = stage_of(nodes[at], scope)
+        stage = stage_of(nodes[at], scope, scattered=True)
         if stage is None or not isinstance(stage.value, Load) or stage.value.container not in local:
             continue
         array, target = local[stage.value.container], stage.target.container

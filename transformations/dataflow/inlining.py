@@ -12,7 +12,7 @@ from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import map_nodes
 from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads
 from sdfg.transformations.dataflow.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
-from sdfg.transformations.dataflow.stages import Stage, replace_loads, stage_of, written_box
+from sdfg.transformations.dataflow.stages import Stage, is_injective, replace_loads, stage_of
 from sdfg.transformations.dataflow.statements import items, perfect_nest, with_items
 
 # The largest expression that is inlined, and the largest statement that inlining makes, in parts.
@@ -250,7 +250,7 @@ def _writes_once(node: Node, scope: Scope) -> bool:
     loops, inner = perfect_nest(node)
     if len(inner) != 1 or not isinstance(tasklet := inner[0], ir.Tasklet):
         return False
-    return written_box(tuple(map(span_of, loops)), tasklet.target, scope) is not None
+    return is_injective(tasklet.target, tuple(map(span_of, loops)), scope)
 
 
 def _substituted(root: Any, stage: Stage) -> Any:

@@ -10,7 +10,7 @@ from sdfg import ir
 from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import map_loads, map_nodes, rename
-from sdfg.symbolic import Expr, Index, Load, free_symbols, index
+from sdfg.symbolic import Expr, Facts, Index, Load, free_symbols, index
 from sdfg.transformations.dataflow.forwarding import positions
 from sdfg.transformations.dataflow.regions import (
     REMEMBERED,
@@ -21,6 +21,8 @@ from sdfg.transformations.dataflow.regions import (
     bound,
     covers,
     filled,
+    hull,
+    nonempty,
     remember,
 )
 from sdfg.transformations.dataflow.statements import items, with_items
@@ -187,6 +189,24 @@ def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
             found = index.linear(first, [loop.symbol])
             if found and isinstance(found[0][0], int) and found[0][0] != 0:
                 return True
+    return False
+
+
+def own_stretches(accesses: list[Access], loop: ir.Loop, facts: Facts) -> bool:
+    """Like `own_slices`, but each iteration may have a stretch of the axis, as with tiles or `i*N + j`."""
+    if own_slices(accesses, loop):
+        return True
+    outermost = (access.spans[0].ends for access in accesses if access.spans)
+    facts = nonempty(facts, tuple(ends for ends in outermost if loop.index not in free_symbols(*ends)))
+    for ends in zip(*(hull(access, facts) for access in accesses), strict=True):
+        base = ends[0][0]
+        found = None if base is None else index.linear(base, [loop.symbol])
+        if base is None or not found or found[0][0] == 0 or any(None in pair for pair in ends):
+            continue
+        width = found[0][0] * loop.step
+        offsets = [end - base for pair in ends for end in pair if end is not None]
+        if all(facts.nonnegative(x) and facts.nonnegative(width - 1 - x) for x in offsets):
+            return True
     return False
 
 

@@ -60,6 +60,11 @@ class Access(NamedTuple):
     # Whether it stands in a loop that has no span.
     looped: bool = False
 
+    def substituted(self, values: dict[str, Index]) -> Access:
+        """This access with symbols from around it replaced."""
+        spans = (x._replace(ends=(substitute(x.ends[0], values), substitute(x.ends[1], values))) for x in self.spans)
+        return self._replace(subscripts=tuple(substitute(x, values) for x in self.subscripts), spans=tuple(spans))
+
     def forgetting(self, assigned: frozenset[str] | set[str]) -> Access:
         """This access, less what it says in terms of symbols that change."""
         spans = []

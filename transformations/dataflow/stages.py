@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +12,10 @@ from sdfg.ir.traverse import rename
 from sdfg.library_nodes.elementwise import Pointwise
 from sdfg.library_nodes.shapes import element
 from sdfg.library_nodes.transpose import Transpose
-from sdfg.symbolic import Expr, Index, Load, as_expr, coerce, free_symbols, loads, substitute, transform
+from sdfg.symbolic import Expr, Index, Load, Symbol, as_expr, coerce, free_symbols, index, loads, substitute, transform
+from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import fold_value
-from sdfg.transformations.dataflow.regions import Access, Box, Span, filled, span_of, unit_term
+from sdfg.transformations.dataflow.regions import Access, Box, Span, filled, hull, nonempty, span_of, unit_term
 from sdfg.transformations.dataflow.statements import is_pinned, perfect_nest
 
 
@@ -115,8 +117,11 @@ def _of_call(call: ir.Call, scope: Scope) -> tuple[tuple[Span, ...], Load, Expr]
     return spans_over(result.shape), fold_value(target, inner), value
 
 
-def stage_of(node: Node, scope: Scope) -> Stage | None:
-    """An item as a stage. Of the array that it writes, a stage reads only the element at hand."""
+def stage_of(node: Node, scope: Scope, scattered: bool = False) -> Stage | None:
+    """An item as a stage. Of the array that it writes, a stage reads only the element at hand.
+
+    If it may be `scattered`, its distinct targets only lie within the box, so that it defines no values.
+    """
     if isinstance(node, ir.Call):
         if (found := _of_call(node, scope)) is None:
             return None
@@ -129,7 +134,45 @@ def stage_of(node: Node, scope: Scope) -> Stage | None:
     if any(load != target and scope.array(load.container).name == target.container for load in loads(value)):
         return None
     box = written_box(spans, target, scope)
+    regular = scattered and isinstance(scope[target.container], ir.Array) and all(x.dense for x in spans)
+    if box is None and regular and is_injective(target, spans, scope):
+        box = hull(Access(target.indices, spans, True, True, True), scope.facts)
     return None if box is None else Stage(spans, target, value, box)
+
+
+def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
+    """Whether no two points of some spans give one element. A subscript may hold several, as `i*N + j` does."""
+    indices = load.indices
+    if isinstance(view := scope[load.container], ir.View):
+        _, (source, indices, _), *_ = scope.levels(load.container, load.indices)
+        if not view.flat:
+            return is_injective(source.at(*indices), spans, scope)
+        if not isinstance(source, ir.Array):
+            return False
+    names = {span.name for span in spans}
+    counts = [high - low + 1 for _, (low, high), _ in spans if low is not None and high is not None]
+    if len(counts) < len(spans) or free_symbols(*counts) & names or any(map(loads, indices)):
+        return False
+    facts = nonempty(scope.facts, tuple(span.ends for span in spans))
+    settled: set[int] = set()
+    for subscript in indices:
+        if (found := index.linear(subscript, [Symbol(span.name) for span in spans])) is None:
+            return False
+        steps = {at: x if facts.sign(x) > 0 else -x for at, x in enumerate(found[0]) if x != 0}
+        own, reach = set(steps), index.as_index(1)
+        while fitting := [at for at, step in steps.items() if facts.nonnegative(step - reach)]:
+            least = (x for x in fitting if all(facts.nonnegative(steps[y] - steps[x]) for y in fitting))
+            at = next(least, fitting[0])
+            reach += steps.pop(at) * (positive_part(counts[at]) - 1)
+        settled |= set() if steps else own
+    return len(settled) == len(spans)
+
+
+def positive_part(extent: Index) -> Index:
+    """`x` for `max(x, 0)`, and otherwise the extent itself."""
+    if isinstance(extent, Func) and extent.label == "maximum" and len(extent.args) == 2 and extent.args[0] == 0:
+        return index.as_index(extent.args[1])
+    return extent
 
 
 def written_box(spans: tuple[Span, ...], target: Load, scope: Scope) -> Box | None:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from sdfg import ir
 from sdfg.ir import Loop, Node, Scope
-from sdfg.symbolic import substitute
-from sdfg.transformations.dataflow.locality import own_slices
+from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.regions import Regions, disjoint, hull, span_of
 from sdfg.transformations.dataflow.statements import perfect_nest
 from sdfg.transformations.fuse import Fuse
@@ -100,8 +99,8 @@ class Fuser:
         for name in one.accesses.keys() & other.accesses.keys():
             for a in one.accesses[name]:
                 for old in other.accesses[name]:
-                    b = old._replace(subscripts=tuple(substitute(x, moved) for x in old.subscripts))
-                    if all(own_slices([a, b], loop) for loop in ours):
+                    b = old.substituted(moved)
+                    if all(own_stretches([a, b], loop, scope.facts) for loop in ours):
                         shares = True
                     elif a.write or b.write:
                         wide = (

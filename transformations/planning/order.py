@@ -5,8 +5,9 @@ from __future__ import annotations
 from sdfg import ir
 from sdfg.ir import Loop, Scope
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
+from sdfg.transformations.distribute import Distribute
 from sdfg.transformations.interchange import Interchange
-from sdfg.transformations.planning.run import Run, is_settled, outer_loops
+from sdfg.transformations.planning.run import Run, holds_settled, is_settled, outer_loops
 from sdfg.transformations.tile import Tile
 
 # The price of an access that moves to another cache line in each iteration; one to the next element costs 1.
@@ -63,8 +64,33 @@ def interchange(run: Run, id: int) -> None:
     inner = outer_loops(nest[-1])
     if not inner:
         _reorder(run, nest)
+    elif len(nest[-1].body.body) > 1 and _wants_distribution(run, nest[-1], inner):
+        parent = run.graph.parent(nest[-1].id)
+        assert parent is not None
+        before = {x.id for x in outer_loops(parent)} - {nest[-1].id}
+        if run.attempt(Distribute(nest[-1].id, pin=False)):
+            inner = [x for x in outer_loops(run.graph.node(parent.id)) if x.id not in before]
+            for part in inner:
+                _reorder(run, _chain(part))
+            return
     for child in inner:
         interchange(run, child.id)
+
+
+def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
+    if any(container.shape for container in loop.body.containers) or holds_settled(loop):
+        return False
+    for child in inner:
+        last = _chain(child)[-1]
+        prices = _prices(last, run.graph.scope_of(last.id), [loop, last])
+        if (
+            prices
+            and any(x is child for x in loop.body.body)
+            and not is_short(last)
+            and _better(loop, *prices)
+        ):
+            return True
+    return False
 
 
 def _reorder(run: Run, nest: list[Loop]) -> None:
