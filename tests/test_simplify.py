@@ -211,6 +211,7 @@ def test_hoisting_allocates_once_at_the_largest_size(zeroed):
     before = b.finish()
     after = before.apply(HoistTransients())
     assert_same_meaning(before, after, exact=True)
-    assert [(array.shape, array.zeroed) for array in after.graph.body.containers] == [((N,), False)]
+    assert [(array.shape, array.zeroed) for array in transients(after)] == [((N,), False)]
+    assert not after.nodes(ir.For)[0].body.containers
     with pytest.raises(sdfg.Refused, match="nothing-to-hoist"):
         after.apply(HoistTransients())
