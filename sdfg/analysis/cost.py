@@ -13,12 +13,25 @@ from typing import NamedTuple
 
 from sdfg import ir
 from sdfg.ir.traverse import scoped_children
-from sdfg.symbolic import Expr, Index, IndexExpr, Load, Op, Symbol, dtypes, free_symbols, index, substitute
+from sdfg.symbolic import (
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Op,
+    Symbol,
+    dtypes,
+    evaluate,
+    free_symbols,
+    index,
+    substitute,
+)
 from sdfg.symbolic.expr import Func
 from sdfg.symbolic.printing import show
 from sdfg.symbolic.rewrite import loads, parts
 
 _TILE, _TRIP = Symbol("$0"), Symbol("$1")
+_LARGE = 4096
 _OPERATIONS = {"cast": 0, "fma": 2}
 
 
@@ -74,13 +87,13 @@ def _total(counts: Iterable[Count]) -> Count:
 
 
 def _dearer(first: Count, second: Count) -> Count:
-    """The cost of one of two branches."""
-    if first == second:
-        return first
-    one = index.terms(index.multiply(first.numerator, second.denominator))
-    other = index.terms(index.multiply(second.numerator, first.denominator))
-    most = index.from_terms({m: max(one.get(m, 0), other.get(m, 0)) for m in {*one, *other}})
-    return Count.of(most, first.denominator * second.denominator, False)
+    """The cost of one of two branches: that which is the higher at large sizes."""
+
+    def at_large_sizes(count: Count) -> int:
+        sizes = dict.fromkeys(free_symbols(count.numerator), _LARGE)
+        return int(evaluate(count.numerator, sizes)) // count.denominator
+
+    return first if first == second else replace(max(first, second, key=at_large_sizes), exact=False)
 
 
 def _powers(value: Index, atom: IndexExpr) -> list[Index]:
@@ -165,9 +178,7 @@ class Costs:
     def __init__(self, graph: ir.Graph, values: Mapping[str, int] | None = None) -> None:
         self.graph = graph
         self._assigned = {node.symbol for node in ir.walk(graph.body) if isinstance(node, ir.Assign)}
-        self._values: dict[str, Index] = {
-            name: value for name, value in (values or {}).items() if name not in self._assigned
-        }
+        self._values = {name: value for name, value in (values or {}).items() if name not in self._assigned}
         self._once: dict[int, Cost] = {}
         self._visit(graph.body, graph.scope)
 
@@ -175,9 +186,11 @@ class Costs:
         """The cost of all executions of a node together."""
         cost = self._once[id]
         while (parent := self.graph.parent(id)) is not None:
-            id = parent.id
-            if isinstance(parent, ir.IfElse) or parent.effects.jumps:
+            if isinstance(parent, ir.IfElse) and (taken := self._taken(parent)):
+                cost = cost if taken.id == id else Cost()
+            elif isinstance(parent, ir.IfElse) or parent.effects.jumps:
                 cost = _estimated(cost)
+            id = parent.id
             cost = self._repeated(cost, parent, self.graph.scope_of(id))
         return cost
 
@@ -192,6 +205,12 @@ class Costs:
         known: Index = substitute(value, self._values)
         return known
 
+    def _taken(self, node: ir.IfElse) -> ir.Sequence | None:
+        """The branch that runs, if the given values settle that."""
+        if node.condition.reads or not node.condition.symbols <= self._values.keys():
+            return None
+        return node.then if evaluate(node.condition, self._values) else node.otherwise
+
     def _visit(self, node: ir.Node, scope: ir.Scope) -> Cost:
         if isinstance(node, ir.Tasklet):
             cost = _tasklet(node, scope)
@@ -200,7 +219,8 @@ class Costs:
         else:
             inner = [self._visit(*child) for child in scoped_children(node, scope)]
             if isinstance(node, ir.IfElse):
-                cost = Cost(*map(_dearer, *inner))
+                taken = self._taken(node)
+                cost = inner[node.children.index(taken)] if taken else Cost(*map(_dearer, *inner))
             else:
                 cost = Cost(_total(c.operations for c in inner), _total(c.bytes for c in inner))
                 if isinstance(node, ir.Sequence) and node.effects.jumps:
@@ -258,7 +278,8 @@ def _moved(node: ir.LibraryNode, connector: str, operand: ir.Array) -> Index:
 def _tasklet(tasklet: ir.Tasklet, scope: ir.Scope) -> Cost:
     value = tasklet.stored
     addressing = {part for load in loads(value) for at in load.indices for part in parts(at)}
-    computed = {part for part in parts(value) if isinstance(part, Op)} - addressing
+    operations = {part for part in parts(value) if isinstance(part, Op)} - addressing
+    computed = (part for part in operations if part.reads or dtypes.kind(part.dtype) in "fc")
     read = {*loads(value), *(load for at in tasklet.target.indices for load in loads(at))}
     accesses: list[Load] = [*read, tasklet.target]
     return Cost(

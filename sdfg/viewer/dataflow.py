@@ -188,7 +188,10 @@ class Dataflow:
         for item in self._levels:
             reads = [self._array(wire.container) for wire in item.inputs]
             writes = [self._array(wire.container) for wire in item.outputs]
-            level = max(0, *(written.get(n, 0) for n in reads), *(touched.get(n, 0) for n in writes))
+            level = max([0, *(written.get(n, 0) for n in reads), *(touched.get(n, 0) for n in writes)])
+            # Writes of single elements may stand side by side, but never above an earlier write.
+            beside = isinstance(item.node, ir.Tasklet) and bool(item.node.target.indices)
+            level = max([level, *(written.get(name, 0) - beside for name in writes)])
             while room.get(level) and room[level] + item.breadth > _ROW_WIDTH:
                 level += 1
             self._levels[item], room[level] = level, room.get(level, 0) + item.breadth

@@ -43,7 +43,8 @@ def html_table(head: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1
 def text_table(head: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, caption: str = "") -> str:
     """The same table for a terminal."""
     cells = [[printable(cell) for cell in row] for row in (head, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    # One long formula sticks out, rather than widening every line.
+    widths = [max(len(cell) for cell in column if len(cell) <= 64) for column in zip(*cells, strict=True)]
     lines = (
         "  ".join(
             cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from sdfg import ir
@@ -18,7 +18,9 @@ from sdfg.viewer.svg import LINE, Picture
 
 _PAD, _GAP, _MARGIN, _COLUMNS = 9, 8, 14, 80
 # A picture holds about this many boxes and computations, and this many in one scope or block.
-BUDGET, PAGE, _MOST_IN_BLOCK, _MOST_DECLARED, _DEEPEST = 150, 40, 16, 24, 32
+BUDGET, PAGE, _MOST_IN_BLOCK, _MOST_DECLARED, _DEEPEST = 120, 40, 16, 24, 32
+# Two branches stand side by side up to this width.
+_WIDEST_PAIR = 860
 _SCHEDULES = {"gpu_grid": "GPU grid", "gpu_block": "GPU block", "gpu_warp": "GPU warp", "sequential": ""}
 
 
@@ -43,6 +45,17 @@ class _Stack(Part):
         for part in self.parts:
             yield from part.draw(x, y, w)
             y += part.height + _GAP
+
+
+class _Beside(Part):
+    def __init__(self, left: Part, right: Part) -> None:
+        self.left, self.right = left, right
+        self.width, self.height = left.width + _GAP + right.width, max(left.height, right.height)
+
+    def draw(self, x: float, y: float, w: float) -> Iterator[str]:
+        split = round(self.left.width + (w - self.width) / 2)
+        yield from self.left.draw(x, y, split)
+        yield from self.right.draw(x + split + _GAP, y, w - split - _GAP)
 
 
 class _Lines(Part):
@@ -149,7 +162,7 @@ class Folding:
 
 
 class Drawing:
-    """The body of a graph, laid out. The way to what is marked or in `focus` is opened first."""
+    """The body of a graph, laid out. The way to what is marked is opened first."""
 
     def __init__(
         self,
@@ -157,14 +170,13 @@ class Drawing:
         scope: ir.Scope | None,
         marks: Marks | None = None,
         folding: Folding | None = None,
-        focus: Iterable[int] = (),
         budget: int = BUDGET,
     ) -> None:
         self.marks, self.folding = marks or {}, folding or Folding()
         wanted = {
             key if isinstance(key, int) else key[0] for key, m in self.marks.items() if m.change or m.heat
         }
-        self._wanted = _ways_to(root, wanted | set(focus))
+        self._wanted = _ways_to(root, wanted)
         self._open: set[int] = set()
         self._choose(root, budget)
         self.body = self._contents(root, scope)
@@ -236,13 +248,18 @@ class Drawing:
             if node and not body:
                 yield self._statement(node, scope)
 
-    def _listing(self, block: ir.Block) -> Part:
-        ranked = sorted(block.body, key=lambda node: node.id not in self._wanted)[:4]
+    def _folded(self, node: ir.Node) -> Part:
+        """What stands for the inside of a closed scope: a count, and its computations if they are few."""
+        few = list(islice((x for x in ir.walk(node) if isinstance(x, ir.Tasklet | ir.Call)), 3))
+        return _Stack([_remark(f"+ {summary(node.children)}"), self._listing(few if len(few) < 3 else (), 2)])
+
+    def _listing(self, nodes: Collection[ir.Node], most: int) -> Part:
+        ranked = sorted(nodes, key=lambda node: node.id not in self._wanted)[:most]
         lines = [
             (svg.wrap(ir.headline(node), _COLUMNS, 1)[0], "", "", self.marks.get(node.id, PLAIN))
             for node in ranked
         ]
-        return _Lines([*lines, *[("...", "on-soft", "", PLAIN)] * (len(block.body) > len(lines))])
+        return _Lines([*lines, *[("...", "on-soft", "", PLAIN)] * (len(nodes) > len(lines))])
 
     def _statement(self, node: ir.Node, scope: ir.Scope | None) -> Part:
         is_open, mark = node.id in self._open, self.marks.get(node.id, PLAIN)
@@ -250,7 +267,7 @@ class Drawing:
         if node.nested:
             attributes += f' data-open="{str(is_open).lower()}"'
         if isinstance(node, ir.Block):
-            return _Box(f"block of {summary(node.body)}", "block", attributes, self._listing(node))
+            return _Box(f"block of {summary(node.body)}", "block", attributes, self._listing(node.body, 4))
         head = "scope" if isinstance(node, ir.Sequence) else ir.headline(node)
         colour, tags = "if" if isinstance(node, ir.IfElse) else "for" if node.nested else "soft", []
         if isinstance(node, ir.Loop):
@@ -265,13 +282,16 @@ class Drawing:
         if not is_open:
             if node.id in self._wanted and mark == PLAIN and any(m.change for m in self.marks.values()):
                 mark = Mark("changed inside", "changed")
-            return _Box(head, colour, attributes, _remark(f"+ {summary(node.children)}"), tags, mark)
+            return _Box(head, colour, attributes, self._folded(node), tags, mark)
         first = node if isinstance(node, ir.Sequence) else node.children[0]
         assert isinstance(first, ir.Sequence)
-        inner = [self._contents(first, scope)]
+        inner = self._contents(first, scope)
         if isinstance(node, ir.IfElse) and node.otherwise.body:
-            inner += [_Lines([("else", "bold on-if", "", PLAIN)]), self._contents(node.otherwise, scope)]
-        return _Box(head, colour, attributes, _Stack(inner), tags, mark)
+            then, otherwise = (_Lines([(word, "bold on-if", "", PLAIN)]) for word in ("then", "else"))
+            other = _Stack([otherwise, self._contents(node.otherwise, scope)])
+            beside = _Beside(_Stack([then, inner]), other)
+            inner = beside if beside.width <= _WIDEST_PAIR else _Stack([inner, other])
+        return _Box(head, colour, attributes, inner, tags, mark)
 
 
 def _ways_to(root: ir.Node, ids: set[int]) -> set[int]:
