@@ -77,6 +77,17 @@ class Cost(NamedTuple):
     bytes: Count = Count()
 
 
+class _Span(NamedTuple):
+    """The iterations of a loop. `outer` maps the indices of the loops around it to 0."""
+
+    name: str
+    start: Index
+    stop: Index
+    step: Index
+    trips: Index
+    outer: dict[str, int]
+
+
 def _total(counts: Iterable[Count]) -> Count:
     given = list(counts)
     if len(given) == 1:
@@ -86,14 +97,14 @@ def _total(counts: Iterable[Count]) -> Count:
     return Count.of(index.add(*scaled), common, all(count.exact for count in given))
 
 
+def _at_large_sizes(value: Index) -> int:
+    return int(evaluate(value, dict.fromkeys(free_symbols(value), _LARGE)))
+
+
 def _dearer(first: Count, second: Count) -> Count:
     """The cost of one of two branches: that which is the higher at large sizes."""
-
-    def at_large_sizes(count: Count) -> int:
-        sizes = dict.fromkeys(free_symbols(count.numerator), _LARGE)
-        return int(evaluate(count.numerator, sizes)) // count.denominator
-
-    return first if first == second else replace(max(first, second, key=at_large_sizes), exact=False)
+    dearer = max(first, second, key=lambda count: _at_large_sizes(count.numerator) // count.denominator)
+    return first if first == second else replace(dearer, exact=False)
 
 
 def _powers(value: Index, atom: IndexExpr) -> list[Index]:
@@ -124,37 +135,44 @@ def _power_sum(power: int, trips: Index) -> tuple[Index, int]:
     return total, denominator
 
 
-def _as_polynomial(count: Count, name: str, start: Index, stop: Index, step: Index) -> Count:
+def _tile_start(end: Func, own: Symbol, start: Index, stop: Index, step: Index) -> Index | None:
+    """`s` with `end == s + min(step, stop - own)` in every iteration, as at the end of a loop in a tile."""
+    stops = set(stop.args if isinstance(stop, Func) and stop.label == "minimum" else (stop,))
+    for whole in end.args if end.label == "minimum" else ():
+        clips = {other - whole + own + step for other in end.args if other is not whole}
+        if clips <= stops and all(index.remainder(other - start, step) == 0 for other in stops - clips):
+            return index.subtract(whole, step)
+    return None
+
+
+def _as_polynomial(count: Count, span: _Span) -> Count:
     """The count as a polynomial in a loop's index and in _TILE, the length of the tile that starts there."""
-    own = Symbol(name)
-    while atom := next(
-        ([a] for a in index.atoms(count.numerator) if isinstance(a, Func) and name in a.symbols), None
-    ):
-        (function,) = atom
-        args = function.args
-        if function.label == "minimum" and len(args) == 2:
-            whole = [a for a, b in (args, args[::-1]) if b - a == stop - own - step]
-            if whole:
-                count = _put(count, function, _TILE + whole[0] - step)
-                continue
-        if function.label == "floor_divide" and isinstance(args[1], int):
+    name, start, stop, step, *_ = span
+    while functions := [a for a in index.atoms(count.numerator) if isinstance(a, Func) and name in a.symbols]:
+        function, args = functions[0], functions[0].args
+        if (first := _tile_start(function, Symbol(name), start, stop, step)) is not None:
+            count = _put(count, function, first + _TILE)
+        elif function.label == "floor_divide" and isinstance(args[1], int):
             count = _put(count, function, 2 * args[0] - args[1] + 1, 2 * args[1], exact=False)
         elif function.label == "remainder":
             count = _put(count, function, args[1] - 1, 2, exact=False)
         elif function.label in ("minimum", "maximum"):
-            # Of the bounds of a clipped tile, the one with the fewest sizes in it is that of a whole tile.
-            plain = min(args, key=lambda a: (len(free_symbols(a) - {name}), name not in free_symbols(a)))
-            count = _put(count, function, plain, exact=False)
+            # The operand that wins halfway through the loop stands for all iterations.
+            halfway = {name: substitute((start + stop) // 2, span.outer)} | span.outer
+            pick = min if function.label == "minimum" else max
+            winner = pick((_at_large_sizes(substitute(arg, halfway)), at) for at, arg in enumerate(args))[1]
+            count = _put(count, function, args[winner], exact=False)
         else:
             count = _put(count, function, substitute(function, {name: start}), exact=False)
     return count
 
 
-def _sum(count: Count, name: str, start: Index, stop: Index, step: Index, trips: Index) -> Count:
+def _sum(count: Count, span: _Span) -> Count:
     """The sum of a count over the iterations of a loop."""
+    name, start, stop, step, trips, _ = span
     if name not in free_symbols(count.numerator):
         return Count.of(index.multiply(count.numerator, trips), count.denominator, count.exact)
-    count = _as_polynomial(count, name, start, stop, step)
+    count = _as_polynomial(count, span)
     per_element, rest = index.collect(count.numerator, _TILE)
     pieces = []
     if free_symbols(per_element) & {name, _TILE.name}:
@@ -244,7 +262,7 @@ class Costs:
             return cost
         unknown = Symbol(f"trips_{node.id}")
         if isinstance(node, ir.While):
-            return _estimated(Cost(*(_sum(count, "", 0, unknown, 1, unknown) for count in cost)))
+            return _estimated(Cost(*(_sum(count, _Span("", 0, unknown, 1, unknown, {})) for count in cost)))
         start, stop, step = (self._fixed(x, unknown.name) for x in (node.start, node.stop, node.step))
         trips = self._fixed(node.count, unknown.name)
         if isinstance(trips, int) and trips <= 0:
@@ -254,7 +272,8 @@ class Costs:
             start, stop, step = 0, trips, 1
         elif any(loop.index in free_symbols(trips) for loop in scope.loops):
             exact = scope.facts.nonnegative(node.count)
-        cost = Cost(*(_sum(count, node.index, start, stop, step, trips) for count in cost))
+        span = _Span(node.index, start, stop, step, trips, {loop.index: 0 for loop in scope.loops})
+        cost = Cost(*(_sum(count, span) for count in cost))
         return cost if exact else _estimated(cost)
 
 

@@ -176,23 +176,34 @@ class Canvas {
 
 // A step with its parameters. A refused one is grey until a parameter is edited.
 function stepForm(step, send) {
-  const inputs = step.fields.map(([name, value]) =>
-    make("input", { name, value, size: Math.min(Math.max(value.length + 1, 3), 24), spellcheck: false }),
-  );
-  const apply = make("button", { type: "submit", ariaLabel: `Apply ${step.name}` }, "Apply");
+  const labels = step.fields.map(({ name, text, default: hidden }) => {
+    const size = Math.min(Math.max(text.length + 1, 4), 24);
+    const kind = /^(True|False)$/.test(text) ? { type: "checkbox", checked: text === "True" } : { value: text, size };
+    return make("label", { hidden }, name, make("input", { name, spellcheck: false, ...kind }));
+  });
+  const more = make("button", { type: "button", className: "more", ariaLabel: "More parameters" }, "…");
+  more.hidden = !labels.some((label) => label.hidden);
+  more.addEventListener("click", () => {
+    const revealed = labels.filter((label) => label.hidden);
+    for (const label of revealed) label.hidden = false;
+    revealed[0].control.focus();
+    more.remove();
+  });
   const form = make(
     "form",
     { className: step.refusal ? "step refused" : "step", title: step.about, ariaLabel: step.key },
     make("b", {}, step.name),
-    make("span", { className: "fields" }, ...inputs.map((input) => make("label", {}, input.name, input))),
-    apply,
+    make("span", { className: "fields" }, ...labels, more),
+    make("button", { type: "submit", className: "apply", ariaLabel: `Apply ${step.name}` }, "Apply"),
     ...(step.refusal ? [make("div", { className: "reason" }, step.refusal)] : []),
   );
   form.dataset.step = step.name;
   form.addEventListener("input", () => form.classList.remove("refused"));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    send({ do: "apply", step: step.key, fields: Object.fromEntries(inputs.map((x) => [x.name, x.value])) });
+    const text = (input) => (input.type !== "checkbox" ? input.value : input.checked ? "True" : "False");
+    const fields = Object.fromEntries(labels.map(({ control }) => [control.name, text(control)]));
+    send({ do: "apply", step: step.key, fields });
   });
   return form;
 }
@@ -223,7 +234,7 @@ function render({ model, el }) {
   };
   const enterSteps = () => {
     openTab("steps");
-    wanted = () => part.steps.querySelector("button")?.focus();
+    wanted = () => part.steps.querySelector(".apply")?.focus();
     if (!awaited && !canvas.timer) update();
   };
   const actions = {
@@ -259,8 +270,8 @@ function render({ model, el }) {
             ...{ "+": actions.in, "=": actions.in, "-": actions.out, 0: actions.fit },
             ...{ h: () => openTab("history"), s: () => openTab("source") },
             Enter: event.target === part.canvas && enterSteps,
-            ArrowDown: step && (() => step.nextElementSibling?.querySelector("button").focus()),
-            ArrowUp: step && (() => step.previousElementSibling?.querySelector("button").focus()),
+            ArrowDown: step && (() => step.nextElementSibling?.querySelector(".apply").focus()),
+            ArrowUp: step && (() => step.previousElementSibling?.querySelector(".apply").focus()),
           }[event.key];
     if (!action) return;
     event.preventDefault();

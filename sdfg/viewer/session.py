@@ -46,6 +46,13 @@ def _read(text: str) -> Any:
     return text
 
 
+def _fields(step: Transformation) -> list[dict[str, Any]]:
+    """The parameters of a step, those at their defaults last."""
+    values = ((item, getattr(step, item.name)) for item in dataclasses.fields(step) if item.init)
+    fields = [{"name": item.name, "text": _spelled(x), "default": x == item.default} for item, x in values]
+    return sorted(fields, key=lambda field: bool(field["default"]))
+
+
 def _failure(error: Exception) -> str:
     if isinstance(error, Refused):
         return error.why + f"\nHint: {error.hint}" * bool(error.hint)
@@ -74,8 +81,8 @@ class _Stage:
         """Why a step does not apply, or nothing if it does."""
         if repr(step) not in self.refusals:
             try:
-                step.apply(self.graph)
-                self.refusals[repr(step)] = ""
+                idle = self.version.apply(step).graph == self.graph
+                self.refusals[repr(step)] = "it would change nothing" if idle else ""
             except Exception as error:  # A fault in a user's own step is shown, and does not end the session.
                 self.refusals[repr(step)] = _failure(error)
         return self.refusals[repr(step)]
@@ -217,9 +224,7 @@ class Session:
                 "key": repr(step),
                 "name": type(step).__name__,
                 "about": (inspect.getdoc(step) or "").partition("\n")[0],
-                "fields": [
-                    [f.name, _spelled(getattr(step, f.name))] for f in dataclasses.fields(step) if f.init
-                ],
+                "fields": _fields(step),
                 "refusal": self._stage.refusal(step),
             }
             for step in self._offered
