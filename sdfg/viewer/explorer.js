@@ -14,6 +14,7 @@ const LAYOUT = `
     <button data-name="time" title="Time this version as it stands (t)">Time</button>
     <button data-name="profile" title="Colour the picture by time (p)">Profile</button>
     <span class="space"></span>
+    <button data-name="fold" title="Fold or unfold the selected scope (Space, or a double click)">Fold</button>
     <button data-name="out" aria-label="Zoom out">−</button>
     <button data-name="fit" title="Fit (0)">Fit</button>
     <button data-name="in" aria-label="Zoom in">+</button>
@@ -243,6 +244,7 @@ function render({ model, el }) {
     optimize: () => send({ do: "optimize" }),
     time: () => send({ do: "time", sizes: part.sizes.value }),
     profile: () => send({ do: "profile", sizes: part.sizes.value }),
+    fold: () => canvas.fold(canvas.current?.closest("[data-open]")),
     in: () => canvas.magnify(1.25),
     out: () => canvas.magnify(0.8),
     fit: () => canvas.fit(),

@@ -18,7 +18,7 @@ from sdfg.viewer.svg import LINE, Picture
 
 _PAD, _GAP, _MARGIN, _COLUMNS = 9, 8, 14, 80
 # A picture holds about this many boxes and computations, and this many in one scope or block.
-BUDGET, PAGE, _MOST_IN_BLOCK, _MOST_DECLARED, _DEEPEST = 120, 40, 16, 24, 32
+BUDGET, PAGE, _MOST_IN_CARD, _MOST_DECLARED, _DEEPEST = 120, 40, 16, 24, 32
 # Two branches stand side by side up to this width.
 _WIDEST_PAIR = 860
 _SCHEDULES = {"gpu_grid": "GPU grid", "gpu_block": "GPU block", "gpu_warp": "GPU warp", "sequential": ""}
@@ -116,8 +116,9 @@ class _Box(Part):
     def draw(self, x: float, y: float, w: float) -> Iterator[str]:
         yield f"<g{self.attributes}>" + svg.rect(x, y, w, self.height, f"{self.colour} shape")
         yield self.mark.tint(x, y, w, self.head)
+        ink = "bold" if self.mark.change or self.mark.heat > 0.2 else f"bold on-{self.colour}"
         for at, line in enumerate(self.lines):
-            yield svg.text(x + _PAD, y + 5 + LINE * at, line, f"bold on-{self.colour}")
+            yield svg.text(x + _PAD, y + 5 + LINE * at, line, ink)
         right = x + w - _PAD
         for tag in reversed(self.tags):
             if tag.startswith("#"):
@@ -194,7 +195,7 @@ class Drawing:
             node, depth = pending.popleft()
             inner: list[Any] = [node] if isinstance(node, ir.Sequence) else list(node.children)
             if isinstance(node, ir.Block):
-                fits = len(inner) <= min(budget, _MOST_IN_BLOCK)
+                fits = len(inner) <= min(budget, PAGE)
             else:
                 inner = [child for sequence in inner for child in self._shown(sequence)]
                 fits = depth < _DEEPEST and (len(inner) <= budget or node is root)
@@ -238,15 +239,13 @@ class Drawing:
 
     def _statements(self, nodes: Iterable[ir.Statement], scope: ir.Scope | None) -> Iterator[Part]:
         """Blocks that follow each other are drawn as one, which shows the data that flows between them."""
-        flow: list[ir.Tasklet | ir.Call] = []
-        for node in (*nodes, None):
-            body = node.body if isinstance(node, ir.Block) and node.id in self._open else ()
-            if flow and (not body or len(flow) + len(body) > _MOST_IN_BLOCK):
-                yield _Card(Dataflow(tuple(flow), scope, self.marks))
-                flow = []
-            flow += body
-            if node and not body:
-                yield self._statement(node, scope)
+        for flowing, run in groupby(nodes, lambda node: isinstance(node, ir.Block) and node.id in self._open):
+            if not flowing:
+                yield from (self._statement(node, scope) for node in run)
+                continue
+            body = (item for block in run if isinstance(block, ir.Block) for item in block.body)
+            while some := tuple(islice(body, _MOST_IN_CARD)):
+                yield _Card(Dataflow(some, scope, self.marks))
 
     def _folded(self, node: ir.Node) -> Part:
         """What stands for the inside of a closed scope: a count, and its computations if they are few."""

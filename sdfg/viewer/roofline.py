@@ -48,18 +48,20 @@ class Roofs(NamedTuple):
     memory: float
 
 
-def _best(run: Callable[[], Any], number: int = 1) -> float:
-    return min(timeit.repeat(run, number=number, repeat=4)) / number
+def _best(run: Callable[[], Any]) -> float:
+    return min(timeit.repeat(run, number=1, repeat=5))
 
 
 @cache
 def measure_roofs(dtype: str) -> Roofs:
     """The roofs of this processor. The copies run on one thread."""
     a = np.random.default_rng(0).random((768, 768)).astype(dtype)
-    small, large = np.ones((2, 2**14)), np.ones((2, 2**23))
+    large = np.ones((2, 2**23))
+    # One row that fits the first cache, copied many times in one call.
+    small = np.lib.stride_tricks.as_strided(np.ones(2048), (2, 4096, 1024), (8192, 0, 8))
     return Roofs(
         2 * 768**3 / _best(lambda: a @ a),
-        small.nbytes / _best(lambda: np.copyto(small[0], small[1]), 100),
+        small.nbytes / _best(lambda: np.copyto(small[0], small[1])),
         large.nbytes / _best(lambda: np.copyto(large[0], large[1])),
     )
 
@@ -128,7 +130,7 @@ class Roofline(Picture):
     def _roofs(self, roofs: Roofs) -> Iterator[str]:
         x, y = self._x, self._y
         notes = [f"peak {quantity(roofs.peak, 'op/s')}"]
-        for name, bandwidth, dashed in (("cache", roofs.cache, True), ("memory", roofs.memory, False)):
+        for name, bandwidth, dashed in (("L1 cache", roofs.cache, True), ("memory", roofs.memory, False)):
             first = max(x.ticks[0], y.ticks[0] / bandwidth)
             slope = f"M{x(first):.0f} {y(first * bandwidth):.0f}L{x(roofs.peak / bandwidth):.0f} {y(roofs.peak):.0f}"
             yield svg.path(f"{slope}H{_LEFT + _WIDTH}", "map thick hollow" + " dashed" * dashed)

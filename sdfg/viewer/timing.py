@@ -38,7 +38,7 @@ def target_of(graph: ir.Graph) -> str:
 def sample_sizes(graph: ir.Graph, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given symbols, and for the others one value at which a run is short but can be timed."""
     needed = Signature(graph).needed
-    for size in (2**power for power in range(20, 0, -1)):
+    for size in (digit * 10**power for power in range(6, -1, -1) for digit in (5, 2, 1)):
         values = dict.fromkeys(needed, size) | dict(given)
         memory = sum(evaluate(a.size, values) * dtypes.itemsize(a.dtype) for a in graph.arrays.values())
         if memory <= _SAMPLE_BYTES:
