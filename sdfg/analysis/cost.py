@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sdfg import ir
 from sdfg.ir.traverse import scoped_children
@@ -28,7 +28,7 @@ from sdfg.symbolic import (
 )
 from sdfg.symbolic.expr import Func
 from sdfg.symbolic.printing import show
-from sdfg.symbolic.rewrite import loads, parts
+from sdfg.symbolic.rewrite import loads, parts, transform
 
 _TILE, _TRIP = Symbol("$0"), Symbol("$1")
 _LARGE = 4096
@@ -135,23 +135,31 @@ def _power_sum(power: int, trips: Index) -> tuple[Index, int]:
     return total, denominator
 
 
-def _tile_start(end: Func, own: Symbol, start: Index, stop: Index, step: Index) -> Index | None:
-    """`s` with `end == s + min(step, stop - own)` in every iteration, as at the end of a loop in a tile."""
+def _tile(end: Func, span: _Span) -> tuple[Index, Index, Index] | None:
+    """If `end` is the clipped end of each iteration's tile: its start, its full length, and their total."""
+    own, start, stop, step = Symbol(span.name), span.start, span.stop, span.step
     stops = set(stop.args if isinstance(stop, Func) and stop.label == "minimum" else (stop,))
-    for whole in end.args if end.label == "minimum" else ():
-        clips = {other - whole + own + step for other in end.args if other is not whole}
+    for whole in end.args if end.label == "minimum" and _at_large_sizes(step) > 0 else ():
+        excess = [index.subtract(other, whole) for other in end.args if other is not whole]
+        clips = {more + own + step for more in excess}
         if clips <= stops and all(index.remainder(other - start, step) == 0 for other in stops - clips):
-            return index.subtract(whole, step)
+            return index.subtract(whole, step), step, stop - start
+        # The loop may count tiles rather than step over them.
+        if len(excess) == 1 and (start, step) == (0, 1) and (found := index.linear(-excess[0], [own])):
+            (length,), rest = found
+            if _at_large_sizes(length) > 0 and index.ceil_divide(length - rest, length) == stop:
+                return index.subtract(whole, length), length, length - rest
     return None
 
 
-def _as_polynomial(count: Count, span: _Span) -> Count:
-    """The count as a polynomial in a loop's index and in _TILE, the length of the tile that starts there."""
-    name, start, stop, step, *_ = span
+def _as_polynomial(count: Count, span: _Span) -> tuple[Count, Index, Index]:
+    """The count as a polynomial in a loop's index and in _TILE, with the full length of a tile and the total."""
+    name, start, stop, *_ = span
+    sizes: tuple[Index, Index] | None = None
     while functions := [a for a in index.atoms(count.numerator) if isinstance(a, Func) and name in a.symbols]:
         function, args = functions[0], functions[0].args
-        if (first := _tile_start(function, Symbol(name), start, stop, step)) is not None:
-            count = _put(count, function, first + _TILE)
+        if (tile := _tile(function, span)) and sizes in (None, tile[1:]):
+            count, sizes = _put(count, function, tile[0] + _TILE), tile[1:]
         elif function.label == "floor_divide" and isinstance(args[1], int):
             count = _put(count, function, 2 * args[0] - args[1] + 1, 2 * args[1], exact=False)
         elif function.label == "remainder":
@@ -164,21 +172,21 @@ def _as_polynomial(count: Count, span: _Span) -> Count:
             count = _put(count, function, args[winner], exact=False)
         else:
             count = _put(count, function, substitute(function, {name: start}), exact=False)
-    return count
+    return count, *(sizes or (0, 0))
 
 
 def _sum(count: Count, span: _Span) -> Count:
     """The sum of a count over the iterations of a loop."""
-    name, start, stop, step, trips, _ = span
+    name, start, _, step, trips, _ = span
     if name not in free_symbols(count.numerator):
         return Count.of(index.multiply(count.numerator, trips), count.denominator, count.exact)
-    count = _as_polynomial(count, span)
+    count, length, covered = _as_polynomial(count, span)
     per_element, rest = index.collect(count.numerator, _TILE)
     pieces = []
     if free_symbols(per_element) & {name, _TILE.name}:
-        count = _put(count, _TILE, step, exact=False)
+        count = _put(count, _TILE, length, exact=False)
     else:
-        pieces.append(Count(index.multiply(per_element, stop - start), count.denominator, count.exact))
+        pieces.append(Count(index.multiply(per_element, covered), count.denominator, count.exact))
         count = replace(count, numerator=rest)
     shifted = substitute(count.numerator, {name: start + step * _TRIP})
     for power, coefficient in enumerate(_powers(shifted, _TRIP)):
@@ -220,8 +228,15 @@ class Costs:
         """An index with the given values in it, or else a symbol if it depends on data."""
         if isinstance(value, Expr) and (value.reads or value.symbols & self._assigned):
             return Symbol(name)
-        known: Index = substitute(value, self._values)
+        known: Index = transform(substitute(value, self._values), self._unclamped)
         return known
+
+    def _unclamped(self, expr: Expr) -> Any:
+        """`max(0, N)` as N, where N is an extent."""
+        clamp = (
+            isinstance(expr, Func) and expr.label == "maximum" and len(expr.args) == 2 and expr.args[0] == 0
+        )
+        return expr.args[1] if clamp and self.graph.scope.facts.nonnegative(expr.args[1]) else expr
 
     def _taken(self, node: ir.IfElse) -> ir.Sequence | None:
         """The branch that runs, if the given values settle that."""

@@ -214,7 +214,7 @@ class Dataflow:
 
     def _caption(self, name: str) -> str:
         storage = STORAGE_NAMES[self._scope.array(name).storage] if self._scope else ""
-        return svg.wrap(name, 32, 1)[0] + (f" · {storage}" if storage else "")
+        return svg.wrap(name, 64, 1)[0] + (f" · {storage}" if storage else "")
 
     def draw(self, x: float, y: float) -> Iterator[str]:
         """The elements of the picture, with its top left corner at a place."""
@@ -247,7 +247,7 @@ def _computation(item: _Computation, cell: Cell) -> Iterator[str]:
     tip = svg.escape(svg.wrap(ir.headline(item.node), 300, 1)[0])
     yield f'<g class="node" data-id="{item.node.id}"><title>{tip}</title>'
     if item.kind == "tasklet" and not item.mark.change:
-        yield svg.path(f"M{x + 7} {y}h{w - 14}l7 7v{h - 14}l-7 7h{14 - w}l-7 -7v{14 - h}z", "tasklet shape")
+        yield svg.path(f"M{x + 9} {y}h{w - 18}l9 9v{h - 18}l-9 9h{18 - w}l-9 -9v{18 - h}z", "tasklet shape")
     else:
         yield svg.rect(x, y, w, h, "library shape" if item.kind == "library" else "soft shape")
     yield item.mark.tint(x, y, w, h)
