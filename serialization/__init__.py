@@ -1,1 +1,5 @@
-"""Reading and writing graphs."""
+"""The file formats. `sdfg.load` and `SDFG.save` are the way to them."""
+
+from sdfg.serialization.native import FORMAT_VERSION, schema
+
+__all__ = ["FORMAT_VERSION", "schema"]

@@ -40,11 +40,13 @@ class Context:
 
     def parse(self, text: str) -> Any:
         """The expression that `text` spells at the current place."""
-        names, value = self._parsed.get(text, (None, None))
-        if names is None or any(self.dtypes.get(name) != dtype for name, dtype in names.items()):
-            seen: dict[str, DType | None] = {}
-            value = Parser(lambda name: seen.setdefault(name, self.dtypes.get(name))).parse(text)
-            self._parsed[text] = seen, value
+        if text in self._parsed:
+            names, value = self._parsed[text]
+            if all(self.dtypes.get(name) == dtype for name, dtype in names.items()):
+                return value
+        seen: dict[str, DType | None] = {}
+        value = Parser(lambda name: seen.setdefault(name, self.dtypes.get(name))).parse(text)
+        self._parsed[text] = seen, value
         return value
 
 
@@ -53,6 +55,8 @@ class Codec:
 
     label = ""
     forms: tuple[type, ...] = ()
+    # The types whose values are their own JSON form, and need no check.
+    plain: frozenset[type] = frozenset()
 
     def accepts(self, value: Any) -> bool:
         raise NotImplementedError
@@ -84,7 +88,7 @@ class Null(Codec):
 
 
 class Flag(Codec):
-    label, forms = "bool", (bool,)
+    label, forms, plain = "bool", (bool,), frozenset((bool,))
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, bool | np.bool_)
@@ -97,7 +101,7 @@ class Flag(Codec):
 
 
 class Integer(Codec):
-    label, forms = "int", (int,)
+    label, forms, plain = "int", (int,), frozenset((int,))
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, int | np.integer) and not isinstance(value, bool)
@@ -106,7 +110,9 @@ class Integer(Codec):
         return operator.index(value)
 
     def read(self, source: Json, context: Context) -> int:
-        return source.integer()
+        if type(source.value) is not int:
+            source.integer()
+        return int(source.value)
 
 
 class Finite(Codec):
@@ -123,7 +129,7 @@ class Finite(Codec):
 
 
 class Text(Codec):
-    label, forms = "str", (str,)
+    label, forms, plain = "str", (str,), frozenset((str,))
 
     def accepts(self, value: Any) -> bool:
         return isinstance(value, str)
@@ -282,9 +288,10 @@ class Union(Codec):
             self.members.append(member)
             self.by_form.setdefault(member.forms[0], member)
         self.forms = tuple(self.by_form)
+        self.plain = frozenset().union(*(member.plain for member in self.members))
 
     def accepts(self, value: Any) -> bool:
-        return any(member.accepts(value) for member in self.members)
+        return type(value) in self.plain or any(member.accepts(value) for member in self.members)
 
     def write(self, value: Any) -> Any:
         for member in self.members:

@@ -17,6 +17,7 @@ _GRAPH = record(ir.Graph, False)
 _STEPS = codec_for(tuple[Transformation, ...])
 # The lists that get a line for each item.
 _LISTED = frozenset(("arguments", "containers", "body", "memlets", "steps"))
+_NESTING = _LISTED | {"then"}
 _inline = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False).encode
 
 
@@ -54,14 +55,16 @@ def read(document: Json) -> Version:
 
 def _lay_out(value: Any, indent: str, out: list[str]) -> None:
     """Append the text of a value: on one line, but for the lists of nodes in it."""
-    if type(value) is not dict or value.keys().isdisjoint(_LISTED | {"then"}):
+    if type(value) is not dict or value.keys().isdisjoint(_NESTING):
         out.append(_inline(value))
         return
     lead = "{"
     for key, item in value.items():
-        out.append(f"{lead}{_inline(key)}: ")
+        out.append(f'{lead}"{key}": ')
         lead = ", "
-        if key in _LISTED and type(item) is list and item:
+        if type(item) is int:
+            out.append(str(item))
+        elif key in _LISTED and type(item) is list and item:
             inner = indent + "  "
             for at, element in enumerate(item):
                 out.append(f",\n{inner}" if at else f"[\n{inner}")

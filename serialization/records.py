@@ -93,21 +93,31 @@ class Record(Codec):
             item = getattr(value, name)
             if item is default or (type(item) is type(default) in (int, str) and item == default):
                 continue
-            if not form.accepts(item):
+            if type(item) in form.plain:
+                written[key] = item
+            elif form.accepts(item):
+                written[key] = form.write(item)
+            else:
                 raise Unsupported(f"{self.label} cannot be saved: its field {name} holds {item!r}")
-            written[key] = form.write(item)
         return written
 
     def read(self, source: Json, context: Context) -> Any:
-        given = source.only(self.keys).value
+        given = source.value
+        if type(given) is not dict or not given.keys() <= self.keys:
+            source.only(self.keys)
         if given.get("type", self.label) != self.label:
             source["type"].choice((self.label,))
         values, outer = {}, context.dtypes
         for name, key, form, default in self.fields:
-            if key in given or default is _NO_DEFAULT:
-                values[name] = form.read(source[key], context)
+            if key in given:
+                item = given[key]
+                values[name] = (
+                    item if type(item) in form.plain else form.read(Json(item, source, key), context)
+                )
                 if name in _NOTED:
-                    self._enter(values[name], source[key], context)
+                    self._enter(values[name], Json(item, source, key), context)
+            elif default is _NO_DEFAULT:
+                raise source.error(f"the key {key!r} is missing")
         if self.cls is ir.Sequence:
             for container in values.get("containers", ()):
                 outer.pop(container.name, None)
@@ -163,8 +173,7 @@ class FormulaRecord(Record):
         formula = super().read(source, context)
         with source.blame():
             hidden = {f"${at}": Symbol(x.text()) for at, x in enumerate(source.get("symbols", []).elements())}
-            formula = ir.Formula(formula.parameters, substitute(formula.value, hidden))
-        return formula
+            return ir.Formula(formula.parameters, substitute(formula.value, hidden))
 
     def schema(self, definitions: Schema) -> Schema:
         reference = super().schema(definitions)

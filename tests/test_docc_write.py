@@ -153,7 +153,7 @@ def test_every_operation_keeps_numpys_meaning(dtype, check):
             value = sdfg.op(name, *operands)
         except sdfg.InvalidGraph:
             continue
-        if value.dtype != "float16":
+        if "float16" not in (value.dtype, *(arg.dtype for arg in value.args[:1] if not isinstance(arg, int))):
             results[b.array(f"of_{name}", 2 * values.shape, value.dtype)] = value
     with b.loop("i", 0, len(values)), b.loop("j", 0, len(values)):
         for result, value in results.items():

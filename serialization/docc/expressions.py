@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Callable, Hashable
+import re
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from sdfg.errors import FormatError, InvalidGraph
@@ -15,8 +15,12 @@ from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.parsing import Parser
 
 _RELATIONS = {
-    "Eq": "equal", "Ne": "not_equal", "Lt": "less", "Le": "less_equal",
-    "Gt": "greater", "Ge": "greater_equal",
+    "Eq": "equal",
+    "Ne": "not_equal",
+    "Lt": "less",
+    "Le": "less_equal",
+    "Gt": "greater",
+    "Ge": "greater_equal",
 }
 _CONSTANTS = {"True": values.TRUE, "False": values.FALSE, "true": values.TRUE, "false": values.FALSE}
 
@@ -52,24 +56,8 @@ class SymEngineParser(Parser):
         super().__init__()
         self.variable, self.facts = variable, facts
 
-    def read(self, text: str, visit: Callable[[ast.expr], Any]) -> Any:
-        return super().read(text.replace("^", "**"), visit)
-
-    def divisors(self, text: str, name: str) -> list[Any]:
-        """Each `d` for which `text` holds `idiv(name, d)` or `imod(name, d)`."""
-
-        def find(tree: ast.expr) -> list[Any]:
-            return [
-                self.visit(node.args[1])
-                for node in ast.walk(tree)
-                if isinstance(node, ast.Call)
-                and self.identifier(node.func) in ("idiv", "imod")
-                and len(node.args) == 2
-                and isinstance(node.args[0], ast.Name)
-                and self.identifier(node.args[0]) == name
-            ]
-
-        return list(self.read(text, find))
+    def parse(self, text: str) -> Any:
+        return super().parse(text.replace("^", "**"))
 
     def name(self, name: str) -> Any:
         return _CONSTANTS[name] if name in _CONSTANTS else self.variable(name)
@@ -89,9 +77,8 @@ class SymEngineParser(Parser):
             dtype = common_dtype(*(as_expr(operand).dtype for operand in operands))
             dtype = dtype if dtypes.kind(dtype) == "f" else FLOAT64
             return super().operator(name, *(convert(operand, dtype) for operand in operands))
-        if name in COMPARISONS and all(as_expr(operand).dtype != BOOL for operand in operands):
-            if any(as_expr(operand).dtype == "uint64" for operand in operands):
-                return super().operator(name, *operands)
+        if name in COMPARISONS and any(as_expr(operand).dtype == "uint64" for operand in operands):
+            return super().operator(name, *operands)
         return super().operator(name, *map(integer, operands))
 
     def call(self, name: str, args: list[Any]) -> Any:
@@ -119,6 +106,15 @@ class SymEngineParser(Parser):
             case "trunc_i32", [value]:
                 return convert(integer(value), dtypes.DType("int32"))
         raise InvalidGraph(f"docc has no function {name} of {len(args)} operand(s)")
+
+
+def divisors(text: str, name: str) -> Iterator[str]:
+    """The text of each `d` for which `text` holds `idiv(name, d)` or `imod(name, d)`."""
+    # A divisor is a product of extents, which need few levels of brackets.
+    balanced = "[^()]"
+    for _ in range(4):
+        balanced = rf"(?:[^()]|\({balanced}*+\))"
+    return (found[1] for found in re.finditer(rf"i(?:div|mod)\({re.escape(name)},({balanced}*+)\)", text))
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -113,7 +113,8 @@ def c_literal(constant: Const) -> str:
     if constant.dtype == BOOL:
         return "true" if value else "false"
     if dtypes.kind(constant.dtype) in "iu":
-        return "INT64_MIN" if int(value) == -(2**63) else f"{value}{'ULL' * (int(value) >= 2**63)}"
+        # docc takes only what fits in int64, and C converts that back.
+        return str(dtypes.convert(value, INT64))
     if not math.isfinite(value):
         return "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
     return repr(float(value))

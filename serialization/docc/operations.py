@@ -25,21 +25,50 @@ TASKLETS = (
 )
 # The tasklets that are one operation of the IR.
 FLOAT_TASKLETS = {
-    "fneg": "negative", "fadd": "add", "fsub": "subtract", "fmul": "multiply", "fdiv": "divide",
-    "frem": "fmod", "fma": "fma", "oeq": "equal", "une": "not_equal",
-    "oge": "greater_equal", "ogt": "greater", "ole": "less_equal", "olt": "less",
+    "fneg": "negative",
+    "fadd": "add",
+    "fsub": "subtract",
+    "fmul": "multiply",
+    "fdiv": "divide",
+    "frem": "fmod",
+    "fma": "fma",
+    "oeq": "equal",
+    "une": "not_equal",
+    "oge": "greater_equal",
+    "ogt": "greater",
+    "ole": "less_equal",
+    "olt": "less",
 }
 SIGNED_TASKLETS = {
-    "add": "add", "sub": "subtract", "mul": "multiply", "srem": "fmod", "abs": "absolute",
-    "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
-    "shl": "left_shift", "ashr": "right_shift", "smin": "minimum", "smax": "maximum",
-    "eq": "equal", "ne": "not_equal",
-    "sge": "greater_equal", "sgt": "greater", "sle": "less_equal", "slt": "less",
+    "add": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "srem": "fmod",
+    "abs": "absolute",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "xor": "bitwise_xor",
+    "shl": "left_shift",
+    "ashr": "right_shift",
+    "smin": "minimum",
+    "smax": "maximum",
+    "eq": "equal",
+    "ne": "not_equal",
+    "sge": "greater_equal",
+    "sgt": "greater",
+    "sle": "less_equal",
+    "slt": "less",
 }
 UNSIGNED_TASKLETS = {
-    "udiv": "floor_divide", "urem": "remainder", "lshr": "right_shift",
-    "umin": "minimum", "umax": "maximum",
-    "uge": "greater_equal", "ugt": "greater", "ule": "less_equal", "ult": "less",
+    "udiv": "floor_divide",
+    "urem": "remainder",
+    "lshr": "right_shift",
+    "umin": "minimum",
+    "umax": "maximum",
+    "uge": "greater_equal",
+    "ugt": "greater",
+    "ule": "less_equal",
+    "ult": "less",
 }
 # The C functions that are one operation of the IR.
 C_FUNCTIONS = {
@@ -47,7 +76,8 @@ C_FUNCTIONS = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "fma", "fmod")},
     **{name: name for name in ("ceil", "floor", "trunc", "rint", "copysign", "fmin", "fmax")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "pow": "power", "fabs": "absolute",
+    "pow": "power",
+    "fabs": "absolute",
 }
 
 
@@ -127,7 +157,12 @@ def c_function(name: str, operands: Sequence[Expr], dtype: DType) -> Expr:
 
 
 _NAMED: dict[str, Any] = {
-    "true": 1, "false": 0, "True": 1, "False": 0, "M_PI": math.pi, "M_E": math.e,
+    "true": 1,
+    "false": 0,
+    "True": 1,
+    "False": 0,
+    "M_PI": math.pi,
+    "M_E": math.e,
     **dict.fromkeys(("INFINITY", "HUGE_VAL", "HUGE_VALF", "inf"), math.inf),
     **dict.fromkeys(("NAN", "nan"), math.nan),
     **{

@@ -25,7 +25,9 @@ _CPP_NAMES = """
     int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t _in1 _in2 _in3 _out _ret _ptr
     __A __B __C __alpha __beta
 """
-_SYMENGINE_NAMES = frozenset(["e", "E", "I", "pi", "oo", "inf", "zoo", "nan", "True", "False", "EulerGamma", "Catalan", "GoldenRatio"])
+_SYMENGINE_NAMES = frozenset(
+    ["e", "E", "I", "pi", "oo", "inf", "zoo", "nan", "True", "False", "EulerGamma", "Catalan", "GoldenRatio"]
+)
 
 
 class Operand(NamedTuple):

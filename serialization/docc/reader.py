@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import Any
 
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.nodes import Schedule
 from sdfg.serialization.docc import library, operations
-from sdfg.serialization.docc.expressions import conjuncts, meaning
+from sdfg.serialization.docc.expressions import conjuncts, divisors, meaning
 from sdfg.serialization.docc.memory import Memory, identifier
 from sdfg.serialization.docc.shapes import exact_quotient, magnitude, recover_shapes
 from sdfg.serialization.docc.syntax import Statement, Syntax
@@ -336,14 +337,15 @@ class _Reader:
         """The extents of the maps that docc merged into this one, if it did."""
         if "_collapsed" not in name or statement.kind != "map":
             return []
-        texts = {text for text in _strings(statement.source["root"].value) if f"({name}," in text}
+        holders = {text for text in _strings(statement.source["root"].value) if f"({name}," in text}
+        texts = {divisor for text in holders for divisor in divisors(text, name)}
         loaded = set(self.memory.loaded)
-        found = {value for text in sorted(texts) for value in self.memory.parser.divisors(text, name)}
+        found = {self.memory.parser.parse(text) for text in sorted(texts)}
         self.memory.loaded = loaded
         if not found or not all(type(x) is int or (isinstance(x, IndexExpr) and not x.reads) for x in found):
             return []
         strides = [count, *sorted(found - {1}, key=magnitude, reverse=True), 1]
-        extents = [exact_quotient(outer, inner) for outer, inner in zip(strides, strides[1:], strict=False)]
+        extents = [exact_quotient(outer, inner) for outer, inner in pairwise(strides)]
         return [] if None in extents else [extent for extent in extents if extent is not None]
 
 
