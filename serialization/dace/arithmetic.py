@@ -199,7 +199,7 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "imag im": _ufunc("imag", balanced),
     "py_floor int_floor int_floor_ni": _ufunc("floor_divide", balanced),
     "py_mod PyMod Mod FtnModulo ftn_modulo": _ufunc("remainder", balanced),
-    "c_mod CMod FtnMod ftn_mod": _operator("remainder"),
+    "c_mod cpp_mod CMod FtnMod ftn_mod": _operator("remainder"),
     "int_ceil": _ceiling_quotient,
     "pow": _power,
     "ipow": _integer_power,

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import islice
 
 from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Range
@@ -16,6 +15,7 @@ from sdfg.serialization.dace.arithmetic import is_integer, to_index
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.library import class_name, library_node
 from sdfg.serialization.dace.model import Edge, State, Subset, Vertex
+from sdfg.serialization.dace.order import in_order
 from sdfg.serialization.dace.stores import copy
 from sdfg.serialization.dace.tasklets import Port, tasklet
 from sdfg.serialization.dace.windows import Window
@@ -32,11 +32,7 @@ _SCHEDULES: dict[str, Schedule] = {
     **dict.fromkeys(("GPU_Persistent", "GPU_Chiplet", "GPU_ThreadBlockCluster", "GPU_Warp"), "sequential"),
     **dict.fromkeys(("FPGA_Device", "FPGA_Multi_Pumped", "Snitch", "Snitch_Multicore"), "sequential"),
 }
-# How many ready steps are searched for one that overwrites nothing that is still to be read.
-_LOOKAHEAD = 16
 
-# A node, a whole map by its entry, or a copy.
-_Step = Vertex | Edge
 # Emits a nested SDFG, given its node's attributes and, for each connector, the part and the whole of its data.
 Inliner = Callable[[Json, dict[str, tuple[Window, Window]]], None]
 
@@ -238,14 +234,14 @@ class Dataflow:
             self.scope(entry)
 
     def scope(self, entry: Vertex | None) -> None:
-        for step in self.order(entry):
+        for step in in_order(entry, self.members[entry], self.copies, self.root):
             with step.place.blame():
                 if isinstance(step, Edge):
                     self.b.location = self.frame.program.location(step.memlet) or self.frame.program.location(
                         step.target.attributes
                     )
                     self.copy(step)
-                elif step.kind != "AccessNode":
+                else:
                     self.b.location = self.frame.program.location(step.attributes)
                     self.vertex(step)
 
@@ -268,60 +264,6 @@ class Dataflow:
                 break
             access = edge.first.source if edge.target is access else edge.last.target
         return access.data
-
-    def order(self, entry: Vertex | None) -> Iterator[_Step]:
-        """The steps of a scope, each after those that it depends on.
-
-        Where the edges leave a choice, what reads a container comes before what overwrites it.
-        """
-        successors: dict[_Step, list[_Step]] = {vertex: [] for vertex in self.members[entry]}
-        reads: dict[_Step, list[Vertex]] = defaultdict(list)
-        writes: dict[_Step, list[str]] = defaultdict(list)
-        for vertex in (*([entry] if entry else []), *self.members[entry]):
-            for edge in (vertex.exit if vertex.exit and vertex is not entry else vertex).outgoing:
-                chain: list[_Step] = (
-                    [vertex, edge, edge.target] if edge in self.copies else [vertex, edge.target]
-                )
-                if edge in self.copies:
-                    successors[edge] = []
-                for earlier, later in zip(chain, chain[1:], strict=False):
-                    if earlier in successors and later in successors:
-                        successors[earlier].append(later)
-                if edge.data and vertex.data:
-                    reads[chain[1]].append(vertex)
-                if edge.data and edge.target.data:
-                    writes[chain[-2]].append(self.root(edge.target))
-        waiting = Counter(later for steps in successors.values() for later in steps)
-        ready = deque(step for step in successors if not waiting[step])
-        accesses = [step for step in ready if isinstance(step, Vertex) and step.data]
-        ready = deque(step for step in ready if not (isinstance(step, Vertex) and step.data))
-        readers: dict[str, set[_Step]] = defaultdict(set)
-        while accesses or ready:
-            if accesses:
-                step: _Step = accesses.pop()
-                assert isinstance(step, Vertex)
-                readers[self.root(step)].update(
-                    later for later in successors[step] if step in reads[later] and not _is_access(later)
-                )
-            else:
-                safe = (
-                    s for s in islice(ready, _LOOKAHEAD) if all(readers[name] <= {s} for name in writes[s])
-                )
-                ready.remove(step := next(safe, ready[0]))
-                for access in reads[step]:
-                    readers[self.root(access)].discard(step)
-                yield step
-            for later in successors[step]:
-                waiting[later] -= 1
-                if not waiting[later]:
-                    if isinstance(later, Edge):
-                        ready.appendleft(later)
-                    else:
-                        (accesses if later.data else ready).append(later)
-
-
-def _is_access(step: _Step) -> bool:
-    return isinstance(step, Vertex) and bool(step.data)
 
 
 def _beginning(whole: Window, other: Window) -> Window:

@@ -65,6 +65,7 @@ class Frame(Namespace):
         self.attributes = attributes = sdfg["attributes"]
         listed = attributes.get("_arrays", {}).members()
         self.arrays = {name: model.descriptor(listed[name]) for name in sorted(listed)}
+        # The declared type of each symbol, which is null where DaCe could not infer one.
         self.types = attributes.get("symbols", {}).members()
         self.constants: dict[str, Json] = attributes.get("constants_prop", {}).members()
         self.b: Emitter = Emitter(parent.b.scope if parent else None, program.names)
@@ -104,9 +105,13 @@ class Frame(Namespace):
         self.initial.append((self.variable(name, value), value))
         return self.lookup(name)
 
+    def declared(self, name: str, default: DType) -> DType:
+        stated = self.types.get(name)
+        return default if stated is None or stated.value is None else model.dtype(stated)
+
     def parameter(self, name: str) -> Any:
         """A symbol whose value the caller gives."""
-        dtype = model.dtype(self.types[name])
+        dtype = self.declared(name, INT64)
         self.program.names.taken.add(name)
         if kind(dtype) in "iu":
             return Symbol(name)
@@ -183,7 +188,7 @@ class Frame(Namespace):
     def variable(self, name: str, first: Any) -> Symbol | Load:
         """The variable for a symbol. Without a declared type, it has that of its first value."""
         if name not in self.variables:
-            dtype = model.dtype(self.types[name]) if name in self.types else dtype_of(first)
+            dtype = self.declared(name, dtype_of(first))
             # The plain name of a counter is kept for the index of its loop.
             own = self.b.names.fresh(f"{name}_value" if name in self.counters else name)
             if kind(dtype) in "iu":
@@ -196,7 +201,7 @@ class Frame(Namespace):
 
     def converted(self, name: str, value: Any) -> Any:
         """A value as the declared type of a symbol: an index, if that is an integer."""
-        dtype = model.dtype(self.types[name]) if name in self.types else dtype_of(value)
+        dtype = self.declared(name, dtype_of(value))
         if kind(dtype) not in "iu":
             return cast(value, dtype)
         narrowed = itemsize(dtype) < 4 and not isinstance(value, Index)

@@ -15,7 +15,7 @@ from sdfg.ir import Formula, LibraryNode
 from sdfg.library_nodes import Cholesky, Copy, Elementwise, Fill, Inverse, MatMul, Reduce, Solve, Transpose
 from sdfg.serialization.dace import arithmetic, model
 from sdfg.serialization.dace.frame import Frame
-from sdfg.serialization.dace.stores import combination, conformed, copy, fitted, store
+from sdfg.serialization.dace.stores import combination, conformed, copy, fitted, held, scratch, store
 from sdfg.serialization.dace.tasklets import Port
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
@@ -117,10 +117,6 @@ class Site:
             return vector
         return fitted(self.frame, vector, (self.frame.index(model.formula(stated)),))
 
-    def scratch(self, shape: tuple[Index, ...], dtype: DType) -> Window:
-        array = self.b.local("partial", shape, dtype, zeroed=False)
-        return Window.of(array, array.layout)
-
     @contextmanager
     def result(self, shape: tuple[Index, ...]) -> Iterator[Window]:
         """The place for a result of some shape, which is merged into the output if that resolves conflicts."""
@@ -128,7 +124,7 @@ class Site:
         if self.wcr is None:
             yield target
         else:
-            yield (partial := self.scratch(shape, target.array.dtype))
+            yield (partial := scratch(self.frame, shape, target.array.dtype))
             copy(self.frame, partial, target, self.wcr)
 
     def call(self, node: LibraryNode, shape: tuple[Index, ...], **inputs: Window) -> None:
@@ -164,16 +160,12 @@ class Site:
                 and (old := self.broadcast(old, result.shape)).squeezed() != result.squeezed()
             ):
                 if result.array.name in (left.array.name, right.array.name):
-                    left, right = (self.held(operand) for operand in (left, right))
+                    left, right = (held(self.frame, operand) for operand in (left, right))
                 b.library(Copy(), X=old.memlet(b), Y=result.memlet(b))
             elif node.beta != 0 and self.wcr:
                 copy(frame, self.target, result)
             operands = (w if w.moves and all(w.moves) else w.squeezed() for w in (left, right, result))
             b.library(node, **{name: window.memlet(b) for name, window in zip("ABY", operands, strict=True)})
-
-    def held(self, window: Window) -> Window:
-        copy(self.frame, window, kept := self.scratch(window.shape, window.array.dtype))
-        return kept
 
     def contraction(
         self, terms: list[str], output: str, operands: list[Window], alpha: Any, beta: Any
@@ -209,7 +201,7 @@ class Site:
             self.product(left, right, alpha, beta)
             return
         b, dtype = self.b, self.target.array.dtype
-        operands = [self.held(w) if w.array.name == self.target.array.name else w for w in operands]
+        operands = [held(self.frame, w) if w.array.name == self.target.array.name else w for w in operands]
         with b.maps("i", self.target.shape) as kept:
             total = b.local("total", (), dtype, zeroed=False).at()
             b.assign(total, cast(0, dtype))
@@ -275,7 +267,7 @@ def _dot(site: Site) -> None:
     left, right = (site.limited(site.ranked(site[name], 1), "n") for name in ("_x", "_y"))
     if site.flag("conjugate") and dtypes.kind(dtype := left.array.dtype) == "c":
         formula = Formula((("x", dtype),), op("conjugate", Load("x", (), dtype)))
-        given, left = left, site.scratch(left.shape, dtype)
+        given, left = left, scratch(site.frame, left.shape, dtype)
         site.b.library(Elementwise(formula), x=given.memlet(site.b), Y=left.array)
     site.product(left.arranged([None, 0]), right.arranged([0, None]), 1, 0)
 
@@ -368,11 +360,11 @@ def _reduce(site: Site) -> None:
         return
     with site.result(shape) as result:
         if known:
-            partial = site.scratch(shape, dtype)
+            partial = scratch(site.frame, shape, dtype)
             b.library(Reduce(operation, tuple(axes)), X=source.memlet(b), Y=partial.array)
             source, kept, axes = partial, list(range(len(shape))), []
         elif source.array.name == result.array.name:
-            source = site.held(source)
+            source = held(site.frame, source)
         source = source.arranged(kept + sorted(axes))
         with b.maps("i", shape) as outer:
             if first is not None:
@@ -409,7 +401,7 @@ def _merge(site: Site) -> None:
 
 @_node("CShift", "_x", "dim shift direction")
 def _circular_shift(site: Site) -> None:
-    source = site.held(site.only) if site.only.array.name == site.target.array.name else site.only
+    source = held(site.frame, site.only) if site.only.array.name == site.target.array.name else site.only
     axis = model.position(site.attributes.get("dim", 1), len(source.shape) + 1, "axis") - 1
     if axis < 0 or site.attributes.get("shift", "None").value == "None":
         raise Unsupported("a CShift without an axis or a shift")

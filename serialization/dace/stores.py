@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from typing import Any
 
 from sdfg.errors import FormatError
@@ -14,7 +15,7 @@ from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.syntax import Code, dotted
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import quoted
-from sdfg.symbolic import Index, Load, as_expr, cast, eq
+from sdfg.symbolic import DType, Index, Load, as_expr, cast, eq, index
 from sdfg.symbolic.dtypes import BOOL
 
 _OPERATORS: dict[type, str] = {
@@ -105,23 +106,34 @@ def copy(frame: Frame, source: Window, target: Window, wcr: Code | None = None) 
         if source.shape != target.shape and (
             source.size == target.size or len(source.shape) != len(target.shape)
         ):
-            if source.size != target.size:
-                if isinstance(source.size - target.size, int):
-                    raise FormatError(f"{source.size} elements are copied to a place for {target.size}")
-                b.require(
-                    eq(source.size, target.size), f"the copy of {source.array.name} must fit its target"
-                )
-            view = b.view(f"{source.array.name}_view", source.memlet(b), target.shape)
-            operand, read = view.whole, view.at
-        else:
-            source = fitted(frame, source, target.shape)
-            operand, read = source.memlet(b), lambda *at: source.at(b, at)  # type: ignore[assignment]
+            source = _reshaped(frame, source, target)
+        source = fitted(frame, source, target.shape)
         if wcr is None:
-            b.library(Copy(), X=operand, Y=target.memlet(b))
+            b.library(Copy(), X=source.memlet(b), Y=target.memlet(b))
             return
-        if source.array.name == target.array.name:
-            held = b.local(f"{source.array.name}_old", target.shape, source.array.dtype, zeroed=False)
-            b.library(Copy(), X=operand, Y=held)
-            read = held.at
+        source = held(frame, source) if source.array.name == target.array.name else source
         with b.maps("i", target.shape) as at:
-            store(frame, target.at(b, at), read(*at), wcr)
+            store(frame, target.at(b, at), source.at(b, at), wcr)
+
+
+def scratch(frame: Frame, shape: tuple[Index, ...], dtype: DType) -> Window:
+    """A new transient, all of which must be written before it is read."""
+    array = frame.b.local("partial", shape, dtype, zeroed=False)
+    return Window.of(array, array.layout)
+
+
+def held(frame: Frame, window: Window) -> Window:
+    """A dense copy of a window."""
+    copy(frame, window, kept := scratch(frame, window.shape, window.array.dtype))
+    return kept
+
+
+def _reshaped(frame: Frame, source: Window, target: Window) -> Window:
+    """The elements of `source`, in the shape of `target`."""
+    if source.size != target.size:
+        if isinstance(source.size - target.size, int):
+            raise FormatError(f"{source.size} elements are copied to a place for {target.size}")
+        frame.b.require(eq(source.size, target.size), f"the copy of {source.array.name} must fit its target")
+    if source.strides != index.dense_strides(source.shape) or source.array.strides is not None:
+        source = held(frame, source)
+    return replace(source, shape=target.shape, strides=index.dense_strides(target.shape), moves=None)

@@ -1,0 +1,101 @@
+"""Prepares library nodes for DaCe: products become maps around Gemm where DaCe's Gemm is right for them."""
+
+from __future__ import annotations
+
+from sdfg import ir
+from sdfg.errors import Refused, Unsupported
+from sdfg.ir import Call, Container, Emitter, Graph, Scope
+from sdfg.library_nodes import Gemm
+from sdfg.library_nodes.blas import BLAS_DTYPES
+from sdfg.library_nodes.expansion import expand, operand_container
+from sdfg.library_nodes.product import Product
+from sdfg.serialization.dace.spelling import is_plain
+from sdfg.symbolic import Index, index
+
+
+def matrix_layout(
+    scope: Scope, memlet: ir.Memlet
+) -> tuple[ir.Array, tuple[Index, ...], tuple[Index, ...]] | None:
+    """The array, the first element and the strides of a matrix whose rows or columns BLAS can address."""
+    found = scope.layout(memlet)
+    if found is None or 1 in memlet.shape:
+        return None
+    array, _, strides = found
+    first = scope.resolve(scope[memlet.container].at(*memlet.subscripts((0, 0)))).indices
+    regular = any(
+        strides[axis] == 1 and scope.facts.nonnegative(strides[1 - axis] - memlet.shape[axis])
+        for axis in (0, 1)
+    )
+    plain = all(is_plain(value, scope.facts) for value in (*first, *strides, *memlet.shape))
+    return (array, first, strides) if regular and plain else None
+
+
+def _around_gemm(call: Call, scope: Scope, names: ir.Names) -> ir.Node:
+    """A product as one Gemm for each matrix of its batch, or else the call itself."""
+    node = call.node
+    arrays = [scope.array(memlet.container).name for memlet in call.memlets]
+    if not isinstance(node, Product) or arrays.count(arrays[-1]) > 1:
+        return call
+    b = Emitter(scope, names)
+    b.location = call.location
+    problem = node.problem(b, **{name: operand_container(b, name, m) for name, m in call.connected.items()})
+    if problem.acc not in BLAS_DTYPES or not problem.A.dtype == problem.B.dtype == problem.acc:
+        return call
+    with b.maps("batch", problem.batch) as batch:
+        one = problem.single(b, batch)
+        numbers = all(
+            isinstance(factor, int | float) and abs(factor) < 1e300 for factor in (one.alpha, one.beta)
+        )
+        direct = (
+            numbers and not one.epilogue and one.Y.dtype == one.acc and matrix_layout(b.scope, one.Y.whole)
+        )
+        result: Container = one.Y if direct else b.local("product", (one.m, one.n), one.acc, zeroed=False)
+        if not all(matrix_layout(b.scope, matrix.whole) for matrix in (one.A, one.B, result)):
+            return call
+        gemm = (
+            Gemm(one.m, one.n, one.k, alpha=one.alpha, beta=one.beta) if direct else Gemm(one.m, one.n, one.k)
+        )
+        b.library(gemm, A=one.A, B=one.B, Y=result)
+        if not direct:
+            with b.maps("i", result.shape) as at:
+                one.store(b, at, result.at(*at))
+    return b.result()
+
+
+def _positive_strides(argument: ir.Array) -> ir.Array:
+    usable = all(max(index.terms(stride).values(), default=0) > 0 for stride in argument.layout)
+    return (
+        argument
+        if usable
+        else ir.Array(argument.name, argument.shape, argument.dtype, result=argument.result)
+    )
+
+
+def prepare(graph: Graph) -> Graph:
+    """The graph with no library nodes but Gemms that DaCe can compute, and with strides that DaCe accepts."""
+    graph = graph.edit(
+        arguments=[_positive_strides(a) if isinstance(a, ir.Array) else a for a in graph.arguments]
+    )
+    names, kept = ir.Names(graph.names), set()
+
+    def change(node: ir.Node, scope: Scope) -> ir.Node:
+        new = _around_gemm(node, scope, names) if isinstance(node, Call) else node
+        if new is not node:
+            kept.update(id(inner.node) for inner in ir.walk(new) if isinstance(inner, Call))
+        return new
+
+    graph = graph.edit(ir.rewrite(graph.body, graph.scope, change))
+    # An expansion into loops may leave further library nodes, such as the products of a factorisation.
+    for _ in range(8):
+        left = {
+            type(n.node).__name__
+            for n in ir.walk(graph.body)
+            if isinstance(n, Call) and id(n.node) not in kept
+        }
+        if not left:
+            return graph
+        try:
+            graph = expand(graph, "cpu", "loops", lambda call: id(call.node) not in kept)
+        except Refused as refusal:
+            raise Unsupported(f"DaCe's format cannot hold this library node: {refusal.why}") from None
+    raise Unsupported(f"DaCe's format cannot hold the library node {', '.join(sorted(left))}")
