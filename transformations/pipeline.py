@@ -24,17 +24,17 @@ def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Ve
     """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
     run = Run(version, checked)
     if not _is_one_product(run.graph):
-        run.attempt_checking(Simplify)
+        run.apply_checking(Simplify)
         _gather_products(run)
         if _open_nodes(run, target):
-            run.attempt_checking(Simplify)
+            run.apply_checking(Simplify)
         _arrange_loops(run, target)
     if target == "cuda":
         return gpu.finish(run.version)
     if _calls(run.graph):
         expanded = run.version.apply(Expand(target=target))
         run.version = run.version if expanded.graph == run.graph else expanded
-    run.attempt(HoistTransients())
+    run.apply(HoistTransients())
     return run.version
 
 
@@ -49,12 +49,12 @@ def _is_one_product(graph: ir.Graph) -> bool:
 
 def _gather_products(run: Run) -> None:
     if may_hold_product(run.graph):
-        run.attempt_checking(LiftMatMul, dots=False)
+        run.apply_checking(LiftMatMul, dots=False)
     products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]
     for id in [None] if large and len(large) == len(products) else large:
-        run.attempt_checking(FuseEpilogue, node=id)
+        run.apply_checking(FuseEpilogue, node=id)
 
 
 def _open_nodes(run: Run, target: str) -> bool:
@@ -62,7 +62,7 @@ def _open_nodes(run: Run, target: str) -> bool:
     calls = _calls(run.graph)
     chosen = [x for x in calls if (x.node.pointwise if target == "cuda" else not isinstance(x.node, Product))]
     if chosen and len(chosen) == len(calls) and target == "cpu":
-        return run.attempt(Expand())
+        return run.apply(Expand())
     return any([run.attempt(Expand(call.id, target=target)) for call in chosen])  # noqa: C419 (all must run)
 
 
@@ -75,10 +75,11 @@ def _arrange_loops(run: Run, target: str) -> None:
     before = run.version
     Fuser(run, whole=target == "cuda").visit(run.graph.body.id)
     if run.version is not before:
-        run.attempt_checking(Simplify)
+        run.apply_checking(Simplify)
         each(order.interchange)
     if target == "cuda":
         each(schedule.prove_maps)
     else:
         each(order.tile_transposes)
         each(schedule.schedule)
+        run.commit_schedules()

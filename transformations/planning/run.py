@@ -2,27 +2,45 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from sdfg import ir
-from sdfg.errors import InvalidGraph, Refused
+from sdfg.errors import InvalidGraph, Refused, SlowPathWarning
 from sdfg.ir import Graph, Loop, Node
+from sdfg.ir.traverse import map_nodes
 from sdfg.transformations.base import Transformation, Version
 from sdfg.transformations.dataflow.statements import items
+from sdfg.transformations.parallelize import Parallelize
+from sdfg.transformations.vectorize import Vectorize
+
+
+# Each step takes time in proportion to the graph. This bounds the steps times the nodes.
+_BUDGET = 2_000_000
 
 
 class Run:
-    """Holds the latest version."""
+    """Holds the latest version. `checked` says whether its run-time checks are in place."""
 
     def __init__(self, version: Version, checked: bool) -> None:
         self.version, self.checked = version, checked
+        self._left = max(_BUDGET // sum(1 for _ in ir.walk(version.graph.body)), 16)
+        self._marks: dict[int, Parallelize | Vectorize] = {}
 
     @property
     def graph(self) -> Graph:
         return self.version.graph
 
     def attempt(self, *steps: Transformation, if_: Callable[[Graph], bool] | None = None) -> bool:
+        """Like `apply`, for steps on one part of the graph, of which a huge graph gets only so many."""
+        self._left -= 1
+        if self._left == -1:
+            message = f"the graph {self.graph.name!r} is so large that not all of its loops are optimised"
+            warnings.warn(message, SlowPathWarning, stacklevel=2)
+        return self._left >= 0 and self.apply(*steps, if_=if_)
+
+    def apply(self, *steps: Transformation, if_: Callable[[Graph], bool] | None = None) -> bool:
         """Apply some steps, unless one is refused, they change nothing, or the result fails a test."""
         version = self.version
         try:
@@ -35,11 +53,31 @@ class Run:
         self.version = version
         return True
 
-    def attempt_checking(self, kind: Callable[..., Transformation], **fields: Any) -> bool:
-        """Try a step that has the field `checked`. Once such a step applies, the checks are in place."""
-        applied = self.attempt(kind(**fields, checked=self.checked))
+    def apply_checking(self, kind: Callable[..., Transformation], **fields: Any) -> bool:
+        """Apply a step that has the field `checked`. Once such a step applies, the checks are in place."""
+        step = kind(**fields, checked=self.checked)
+        applied = self.attempt(step) if fields.get("node") else self.apply(step)
         self.checked = self.checked or applied
         return applied
+
+    def schedule(self, step: Parallelize | Vectorize, loop: Loop) -> bool:
+        """Attempt to schedule a loop. A Map needs no proof, so those wait for `commit_schedules`."""
+        if not isinstance(loop, ir.Map):
+            return self.attempt(step)
+        self._marks[loop.id] = step
+        return True
+
+    def commit_schedules(self) -> None:
+        """Apply the waiting steps, all in one walk of the graph."""
+
+        def change(node: Node) -> Node:
+            step = self._marks.get(node.id)
+            return node.edit(schedule=getattr(step, "schedule", "vector")) if step else node
+
+        if self._marks:
+            old, graph = self.version, self.graph.edit(map_nodes(self.graph.body, change))
+            self.version = Version(graph, (*old.steps, *self._marks.values()), old.origin or old.graph)
+            self._marks = {}
 
     def loop(self, id: int) -> Loop:
         """A loop as it is now."""

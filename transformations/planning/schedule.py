@@ -25,9 +25,9 @@ def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> 
     if not loop.pinned and not parallel:
         wanted = (joins and isinstance(loop, ir.Map)) or (not threaded and _repays_threads(run, loop))
         if wanted and not (is_short(loop) and is_straight(loop)) and not _holds_threads(loop):
-            parallel = run.attempt(Parallelize(id, pin=False))
+            parallel = run.schedule(Parallelize(id, pin=False), loop)
         elif is_straight(loop) and not is_short(loop):
-            run.attempt(Vectorize(id, pin=False))
+            run.schedule(Vectorize(id, pin=False), loop)
     alone = len(loop.body.body) == 1 and isinstance(loop.body.body[0], Loop)
     for child in inner:
         schedule(run, child.id, threaded or parallel, parallel and alone and not loop.pinned)
