@@ -62,6 +62,9 @@ class Writer:
             stack.enter_context(self.b.loop(self.names.fresh("i"), 0, self.n - slack)) for _ in range(rank)
         ]
 
+    def maps(self, stack, rank):
+        return [stack.enter_context(self.b.map(self.names.fresh("i"), 0, self.n)) for _ in range(rank)]
+
     def assignment(self):
         rank, slack = self.rng.choice([0, 1, 1, 2, 2, 2]), self.rng.choice([0, 0, 0, 1])
         target = self.target(rank)
@@ -79,7 +82,8 @@ class Writer:
         rank = self.rng.choice([0, 1, 2, 2])
         source, target = self.source(rank), self.target(rank)
         if source is not target and self.rng.random() < 0.6:
-            with self.b.maps(self.names.fresh("c"), target.shape) as at:
+            with ExitStack() as stack:
+                at = self.maps(stack, rank)
                 self.b.assign(target.at(*at), source.at(*at))
         else:
             self.b.library(self.rng.choice([Copy(), Transpose()]), X=source, Y=target)
@@ -190,7 +194,8 @@ class Writer:
         for last in self.recent[-2:]:
             if last in self.pool:
                 result = self.declare(len(last.shape), False)
-                with self.b.maps(self.names.fresh("r"), last.shape) as at:
+                with ExitStack() as stack:
+                    at = self.maps(stack, len(last.shape))
                     self.b.assign(
                         result.at(*at), last.at(*at) if self.rng.random() < 0.6 else self.value(list(at))
                     )

@@ -74,8 +74,8 @@ def test_a_chain_of_nodes_and_its_sum_need_no_temporary():
 def test_loops_that_share_a_costly_value_fuse():
     b, A, Y, Z, T = matrices("A", "Y", "Z", "T", transient="T")
     for target, value in ((T, lambda at: sdfg.op("exp", A[at])), (Y, lambda at: T[at] + 1), (Z, lambda at: -T[at])):
-        with b.maps("i", (M, N)) as at:
-            b.assign(target[at], value(at))
+        with b.map("i", 0, M) as i, b.map("j", 0, N) as j:
+            b.assign(target[i, j], value((i, j)))
     after = optimized(b)
     assert (len(after.nodes(ir.Loop)), transients(after)) == (2, [])
 
@@ -165,8 +165,8 @@ def test_a_maximum_keeps_nan():
 
 def test_undo_takes_back_one_step():
     b, A, Y = matrices("A", "Y")
-    with b.maps("i", (M, N)) as at:
-        b.assign(Y[at], A[at])
+    with b.map("i", 0, M) as i, b.map("j", 0, N) as j:
+        b.assign(Y[i, j], A[i, j])
     before = b.finish()
     after = before.optimize()
     assert after.undo() == before.apply(*after.history[:-1]) != after

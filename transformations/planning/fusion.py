@@ -54,6 +54,8 @@ class Fuser:
             )
             step = Fuse(first.id, second.id, pin=False)
             if self.run.attempt(*proofs, step, if_=lambda new: isinstance(new.node(first.id), ir.Map)):
+                if self.whole:
+                    self.visit(first.id)
                 return True
         return False
 
