@@ -10,7 +10,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.containers import as_shape, normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.product import Product, flops
+from sdfg.library_nodes.product import Product, flops, is_small
 from sdfg.symbolic import Index, as_dtype
 
 BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
@@ -73,7 +73,12 @@ class BlasRoutine(Product):
         found = {scope[memlet.container].dtype for memlet in call.memlets}
         dtype = found.pop()
         uniform = not found and dtype in BLAS_DTYPES and self.acc_dtype in (None, dtype)
-        return target == "cpu" and uniform and all(scope.layout(memlet) for memlet in call.memlets)
+        wanted = (
+            call.implementation == "blas"
+            if call.implementation
+            else not is_small(self.extents["n"], self.extents["k"])
+        )
+        return target == "cpu" and uniform and wanted and all(scope.layout(memlet) for memlet in call.memlets)
 
 
 @register

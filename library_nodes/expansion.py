@@ -73,10 +73,10 @@ class _Expander:
     def call(self, call: Call, scope: Scope, implementation: str | None, depth: int) -> ir.Node:
         node, kind = call.node, type(call.node).__name__
         offered = node.expansions(self.target)
-        implementation = implementation if implementation in offered else call.implementation
         leaf = node.is_leaf(self.target, scope, call) and not _aliased(call, scope)
         if leaf and implementation not in offered:
             return call
+        implementation = implementation if implementation in offered else call.implementation
         if depth > _MAX_ROUNDS:
             raise InvalidGraph(f"the expansion of {kind} keeps producing library nodes")
         if not offered:

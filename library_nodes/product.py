@@ -28,6 +28,15 @@ from sdfg.symbolic import (
 from sdfg.symbolic.values import as_expr, as_scalar
 
 
+# The largest n and k for which register tiles straight from the operands are the default.
+MAX_SMALL = 32
+
+
+def is_small(n: Index, k: Index) -> bool:
+    """Whether B is known to be so small that a call into BLAS would not repay itself."""
+    return all(isinstance(side, int) and side <= MAX_SMALL for side in (n, k))
+
+
 def scaling_dtype(accumulator: DType, result: DType) -> DType:
     """The dtype in which a sum is scaled by alpha and added to beta times the old result."""
     if dtypes.kind(accumulator) in "iu" and dtypes.kind(result) in "iu":

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.blas import BLAS_DTYPES
-from sdfg.library_nodes.product import Problem, Product
+from sdfg.library_nodes.product import Problem, Product, is_small
 from sdfg.library_nodes.product_blas import emit_blas, strides_of
-from sdfg.library_nodes.product_small import MAX_SMALL, emit_small, transposed
+from sdfg.library_nodes.product_small import emit_small, transposed
 from sdfg.library_nodes.product_tiled import emit_tiled
 from sdfg.symbolic import dtypes, index
 
@@ -36,10 +36,10 @@ def _matrix_vector(b: Emitter, p: Problem) -> None:
 def _auto(node: Product, b: Emitter, **operands: Container) -> None:
     p = node.problem(b, **operands)
     converted = any(x.dtype != p.acc for x in (p.A, p.B))
-    if all(isinstance(side, int) and side <= MAX_SMALL for side in (p.n, p.k)):
+    if is_small(p.n, p.k):
         emit_small(b, p)
     elif p.acc in BLAS_DTYPES and (not converted or dtypes.kind(p.acc) == "c"):
-        emit_blas(b, p)
+        emit_blas(b, p, insist=False)
     elif 1 in (p.m, p.n):
         _matrix_vector(b, p if p.n == 1 else transposed(b, p))
     else:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import Any
 
 from sdfg.errors import Refused
-from sdfg.ir import Container, Emitter, Memlet, Names, Range
+from sdfg.ir import Call, Container, Emitter, Memlet, Names, Range
+from sdfg.ir.emit import connect
 from sdfg.ir.scope import unravel
 from sdfg.library_nodes.blas import BLAS_DTYPES, Dot, Gemm, Gemv
 from sdfg.library_nodes.product import Problem, Product
@@ -105,23 +107,22 @@ def _stored(b: Emitter, x: Container) -> tuple[Container, bool]:
     return b.view(f"{x.name}_stored", x, x.shape[::-1], subscripts=lambda i, j: (j, i)), True
 
 
-def _routine(b: Emitter, p: Problem) -> None:
-    """Emit the one call for a two-dimensional problem whose operands all suit BLAS."""
-    scale = {"alpha": p.alpha, "beta": p.beta}
+def _routine(b: Emitter, p: Problem) -> Call:
+    """The one call for a two-dimensional problem whose operands all suit BLAS."""
+    scale: dict[str, Any] = {"alpha": p.alpha, "beta": p.beta}
     if p.m == 1 and p.n == 1:
-        b.library(Dot(p.k, **scale), A=p.A[0], B=p.B[:, 0], Y=p.Y.at(0, 0))
-    elif p.n == 1:
+        return connect(Dot(p.k, **scale), {"A": p.A[0], "B": p.B[:, 0], "Y": p.Y.at(0, 0)})
+    if p.n == 1:
         matrix, turned = _stored(b, p.A)
-        b.library(Gemv(p.m, p.k, turned, **scale), A=matrix, B=p.B[:, 0], Y=p.Y[:, 0])
-    elif p.m == 1:
+        return connect(Gemv(p.m, p.k, turned, **scale), {"A": matrix, "B": p.B[:, 0], "Y": p.Y[:, 0]})
+    if p.m == 1:
         matrix, turned = _stored(b, p.B)
-        b.library(Gemv(p.n, p.k, not turned, **scale), A=matrix, B=p.A[0], Y=p.Y[0])
-    else:
-        (left, trans_a), (right, trans_b) = _stored(b, p.A), _stored(b, p.B)
-        b.library(Gemm(p.m, p.n, p.k, trans_a, trans_b, **scale), A=left, B=right, Y=p.Y)
+        return connect(Gemv(p.n, p.k, not turned, **scale), {"A": matrix, "B": p.A[0], "Y": p.Y[0]})
+    (left, trans_a), (right, trans_b) = _stored(b, p.A), _stored(b, p.B)
+    return connect(Gemm(p.m, p.n, p.k, trans_a, trans_b, **scale), {"A": left, "B": right, "Y": p.Y})
 
 
-def _through_tiles(b: Emitter, p: Problem) -> None:
+def _through_tiles(b: Emitter, p: Problem, implementation: str | None) -> None:
     """Emit the product into a local tile of rows at a time, and from there into Y."""
     rows = index.maximum(_MIN_TILE_ROWS, _TILE_ELEMENTS // index.maximum(p.n, 1))
     single = b.scope.facts.nonnegative(rows - p.m)
@@ -134,13 +135,17 @@ def _through_tiles(b: Emitter, p: Problem) -> None:
             if single
             else b.view(f"{p.A.name}_tile", Memlet(p.A.name, (Range(first, height), Range(0, p.k))))
         )
-        _routine(b, Problem(left, p.B, sums, p.acc))
+        b.emit(_routine(b, Problem(left, p.B, sums, p.acc)).edit(implementation=implementation))
         with b.map("i", 0, height, 1, "parallel") as i, b.map("j", 0, p.n, 1, "vector") as j:
             p.store(b, (first + i, j), sums.at(i, j))
 
 
-def emit_blas(b: Emitter, problem: Problem) -> None:
-    """Emit a product around BLAS. The batch is parallel; a call inside a team of threads starts none."""
+def emit_blas(b: Emitter, problem: Problem, insist: bool) -> None:
+    """Emit a product around BLAS. The batch is parallel; a call inside a team of threads starts none.
+
+    Unless told to `insist`, a call is replaced by register tiles in a build that finds its sizes small.
+    """
+    implementation = "blas" if insist else None
     if problem.acc not in BLAS_DTYPES:
         why = f"BLAS has no routine that sums in {problem.acc}"
         raise Refused("unsupported-dtype", why=why, hint='use "tiled", "small" or "loops"')
@@ -154,11 +159,11 @@ def emit_blas(b: Emitter, problem: Problem) -> None:
         p = replace(p, **shared).single(b, batch)  # type: ignore[arg-type]
         p = replace(p, A=_packed(b, p.A, p.acc), B=_packed(b, p.B, p.acc))
         if p.epilogue is None and _expressible(b, p.Y, p.acc):
-            _routine(b, p)
+            b.emit(_routine(b, p).edit(implementation=implementation))
         else:
-            _through_tiles(b, p)
+            _through_tiles(b, p, implementation)
 
 
 @Product.expansion("blas", "cpu")
 def _blas(node: Product, b: Emitter, **operands: Container) -> None:
-    emit_blas(b, node.problem(b, **operands))
+    emit_blas(b, node.problem(b, **operands), insist=True)

@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 from sdfg import host
 from sdfg.ir import Container, Emitter
-from sdfg.library_nodes.product import Problem, Product, fused
+from sdfg.library_nodes.product import MAX_SMALL, Problem, Product, fused
 from sdfg.library_nodes.product_blas import strides_of
 from sdfg.symbolic import Expr, Index, dtypes, index
 
-# The largest m, n and k for which this expansion is the default.
-MAX_SMALL = 32
 _UNROLLED_STEPS = 64
 
 

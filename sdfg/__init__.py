@@ -11,7 +11,7 @@ from sdfg.errors import (
     SlowPathWarning,
     Unsupported,
 )
-from sdfg.handle import SDFG, from_json, load
+from sdfg.handle import SDFG, from_dace, from_json, load
 from sdfg.ir import (
     Assert,
     Assign,
@@ -33,7 +33,7 @@ from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
 __all__ = [
     "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
     "For", "FormatError", "IfElse", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused", "Return",
-    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "eq", "from_json", "load",
+    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "eq", "from_dace", "from_json", "load",
     "maximum", "minimum",
     "ne", "op", "symbols", "where",
 ]  # fmt: skip

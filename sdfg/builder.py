@@ -68,11 +68,11 @@ class Builder(Emitter):
         start: Any,
         stop: Any,
         step: Any = 1,
-        schedule: Schedule | None = None,
+        schedule: Schedule = "sequential",
         pinned: bool = False,
     ) -> Any:
         """`with b.loop("k", 0, K) as k`: iterations in order, as for `range`."""
-        return super().loop(name, start, stop, step, schedule or "sequential", pinned or bool(schedule))
+        return super().loop(name, start, stop, step, schedule, pinned or schedule != "sequential")
 
     def map(
         self,
@@ -80,11 +80,11 @@ class Builder(Emitter):
         start: Any,
         stop: Any,
         step: Any = 1,
-        schedule: Schedule | None = None,
+        schedule: Schedule = "sequential",
         pinned: bool = False,
     ) -> Any:
-        """`with b.map("i", 0, M) as i`: independent iterations. The optimiser keeps a schedule given here."""
-        return super().map(name, start, stop, step, schedule or "sequential", pinned or bool(schedule))
+        """`with b.map("i", 0, M) as i`: independent iterations. A schedule given here pins the map."""
+        return super().map(name, start, stop, step, schedule, pinned or schedule != "sequential")
 
     @contextmanager
     def block(self) -> Iterator[BlockBuilder]:

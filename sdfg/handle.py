@@ -16,7 +16,7 @@ from sdfg.transformations.applicable import applicable
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
 
-# The viewer is loaded on first use.
+# The viewer and the converters are loaded on first use.
 if TYPE_CHECKING:
     from sdfg.viewer.diff import Diff
     from sdfg.viewer.displays import History
@@ -131,6 +131,12 @@ class SDFG:
         """Write the graph to a file, which is replaced whole or not at all."""
         files.save(self.version, path, format)
 
+    def to_dace(self) -> Any:
+        """The graph as a live `dace.SDFG`. It needs the extra `dace`."""
+        from sdfg.serialization.dace import to_dace
+
+        return to_dace(self.graph)
+
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph with the interpreter, on the arguments of a compiled call."""
         return interpret(self.graph, args, kwargs)
@@ -192,6 +198,13 @@ ir.Node._repr_svg_ = _node_svg
 def load(path: str | PathLike[str]) -> SDFG:
     """The graph in a file of sdfg, DaCe or docc. The content decides the format."""
     return SDFG(files.load(path))
+
+
+def from_dace(obj: Any) -> SDFG:
+    """The graph of a live `dace.SDFG`, or of a `dace.program` whose arguments are annotated."""
+    from sdfg.serialization.dace import document_of
+
+    return SDFG(files.from_document(document_of(obj)))
 
 
 def from_json(text: str | bytes) -> SDFG:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import platform
 from functools import cache
-
-from numpy._core import _multiarray_umath
+from importlib import import_module
 
 
 @cache
 def features() -> frozenset[str]:
     """The instruction set extensions that NumPy detected, such as AVX2."""
-    detected: dict[str, bool] = getattr(_multiarray_umath, "__cpu_features__", {})
+    detected: dict[str, bool] = getattr(
+        import_module("numpy._core._multiarray_umath"), "__cpu_features__", {}
+    )
     return frozenset(name for name, present in detected.items() if present)
 
 

@@ -69,7 +69,7 @@ def test_operations(dtype):
     if dtypes.kind(dtype) == "i":
         makers["power"] = lambda x, y: x ** (y & 63)
     left, right, results = compiled(
-        dtype, makers, "vector" if dtype in ("float32", "int16", "float64") else None
+        dtype, makers, "vector" if dtype in ("float32", "int16", "float64") else "sequential"
     )
     assert len(results) > 30
     for name, actual in results.items():
@@ -100,7 +100,7 @@ def test_operations(dtype):
 @pytest.mark.parametrize("dtype", dtypes.DTYPES)
 def test_casts(dtype):
     left, _, results = compiled(
-        dtype, {f"as_{to}": lambda x, y, to=to: x.astype(to) for to in dtypes.DTYPES}, None
+        dtype, {f"as_{to}": lambda x, y, to=to: x.astype(to) for to in dtypes.DTYPES}, "sequential"
     )
     for to in dtypes.DTYPES:
         # C leaves open what a float becomes as an integer that cannot hold it, and so does NumPy.

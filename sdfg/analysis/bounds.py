@@ -9,7 +9,20 @@ from sdfg import ir
 from sdfg.ir import Assert, Graph, Node, Scope
 from sdfg.ir.printer import show_memlet
 from sdfg.ir.traverse import evaluated, rebuild, scoped_children
-from sdfg.symbolic import Expr, Facts, Index, Load, as_expr, free_symbols, index, ne, op, substitute, values
+from sdfg.symbolic import (
+    Expr,
+    Facts,
+    Index,
+    Load,
+    Symbol,
+    as_expr,
+    free_symbols,
+    index,
+    ne,
+    op,
+    substitute,
+    values,
+)
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.rewrite import guarded_parts
 
@@ -70,6 +83,8 @@ def _access(
 ) -> Iterator[_Check]:
     for container, subscripts, extents in scope.levels(name, indices):
         for axis, (subscript, extent) in enumerate(zip(subscripts, extents, strict=True)):
+            if isinstance(subscript, Symbol) and scope.facts.ranges.get(subscript.name) == (0, extent - 1):
+                continue
             for goal in (subscript, extent - 1 - subscript):
                 if _open(goal, scope.facts, guards):
                     if (isinstance(container, ir.Array) and container.flat) or extents != container.shape:

@@ -80,10 +80,8 @@ class _Checker:
             case nodes.Loop():
                 self.loop(node, scope)
             case nodes.Assign():
-                if any(loop.index == node.symbol for loop in scope.loops) or scope.get(node.symbol):
-                    raise InvalidGraph(
-                        f"{node.symbol} is a loop index or a container, not a symbol to assign"
-                    )
+                if scope.get(node.symbol):
+                    raise InvalidGraph(f"{node.symbol} is a container, not a symbol to assign")
             case nodes.Jump():
                 _check_jump(node, scope)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from sdfg.codegen import generate
 from sdfg.errors import CompileError, InvalidGraph, SlowPathWarning, Unsupported
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import check_target, expand
-from sdfg.runtime import dispatch
+from sdfg.runtime import dispatch, toolchain
 from sdfg.runtime.kernel import Kernel, lower
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_usable, layout_of
 from sdfg.symbolic import evaluate, index, loads, numpy_dtype
@@ -94,14 +93,8 @@ class Compiled:
 
     def _first_kernel(self, optimize: bool, profile: bool) -> Kernel:
         """Build the general kernel, and beside it the dispatcher if this process has none yet."""
-        helper = threading.Thread(target=_try_dispatcher, daemon=True)
-        if alongside := not dispatch.native.cache_info().currsize:
-            helper.start()
-        try:
+        with nullcontext() if dispatch.native.cache_info().currsize else toolchain.alongside(dispatch.native):
             kernel = Kernel(self._checked, optimize, profile)
-        finally:
-            if alongside:
-                helper.join()
         try:
             self._dispatch = dispatch.never if profile else dispatch.native()
         except CompileError as error:
@@ -243,8 +236,3 @@ class Compiled:
             if meter:
                 self._meters[id(plan)] = meter
             self._plans = (plan, *self._plans[: _MAX_PLANS - 1])
-
-
-def _try_dispatcher() -> None:
-    with suppress(CompileError, Warning):
-        dispatch.native()

@@ -11,8 +11,10 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import warnings
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +42,8 @@ class Compiler(NamedTuple):
 
 # The optional flags that each compiler has turned out to accept.
 _accepted: dict[Compiler, tuple[str, ...]] = {}
+# The compiler for which each thread is waiting.
+_running: dict[int | None, subprocess.Popen[bytes]] = {}
 
 
 def find_compiler() -> Compiler:
@@ -72,6 +76,30 @@ def _optional() -> tuple[str, ...]:
     return (OPENMP, "-march=native", *wide, *_vector_math())
 
 
+def _stop(thread: int | None) -> None:
+    with suppress(KeyError, ProcessLookupError):
+        os.killpg(_running[thread].pid, signal.SIGKILL)
+
+
+@contextmanager
+def alongside(build: Callable[[], object]) -> Iterator[None]:
+    """Run another build on a thread meanwhile. Its errors are dropped, and an interrupt ends it too."""
+
+    def attempt() -> None:
+        with suppress(CompileError, Warning):
+            build()
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    try:
+        yield
+        thread.join()
+    finally:
+        while thread.is_alive():
+            _stop(thread.ident)
+            thread.join(0.01)
+
+
 def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
     with tempfile.TemporaryDirectory(prefix="sdfg-build-") as scratch:
         code, library = Path(scratch, "graph.c"), Path(scratch, "graph.so")
@@ -90,11 +118,13 @@ def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
             raise CompileError(f"{command[0]} cannot be run ({error.strerror}): {_INSTALL}") from None
         with process:
             try:
+                _running[threading.get_ident()] = process
                 output = process.communicate()[0].decode(errors="replace")
             except BaseException:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                _stop(threading.get_ident())
                 raise
+            finally:
+                _running.pop(threading.get_ident(), None)
         if process.returncode or not library.exists():
             raise CompileError(
                 f"{command[0]} failed with status {process.returncode}:\n{output[:4000]}".strip()

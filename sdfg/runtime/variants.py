@@ -11,8 +11,9 @@ from sdfg.analysis.memory import NDArray
 from sdfg.analysis.signature import solve
 from sdfg.ir import Array, Graph
 from sdfg.library_nodes import MatMul
-from sdfg.library_nodes.product_small import MAX_SMALL
-from sdfg.symbolic import Index, IndexExpr, Symbol, evaluate, free_symbols, index
+from sdfg.library_nodes.blas import BlasRoutine
+from sdfg.library_nodes.product import MAX_SMALL
+from sdfg.symbolic import Index, Symbol, evaluate, free_symbols, index, loads
 
 # From this many small products on, a call always gets a build for their size.
 LARGE_BATCH = 1024
@@ -97,35 +98,61 @@ def layout_of(array: NDArray, declared: Array, names: frozenset[str]) -> tuple[I
     return tuple(strides)
 
 
+class _Product(NamedTuple):
+    m: Index
+    n: Index
+    k: Index
+    # How many such products a run does, and the strides of their rows and columns if it states them.
+    count: Index
+    strides: tuple[Index, ...] = ()
+
+
+def _product(call: ir.Call, scope: ir.Scope, free: frozenset[str]) -> _Product | None:
+    node, trips = call.node, [loop.count for loop in scope.loops if _depends_only_on(loop.count, free)]
+    if isinstance(node, MatMul):
+        strides = tuple(stride for name in "ABY" for stride in node.placement(name)[1][-2:])
+        found = _Product(node.m, node.n, node.k, index.multiply(*trips, *node.batch_shape), strides)
+    elif isinstance(node, BlasRoutine):
+        m, n, k = node.extents.values()
+        found = _Product(m, n, k, index.multiply(*trips))
+    else:
+        return None
+    return found if all(_depends_only_on(value, free) for value in found[:4]) else None
+
+
+def _depends_only_on(value: Index, names: frozenset[str]) -> bool:
+    return free_symbols(value) <= names and not loads(value)
+
+
 class SizePolicy:
     """Says which symbols of a graph are worth fixing, when they are small."""
 
     def __init__(self, graph: Graph) -> None:
         self._free = frozenset(graph.symbols) - graph.body.effects.assigns
-        nodes = [node for node in ir.walk(graph.body) if isinstance(node, ir.Tasklet | ir.Call)]
-        products = [
-            node.node for node in nodes if isinstance(node, ir.Call) and isinstance(node.node, MatMul)
-        ]
-        self._products = [node for node in products if free_symbols(*node.shape_y, node.k) <= self._free]
+        self._products: list[_Product] = []
+        loops = False
+        for node, scope in ir.walk_scoped(graph.body, graph.scope):
+            if isinstance(node, ir.Call) and (product := _product(node, scope, self._free)):
+                self._products += [product] * (
+                    node.implementation != "blas" and product not in self._products
+                )
+            else:
+                loops |= isinstance(node, ir.Tasklet | ir.Call)
         # Short loops are unrolled and vectorised once their length is known.
         extents = (extent for array in graph.arrays.values() if not array.flat for extent in array.shape)
-        self._extents = sorted(free_symbols(*extents)) if len(nodes) > len(products) else []
+        self._extents = sorted(free_symbols(*extents)) if loops else []
 
     def wish(self, symbols: Mapping[str, int]) -> tuple[Sizes, bool]:
         """The values to fix, and whether the call holds a large batch of small products."""
         names = {name for name in self._extents if 0 < symbols[name] <= MAX_SMALL}
         large = False
-        for node in self._products:
-            sides = (node.m, node.n, node.k)
-            if any(isinstance(side, IndexExpr) and side.reads for side in (*node.batch_shape, *sides)):
-                continue
-            m, n, k = (evaluate(side, symbols) for side in sides)
+        for product in self._products:
+            m, n, k, count = (evaluate(value, symbols) for value in product[:4])
             if min(m, n, k) > 0 and max(n, k) <= MAX_SMALL:
-                inner = (x for name in "ABY" for x in node.placement(name)[1][-2:])
-                fixed = free_symbols(*sides[m > MAX_SMALL :]) | {
-                    name for name in free_symbols(*inner) & self._free if abs(symbols[name]) <= MAX_SMALL
+                fixed = free_symbols(product.n, product.k, product.m if m <= MAX_SMALL else 0)
+                fixed |= {
+                    x for x in free_symbols(*product.strides) & self._free if abs(symbols[x]) <= MAX_SMALL
                 }
                 names |= fixed
-                count = evaluate(index.multiply(*node.batch_shape), symbols) * max(1, m // MAX_SMALL)
-                large |= bool(fixed) and count >= LARGE_BATCH
+                large |= bool(fixed) and count * max(1, m // MAX_SMALL) >= LARGE_BATCH
         return tuple((name, symbols[name]) for name in sorted(names)), large

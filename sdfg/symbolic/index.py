@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 from sdfg.errors import InvalidGraph
@@ -16,6 +16,7 @@ Terms = dict[Monomial, int]
 
 _MAX_TERMS = 10_000
 _MAX_DEGREE = 64
+_CACHED = 4096
 
 
 def symbols(names: str | Iterable[str]) -> Any:
@@ -72,6 +73,7 @@ def from_terms(coefficients: Mapping[Monomial, int]) -> Index:
     return Poly(tuple(kept))
 
 
+@lru_cache(maxsize=_CACHED, typed=True)
 def add(*indices: Index) -> Index:
     """The sum."""
     total: Terms = {}
@@ -81,6 +83,7 @@ def add(*indices: Index) -> Index:
     return from_terms(total)
 
 
+@lru_cache(maxsize=_CACHED, typed=True)
 def _times(left: Index, right: Index) -> Index:
     if isinstance(left, int) and isinstance(right, int):
         return left * right
@@ -101,9 +104,11 @@ def _times(left: Index, right: Index) -> Index:
 
 def multiply(*indices: Index) -> Index:
     """The product."""
-    return reduce(_times, indices, 1)
+    product: Index = 1
+    return reduce(_times, indices, product)
 
 
+@lru_cache(maxsize=_CACHED, typed=True)
 def subtract(left: Index, right: Index) -> Index:
     """The difference."""
     total = terms(left)

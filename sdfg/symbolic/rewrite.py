@@ -30,6 +30,8 @@ def with_args(expr: Expr, args: tuple[Any, ...]) -> Any:
     if all(new is old for new, old in zip(args, expr.args, strict=True)):
         return expr
     if isinstance(expr, Op):
+        if all(isinstance(arg, Op | Load) for arg in args):  # nothing can fold
+            return Op(expr.name, args, expr.dtype, expr.weak)
         return make(expr.name, tuple(as_expr(arg) for arg in args), expr.dtype, expr.weak)
     indices = tuple(index.as_index(arg) for arg in args)
     if isinstance(expr, Load):
