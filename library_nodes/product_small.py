@@ -139,8 +139,8 @@ def emit_small(b: Emitter, problem: Problem) -> None:
     most = (3 if host.vector_registers() == 16 else 4) * lanes
     span = lanes * _even(index.ceil_divide(p.n, lanes), most // lanes)
     with b.maps("p", p.batch, "parallel") as batch:
-        right = partial(p.b, batch)
-        few = isinstance(p.k * p.n, int) and p.k * p.n <= MAX_SMALL**2  # type: ignore[operator]
+        right: Callable[[Index, Index], Expr] = partial(p.b, batch)
+        few = isinstance(size := p.k * p.n, int) and size <= MAX_SMALL**2
         if few and p.n != 1 and (p.B.dtype != p.acc or not unit_columns(b, p.B)):
             packed = b.local("packed", (p.k, p.n), p.acc, zeroed=False)
             with b.map("k", 0, p.k) as k, b.map("j", 0, p.n, 1, "vector") as j:

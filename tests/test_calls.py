@@ -25,7 +25,8 @@ def product(request):
 def test_by_position_by_name_and_left_out(product):
     for _ in range(2):
         for call in (lambda y: product(A, B, y), lambda y: product(A, Y=y, B=B, K=4)):
-            assert call(y := np.full((2, 3, 5), np.nan, np.float32)) is None
+            y = np.full((2, 3, 5), np.nan, np.float32)
+            assert call(y) is None
             assert_close(y, A @ B)
         assert_close(product(A, B), A @ B)
 
@@ -204,7 +205,7 @@ def test_an_index_from_data_is_checked_unless_it_is_guarded():
         many = np.tile(at, repeats)
         assert list(run(np.arange(3.0), many)[:3]) == [2, -1, 0]
         many[-1] = -1
-        with pytest.raises(IndexError, match="out of range for.* X"):
+        with pytest.raises(IndexError, match=r"out of range for.* X"):
             run(np.arange(3.0), many)
 
 

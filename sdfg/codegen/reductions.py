@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -113,7 +113,7 @@ def _differs(access: _Access, element: Load) -> bool:
     return any(access.scope.facts.nonnegative(side - 1) for gap in gaps for side in (gap, -gap))
 
 
-def _redirected(loop: ir.Loop, scope: Scope, places: dict[Shared, Callable[[Load], Load]]) -> ir.Sequence:
+def _redirected(loop: ir.Loop, scope: Scope, places: Mapping[Shared, Callable[[Load], Load]]) -> ir.Sequence:
     """The loop's body, reducing into other places."""
 
     def change(node: ir.Node, inner: Scope) -> ir.Node:

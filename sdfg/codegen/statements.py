@@ -138,12 +138,12 @@ class StatementPrinter(ExpressionPrinter):
             and steady
             and not loop.body.effects.jumps
         ):
-            for trip in range(trips):
+            for turn in range(trips):
                 with self.braces():
                     if isinstance(loop, ir.Map):
                         self.variables(loop.body.effects.assigns)
                     self.contents(
-                        substitute_symbols(loop.body, {loop.index: loop.start + trip * loop.step}), scope
+                        substitute_symbols(loop.body, {loop.index: loop.start + turn * loop.step}), scope
                     )
             return
         name, start = c_name(loop.index), self.index(loop.start, scope)

@@ -103,7 +103,7 @@ class _Product(NamedTuple):
     n: Index
     k: Index
     # How many such products a run does, and the strides of their rows and columns if it states them.
-    count: Index
+    times: Index
     strides: tuple[Index, ...] = ()
 
 
