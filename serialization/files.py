@@ -17,6 +17,7 @@ from typing import Any
 
 from sdfg.analysis.validation import validate
 from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
+from sdfg.ir import Graph
 from sdfg.serialization import native
 from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.text import MAX_BYTES, parse_json
@@ -64,6 +65,13 @@ def _format_of(document: Any) -> str:
     return best
 
 
+def _validate(graph: Graph, source: Json | None) -> None:
+    try:
+        validate(graph)
+    except InvalidGraph as error:
+        raise error if source is None else native.place_of(error, source).placed(error) from None
+
+
 def from_document(document: Any) -> Version:
     """The valid graph in parsed JSON of any format."""
     format, root = _format_of(document), Json(document)
@@ -75,10 +83,9 @@ def from_document(document: Any) -> Version:
             root.check_supported()
             raise
         root.check_supported()
-        validate(version.graph)
+        _validate(version.graph, root["graph"] if format == "sdfg" else None)
         if version.origin is not None:
-            with root["history"]["origin"].blame():
-                validate(version.origin)
+            _validate(version.origin, root["history"]["origin"])
     except RecursionError:
         raise FormatError("the graph is nested too deeply") from None
     return version

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 
 from sdfg import ir
+from sdfg.errors import InvalidGraph
 from sdfg.serialization.codec import Context, Schema, closed_object
 from sdfg.serialization.document import Json
 from sdfg.serialization.records import codec_for, record
@@ -32,6 +34,20 @@ def write(version: Version) -> dict[str, Any]:
 def _graph(source: Json) -> ir.Graph:
     graph = _GRAPH.read(source, Context())
     return ir.Graph.of(graph.name, graph.arguments, graph.body, graph.next_id)
+
+
+def place_of(error: InvalidGraph, source: Json) -> Json:
+    """The node of a graph whose id an error of the validator names, or else the graph."""
+    named = re.search(r" \(#(\d+)[,)]", str(error))
+    pending = [source["body"]] if named else []
+    while named and pending:
+        if type((at := pending.pop()).value) is list:
+            pending += at.elements()
+        elif at.value.get("id") == int(named[1]):
+            return at
+        else:
+            pending += [at[key] for key in ("body", "then", "otherwise") if key in at]
+    return source
 
 
 def read(document: Json) -> Version:

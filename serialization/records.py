@@ -122,6 +122,12 @@ class Record(Codec):
             for container in values.get("containers", ()):
                 outer.pop(container.name, None)
         context.dtypes = outer
+        if self.cls is ir.Call and type(node := values["node"]) is not ir.LibraryNode:
+            connectors = ", ".join(node.connectors)
+            if len(values["memlets"]) != len(node.connectors):
+                raise source["memlets"].error(
+                    f"there must be one memlet for each of the connectors {connectors}"
+                )
         try:
             return self.cls(**values)
         except (FormatError, InvalidGraph) as error:
