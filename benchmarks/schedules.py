@@ -1,14 +1,14 @@
-"""The naive triple loop against NumPy: after optimize(), and under a schedule written by hand."""
+"""The naive triple loop against NumPy: after optimize(), and under a schedule written by hand.
 
-import sys
+python -m benchmarks.schedules [--quick]
+"""
+
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-from harness import Table, check, options, race
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
-from gemm_schedule import naive, schedule
+from benchmarks.harness import Table, check, options, race
+from examples.gemm_schedule import naive, schedule
 
 
 def main():
@@ -17,7 +17,10 @@ def main():
     table, rng = Table(chosen.json), np.random.default_rng(0)
     for dtype in ("float64", "float32"):
         a, b, c = (rng.standard_normal((size, size)).astype(dtype) for _ in range(3))
-        graphs = {"optimize()": naive(dtype).optimize(), "by hand, no BLAS": naive(dtype).apply(*schedule(dtype))}
+        graphs = {
+            "optimize()": naive(dtype).optimize(),
+            "by hand, no BLAS": naive(dtype).apply(*schedule(dtype)),
+        }
         for name, graph in graphs.items():
             case = f"C += A @ B, {size}³ {dtype}, {name}"
             if chosen.only not in case:
@@ -26,7 +29,10 @@ def main():
             compiled(a, b, ours)
             check(ours, c + a @ b)
             # NumPy is spared the addition, so its time is that of OpenBLAS alone.
-            contenders = {"sdfg": partial(compiled, a, b, ours), "NumPy": partial(np.matmul, a, b, out=theirs)}
+            contenders = {
+                "sdfg": partial(compiled, a, b, ours),
+                "NumPy": partial(np.matmul, a, b, out=theirs),
+            }
             table.add(case, race(contenders, seconds))
 
 

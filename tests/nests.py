@@ -188,8 +188,11 @@ class Nests:
         bounds = self.bounds()
         for _ in range(self.rng.choice([1, 2, 2])):
             shift = self.rng.choice([0, 0, 0, 1])
-            with self.loop((bounds[0] + shift, bounds[1] + shift, bounds[2])):
-                self.body(depth - 1)
+            with self.scope(self.b.sequence()):
+                if self.chance(0.15):
+                    self.scalars += [self.b.scalar(f"own{depth}", "int64", transient=True)] * 4
+                with self.loop((bounds[0] + shift, bounds[1] + shift, bounds[2])):
+                    self.body(depth - 1)
             if self.chance(0.2):
                 self.assignment()
 

@@ -190,7 +190,7 @@ def code(graph, *steps):
     ],
 )
 def test_flat_subscripts(written, read, expected):
-    graph = loop_over(lambda b, A, i, j: b.assign(A[written(i, j)], 2 * A[read(i, j)]), (P,), flat=True)
+    graph = loop_over(lambda b, A, i, j: b.assign(A[written(i, j)], 2 * A[read(i, j)] + 1), (P,), flat=True)
     assert code(graph, Parallelize("i")) == expected
 
 
@@ -198,11 +198,11 @@ def test_a_flattened_array_and_a_collapsed_nest_are_parallel():
     b = sdfg.Builder()
     flat = b.view("flat", b.array("A", (P, N, M), "float64"), (P * N * M,))
     with b.loop("i", 0, flat.size) as i:
-        b.assign(flat[i], 2 * flat[i])
+        b.assign(flat[i], 2 * flat[i] + 1)
     assert code(b.finish(), Parallelize("i")) is None
-    graph = loop_over(lambda b, A, i, j: b.assign(A[i, j], 2 * A[i, j]))
+    graph = loop_over(lambda b, A, i, j: b.assign(A[i, j], 2 * A[i, j] + 1))
     assert code(graph, Collapse("i", "j"), Parallelize("i_j")) is None
-    graph = loop_over(lambda b, A, i, j: b.assign(A[i, 0], 2 * A[i, j]))
+    graph = loop_over(lambda b, A, i, j: b.assign(A[i, 0], 2 * A[i, j] + 1))
     assert code(graph, Collapse("i", "j"), Parallelize("i_j")) is not None
 
 
@@ -229,7 +229,7 @@ def test_what_is_known_before_a_loop_counts(how):
     def build(known):
         b = sdfg.Builder()
         A = b.array("A", (P,), "float64")
-        far = K >= (N if known else N - 1)
+        far = (N if known else N - 1) <= K
         if how == "assert":
             b.require(far, "too near")
         elif how == "assignment":
@@ -272,5 +272,5 @@ def test_tiles_of_a_symbolic_size_are_independent():
     b = sdfg.Builder()
     A = b.array("A", (N,), "float64")
     with b.loop("t", 0, N, K) as t, b.loop("i", t, sdfg.minimum(t + K, N)) as i:
-        b.assign(A[i], 2 * A[i])
+        b.assign(A[i], 2 * A[i] + 1)
     assert code(b.finish(), Parallelize("t")) is None

@@ -54,7 +54,7 @@ class Collapse(LoopStep):
             location=outer.location,
         )
         result = loops.guarded(loops.reaching(nest), ir.sequence(self.mark(merged)))
-        return graph.replace(outer.id, *before, result)
+        return graph.replace(outer.id, *before, *loops.step_checks(nest, context), result)
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Collapse]:

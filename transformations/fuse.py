@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from sdfg import ir
 from sdfg.analysis.accesses import Access, accesses, arrays_of
 from sdfg.analysis.constraints import is_affine
-from sdfg.analysis.context import Context
+from sdfg.analysis.context import Context, ancestry
 from sdfg.analysis.dependence import Conflict, Dependences
 from sdfg.errors import Refused
 from sdfg.ir.traverse import bound_names, rename, substitute_symbols
-from sdfg.symbolic import index
+from sdfg.symbolic import free_symbols, index
 from sdfg.transformations import legality, loops
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import LoopName, Reordering, find_loop
@@ -33,6 +34,8 @@ class Fuse(Reordering):
     def apply(self, graph: ir.Graph) -> ir.Graph:
         first, second = find_loop(graph, self.first), find_loop(graph, self.second)
         doing = f"fusing {first.index} and {second.index}"
+        graph = _in_one_sequence(graph, first, second)
+        first, second = find_loop(graph, first.id), find_loop(graph, second.id)
         graph = _adjacent(graph, first, second, doing)
         _check(graph, first, second, doing)
 
@@ -65,15 +68,17 @@ class Fuse(Reordering):
         parent = graph.parent(first.id)
         assert parent is not None
         fused = self.mark(loop.edit(pinned=first.pinned or second.pinned))
-        kept = (fused if node.id == first.id else node for node in parent.children if node.id != second.id)
+        checks = [] if first.step == second.step else loops.step_checks([second], Context(graph, first.id))
+        at = [node.id for node in parent.children].index(first.id)
+        kept = (*parent.children[:at], *checks, fused, *parent.children[at + 2 :])
         return graph.replace(parent.id, parent.with_children(kept))
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Fuse]:
         names = {loop.id: name for name, loop in loops.named_loops(graph).items()}
         for node in ir.walk(graph.body):
-            if isinstance(node, ir.Sequence):
-                inside = (names[child.id] for child in node.body if isinstance(child, ir.Loop))
+            if isinstance(node, ir.Sequence) and not isinstance(graph.parent(node.id), ir.Sequence):
+                inside = (names[child.id] for child in _spliced(node) if isinstance(child, ir.Loop))
                 yield from (cls(*pair) for pair in pairwise(inside))
 
 
@@ -144,6 +149,53 @@ def _joined(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> tuple[ir.Loop, 
     return first.edit(body=body, schedule=schedule), len(one.body)
 
 
+def _spliced(node: ir.Node) -> Iterator[ir.Node]:
+    """The statements of a sequence, and of the sequences directly in it."""
+    if isinstance(node, ir.Sequence):
+        for child in node.body:
+            yield from _spliced(child)
+    else:
+        yield node
+
+
+def _in_one_sequence(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> ir.Graph:
+    """The graph in which two loops that only scopes of transients keep apart are siblings, if that can be."""
+    above = [
+        {
+            parent.id: at
+            for parent, at in takewhile(lambda x: isinstance(x[0], ir.Sequence), ancestry(graph, id))
+        }
+        for id in (first.id, second.id)
+    ]
+    common = next((id for id in above[0] if id in above[1]), None)
+    if common is None or graph.parent(first.id) is graph.parent(second.id):
+        return graph
+    parent, names = graph.node(common), ir.Names(graph.names)
+    start, stop = above[0][common], above[1][common] + 1
+    stretch = ir.Sequence(parent.children[start:stop])  # type: ignore[arg-type]
+    uses, declared = Counter(bound_names(stretch)), list[ir.Array | ir.View]()
+
+    def opened(node: ir.Node) -> Iterator[ir.Node]:
+        if isinstance(node, ir.Sequence) and any(node.id in side for side in above):
+            node = rename(node, {x.name: names.fresh(x.name) for x in node.containers if uses[x.name] > 1})
+            declared.extend(node.containers)
+            for child in node.body:
+                yield from opened(child)
+        else:
+            yield node
+
+    body = [part for node in stretch.body for part in opened(node)]
+    if (
+        not body
+        or stretch.effects.jumps
+        or free_symbols(*ir.expressions_in((*declared,))) & stretch.effects.assigns
+    ):
+        return graph
+    merged = ir.sequence(*body, containers=declared)
+    children = ir.sequence(*parent.children[:start], merged, *parent.children[stop:], ir.Sequence()).body
+    return graph.replace(common, parent.with_children(children))
+
+
 def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> ir.Graph:
     """The graph in which the statements between two loops have moved out of the way."""
     parent, scope = graph.parent(first.id), graph.scope_of(first.id)
@@ -167,7 +219,8 @@ def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> i
         elif _commute(node, second, scope) and not isinstance(node, ir.Assert):
             down.append(node)
         else:
-            why = f"{ir.describe(node)} must run between the loops, which rules out {doing}"
+            shown = node.body[0] if isinstance(node, ir.Block) and node.body else node
+            why = f"{ir.describe(shown)} must run between the loops, which rules out {doing}"
             raise Refused("not-adjacent", node.id, why, "fuse or move that statement first")
     body = (*parent.body[:start], *up, first, second, *down, *parent.body[stop + 1 :])
     return graph.replace(parent.id, parent.with_children(body))

@@ -15,7 +15,7 @@ from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import map_loads, map_nodes, rename, substitute_symbols
-from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, substitute, values
+from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, ne, substitute, values
 from sdfg.transformations.base import Transformation, loops_by_index
 
 # A loop's index name, or its id.
@@ -292,6 +292,16 @@ def iteration(span: Span) -> Index:
 def depends(loop: ir.Loop, others: Iterable[ir.Loop]) -> bool:
     """Whether the bounds of a loop use the index of any of some others."""
     return not free_symbols(loop.start, loop.stop, loop.step).isdisjoint(other.index for other in others)
+
+
+def step_checks(nest: Sequence[ir.Loop], context: Context) -> list[ir.Node]:
+    """Asserts that take the place of the error which a step of 0 is, for loops that lose their steps."""
+    checks: list[ir.Node] = []
+    for level, loop in enumerate(nest):
+        if not isinstance(loop.step, int) and not context.proves(moves := ne(loop.step, 0)):
+            empty = (values.nonnegative(-outer.count) for outer in nest[:level])
+            checks.append(ir.Assert(values.any_of(*empty, moves), f"the step of {loop.index} is 0"))
+    return checks
 
 
 def trip_count(loop: ir.Loop, context: Context) -> Index:

@@ -50,7 +50,10 @@ class Parallelize(Reordering):
 
         def refuse(conflict: Conflict) -> Refused:
             summary = f"an iteration of {loop.index} depends on an earlier one"
-            return legality.refusal(conflict, "carried-dependence", loop, summary, _hint(loop, conflict))
+            hint = _hint(loop, conflict)
+            if not self.reorder and Dependences(graph, loop).none("<", arrays=[conflict.array]):
+                hint = f"pass reorder=True to let the terms of {conflict.array} be taken in any order"
+            return legality.refusal(conflict, "carried-dependence", loop, summary, hint)
 
         graph = legality.without_conflicts(graph, find, [loop.id], refuse)
         found = find_loop(graph, loop.id)

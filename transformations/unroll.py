@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sdfg import ir
 from sdfg.analysis.context import Context
 from sdfg.errors import Refused
+from sdfg.ir.traverse import substitute_symbols
 from sdfg.symbolic import values
 from sdfg.transformations import loops
 from sdfg.transformations.base import register
@@ -33,6 +34,9 @@ class Unroll(LoopStep):
     def apply(self, graph: ir.Graph) -> ir.Graph:
         loop = find_loop(graph, self.loop)
         loops.require_host(loop)
+        if not isinstance(loop.step, int):
+            graph = _counting(graph, loop)
+            loop = find_loop(graph, loop.id)
         if self.factor is not None and loop.count != self.integer("factor", self.factor, 1):
             graph = Tile(loop.id, self.factor, split=True, pin=self.pin).apply(graph)
             loop = find_loop(graph, loop.id)
@@ -55,3 +59,12 @@ class Unroll(LoopStep):
         for name, loop in loops.named_loops(graph).items():
             if loop.schedule != "unroll":
                 yield cls(name) if isinstance(loop.count, int) and loop.count <= _SUGGESTED else cls(name, 4)
+
+
+def _counting(graph: ir.Graph, loop: ir.Loop) -> ir.Graph:
+    """The graph in which the index of a loop counts its iterations from 0."""
+    context = Context(graph, loop.id)
+    before, loop = loops.steady(loop, context.scope, ir.Names(graph.names), declarable=True)
+    body = substitute_symbols(loop.body, {loop.index: loop.start + loop.symbol * loop.step})
+    counting = loop.edit(start=0, stop=loop.count, step=1, body=body)
+    return graph.replace(loop.id, *before, *loops.step_checks([loop], context), counting)

@@ -11,6 +11,7 @@ from sdfg import ir
 from sdfg.ir.containers import MAX_RANK
 from sdfg.ir.nodes import Reduction
 from sdfg.ir.printer import show_memlet
+from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import evaluated
 from sdfg.symbolic import (
     Expr,
@@ -320,16 +321,24 @@ class _Collector:
             memlet = call.connected[connector]
             if not self.wanted(memlet.container, place):
                 continue
-            shape, own = memlet.shape, ir.axes(len(memlet.shape))
-            at: tuple[Index, ...] = own
-            certain = connector in (*node.inputs, *filled)
+            shape, at = _part_used(node.footprint(connector), memlet, place.scope)
+            exactly = node.footprint(connector) is not None or connector in (*node.inputs, *filled)
             self.serial += 1
             spans = (
-                Span(a.name, 0, self.settle(n, place), 1, self.serial)
-                for a, n in zip(own, shape, strict=True)
+                Span(f"${axis}", 0, self.settle(n, place), 1, self.serial) for axis, n in enumerate(shape)
             )
             inner = _Place(
-                place.scope.over(shape), (*place.spans, *spans), place.guards, place.certain and certain
+                place.scope.over(shape), (*place.spans, *spans), place.guards, place.certain and exactly
             )
-            element = place.scope[memlet.container].at(*memlet.subscripts(at))
-            self.add(call, memlet, element, mode, inner)
+            self.add(call, memlet, place.scope[memlet.container].at(*memlet.subscripts(at)), mode, inner)
+
+
+def _part_used(
+    footprint: tuple[tuple[Index, ...], tuple[Index, ...], Index] | None, memlet: ir.Memlet, scope: ir.Scope
+) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
+    """A shape, and for each of its elements ($0, $1, ...) the element of a memlet that a node uses."""
+    if footprint is None or footprint == (memlet.shape, index.dense_strides(memlet.shape), 0):
+        return memlet.shape, ir.axes(len(memlet.shape))
+    shape, strides, offset = footprint
+    used = (0 if extent == 1 else axis for axis, extent in zip(ir.axes(len(shape)), shape, strict=True))
+    return shape, unravel(offset + index.dot(used, strides), memlet.shape, scope.over(shape).facts)
