@@ -1,0 +1,211 @@
+"""Arrays on a GPU: how to read those of other libraries without a copy, and how to make results like them.
+
+PyTorch and CuPy are asked directly for what DLPack would tell, which is quicker, and work is queued on their
+current stream. Any other array passes through DLPack, whose producer makes our stream wait for its own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg.analysis.memory import overlap
+from sdfg.symbolic import dtypes, numpy_dtype
+
+_CUDA_DEVICES = (2, 13)  # DLPack's codes for device memory and for managed memory
+_TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
+_BOOL_CODE = 6
+_DEFAULT_STREAM = 1  # what DLPack calls the stream 0
+
+
+class DeviceArray(NamedTuple):
+    """Elements in the memory of a GPU. The strides count bytes; `owner` keeps the memory alive."""
+
+    pointer: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: str
+    device: int = 0
+    owner: Any = None
+
+    @staticmethod
+    def dense(pointer: int, shape: tuple[int, ...], dtype: str, device: int = 0, owner: Any = None) -> DeviceArray:
+        """A row-major array."""
+        strides = tuple(dtypes.itemsize(dtype) * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return DeviceArray(pointer, shape, strides, dtype, device, owner)
+
+    @property
+    def itemsize(self) -> int:
+        return dtypes.itemsize(self.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        wanted = DeviceArray.dense(0, self.shape, self.dtype).strides
+        return all(n < 2 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True))
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The first byte, and the one after the last, counted from the pointer."""
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + self.itemsize
+        return (low, high) if self.size else (0, 0)
+
+    def overlaps(self, other: DeviceArray, exact: bool = False) -> bool:
+        """Whether two arrays share memory."""
+
+        def outline(x: DeviceArray) -> Any:
+            # NumPy only computes with these addresses.
+            fields = {"data": (x.pointer, True), "shape": x.shape, "strides": x.strides}
+            interface = {**fields, "typestr": f"|V{x.itemsize}", "version": 3}
+            return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+        return bool(self.size and other.size) and overlap(outline(self), outline(other), exact)
+
+
+class Library(NamedTuple):
+    """A library whose arrays are read directly. `outline` gives all that is known of one but its address."""
+
+    outline: Callable[[Any], Any]
+    pointer: Callable[[Any], int]
+    read: Callable[[Any, str], DeviceArray]
+    stream: Callable[[int], int]
+    # Gives a function that allocates an array, for a shape, a dtype and a device.
+    maker: Callable[[tuple[int, ...], str, int], Callable[[], Any]]
+
+
+def _name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _torch(torch: Any) -> Library:
+    def read(x: Any, what: str) -> DeviceArray:
+        if x.requires_grad:
+            raise TypeError(f"{what} requires a gradient, which would be lost; pass .detach()")
+        if x.is_conj() or x.is_neg() or x.layout != torch.strided:
+            raise TypeError(f"{what} is no plain tensor; call .resolve_conj(), .resolve_neg() or .to_dense()")
+        strides = tuple(stride * x.element_size() for stride in x.stride())
+        return DeviceArray(x.data_ptr(), tuple(x.shape), strides, _name(x.dtype), x.get_device(), x)
+
+    def maker(shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:
+        like = torch.empty(0, dtype=getattr(torch, dtype), device=f"cuda:{device}").new_empty
+        return lambda: like(shape)
+
+    def outline(x: Any) -> Any:
+        return x.shape, x.stride(), x.dtype, x.device, x.requires_grad or x.is_conj() or x.is_neg()
+
+    slow = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
+    return Library(outline, torch.Tensor.data_ptr, read, getattr(torch._C, "_cuda_getCurrentRawStream", slow), maker)
+
+
+def _cupy(cupy: Any) -> Library:
+    def maker(shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:
+        place, kind = cupy.cuda.Device(device), numpy_dtype(dtype)
+
+        def make() -> Any:
+            with place:
+                return cupy.empty(shape, kind)
+
+        return make
+
+    return Library(
+        lambda x: (x.shape, x.strides, x.dtype, x.data.device_id),
+        lambda x: x.data.ptr,
+        lambda x, what: DeviceArray(x.data.ptr, x.shape, x.strides, x.dtype.name, x.data.device_id, x),
+        lambda device: cupy.cuda.get_current_stream(device).ptr,
+        maker,
+    )
+
+
+# The classes of array that have been met, of the libraries that are read directly.
+LIBRARIES: dict[type, Library] = {}
+
+
+def library_of(value: Any) -> Library | None:
+    """The library of an array, if it is read directly."""
+    for module, name, describe in (("torch", "Tensor", _torch), ("cupy", "ndarray", _cupy)):
+        base = getattr(sys.modules.get(module), name, None)
+        if base and isinstance(value, base):
+            if base not in LIBRARIES:
+                LIBRARIES[base] = describe(sys.modules[module])
+            return LIBRARIES.setdefault(type(value), LIBRARIES[base])
+    return None
+
+
+def device_of(value: Any) -> int | None:
+    """The number of the GPU on which a value lies, if it does."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
+        return None
+    kind, number = value.__dlpack_device__()
+    return int(number) if kind in _CUDA_DEVICES else None
+
+
+class _Tensor(ctypes.Structure):
+    """DLTensor, with which a DLManagedTensor starts."""
+
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def from_capsule(capsule: Any) -> DeviceArray:
+    """The array in a DLPack capsule. The capsule stays unconsumed, so dropping it releases the array."""
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = _Tensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    dtype = "bool" if tensor.code == _BOOL_CODE else f"{_TYPE_CODES.get(tensor.code, 'unknown')}{tensor.bits}"
+    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
+    steps = tensor.strides[: tensor.ndim] if tensor.strides else [math.prod(shape[at + 1 :]) for at in range(len(shape))]
+    strides = tuple(step * tensor.bits // 8 for step in steps)
+    return DeviceArray(tensor.data + tensor.byte_offset, shape, strides, dtype, tensor.device[1], capsule)
+
+
+def device_array(value: Any, what: str, stream: int = 0, current: bool = True) -> DeviceArray | None:
+    """A value that lies on a GPU, ready for work on `stream`, which may be its library's `current` one."""
+    if device_of(value) is None:
+        return None
+    if current and (own := library_of(value)):
+        return own.read(value, what)
+    try:
+        return from_capsule(value.__dlpack__(stream=stream or _DEFAULT_STREAM))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(f"{what} cannot be used as an array on the GPU: {error}") from None
+
+
+def is_read_only(value: Any) -> bool:
+    """Whether an array's library promises that it never changes."""
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
+
+
+def empty_like(example: Any, shape: tuple[int, ...], dtype: str, device: int) -> Any:
+    """A new array of the library of another, on its device."""
+    if own := library_of(example):
+        return own.maker(shape, dtype, device)()
+    if not hasattr(example, "__array_namespace__"):
+        raise TypeError(f"a result cannot be made like a {type(example).__name__}; pass the output as an argument")
+    space = example.__array_namespace__()
+    return space.empty(shape, dtype=getattr(space, dtype), device=example.device)

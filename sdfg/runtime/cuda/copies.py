@@ -1,0 +1,97 @@
+"""Temporary arrays, and copies between any two layouts on a device."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import SlowPathWarning
+from sdfg.interpreter.core import Environment
+from sdfg.runtime.cuda.arrays import DeviceArray
+from sdfg.runtime.cuda.driver import Device
+from sdfg.runtime.cuda.launch import STREAM, Launch
+from sdfg.symbolic import Index, Symbol, dtypes, evaluate
+from sdfg.symbolic.rewrite import evaluator
+from sdfg.transformations.gpu import offload
+
+_LARGE_COPY = 2**20
+
+
+def _symbols(stem: str, rank: int) -> tuple[Symbol, ...]:
+    return tuple(Symbol(f"{stem}{axis}") for axis in range(rank))
+
+
+@cache
+def _copier(device: Device, rank: int, dtype: Any) -> Launch:
+    source, target = (ir.Array(name, _symbols("n", rank), dtype, _symbols(name, rank)) for name in ("x", "y"))
+    b = ir.Emitter(ir.Scope({"x": source, "y": target}))
+    b.copy(target, source)
+    graph = offload(ir.Graph.of("copy", (source, target), b.result()))
+    (kernel,) = graph.body.body
+    assert isinstance(kernel, ir.Map)
+    return Launch(kernel, graph.scope, device, evaluator)
+
+
+def placed(array: ir.Array, offset: Index, shape: Any, strides: Any, env: Environment) -> DeviceArray:
+    """Evenly spaced elements of an array on the device, for the values in an environment."""
+    size = dtypes.itemsize(array.dtype)
+    extents, steps = (tuple([evaluate(x, env) for x in part]) for part in (shape, strides))
+    pointer = env[array.name] + size * evaluate(offset, env)
+    return DeviceArray(pointer, extents, tuple([size * step for step in steps]), array.dtype)
+
+
+class Workspace:
+    """Memory that lasts to the end of a `with`, in the order of a stream."""
+
+    def __init__(self, device: Device, stream: int) -> None:
+        self.device, self.stream = device, stream
+        self._addresses: list[int] = []
+
+    def __enter__(self) -> Workspace:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for address in self._addresses:
+            self.device.free(address, self.stream)
+
+    def allocate(self, size: int, what: str) -> int:
+        """The address of some bytes."""
+        self._addresses.append(self.device.allocate(size, self.stream, what))
+        return self._addresses[-1]
+
+    def empty(self, shape: tuple[int, ...], dtype: str, what: str) -> DeviceArray:
+        """A row-major array."""
+        array = DeviceArray.dense(0, shape, dtype, self.device.ordinal)
+        return array._replace(pointer=self.allocate(array.nbytes, what))
+
+    def copy(self, target: DeviceArray, source: DeviceArray) -> None:
+        """Copy all elements."""
+        size = source.itemsize
+        env: Environment = {"x": source.pointer, "y": target.pointer, STREAM: self.stream}
+        env.update(_numbered("n", source.shape, 1), **dict(_numbered("x", source.strides, size)))
+        env.update(_numbered("y", target.strides, size))
+        _copier(self.device, max(source.ndim, 1), source.dtype)(env)
+
+    def packed(self, source: DeviceArray, what: str, why: str, multiple: int = 1, whole: bool = False) -> DeviceArray:
+        """A row-major copy whose rows start at a `multiple` of elements.
+
+        Unless it is `whole`, a batch axis along which the source repeats is not copied.
+        """
+        shape = tuple(
+            1 if stride == 0 and axis < source.ndim - 2 and not whole else extent
+            for axis, (extent, stride) in enumerate(zip(source.shape, source.strides, strict=True))
+        )
+        padded = (*shape[:-1], -(-shape[-1] // multiple) * multiple) if shape else ()
+        copy = self.empty(padded, source.dtype, f"a copy of {what}")._replace(shape=shape)
+        if copy.nbytes >= _LARGE_COPY:
+            warnings.warn(f"{what} is copied for the call: {why}", SlowPathWarning, stacklevel=2)
+        self.copy(copy, source._replace(shape=shape))
+        strides = (s * (own == full) for s, own, full in zip(copy.strides, shape, source.shape, strict=True))
+        return copy._replace(shape=source.shape, strides=tuple(strides))
+
+
+def _numbered(stem: str, numbers: tuple[int, ...], unit: int) -> Iterator[tuple[str, int]]:
+    return ((f"{stem}{axis}", number // unit) for axis, number in enumerate(numbers or (unit,)))

@@ -1,0 +1,220 @@
+"""Calls cuBLAS for a batched product with any strides."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Callable
+from ctypes import byref, c_int, c_int64, c_void_p
+from functools import cache
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Error
+from sdfg.interpreter.core import Environment
+from sdfg.library_nodes.cublas import CublasGemm
+from sdfg.runtime.cuda import driver
+from sdfg.runtime.cuda.arrays import DeviceArray
+from sdfg.runtime.cuda.copies import Workspace, placed
+from sdfg.runtime.cuda.launch import STREAM
+from sdfg.symbolic import Expr, dtypes, free_symbols
+from sdfg.symbolic.rewrite import Evaluator
+
+_DATA_TYPES = {"float32": 0, "float64": 1, "float16": 2, "complex64": 4, "complex128": 5, "bfloat16": 14}
+_COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
+_FULL_PRECISION_SUMS = 16
+_ALLOCATION_FAILED = 3
+_MAX_PLANS = 64
+_WHY = "cuBLAS needs contiguous rows or columns that do not overlap"
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    driver.nvidia_library("cublasLt")
+    return driver.nvidia_library("cublas")
+
+
+def _check(status: int) -> None:
+    if status == _ALLOCATION_FAILED:
+        raise MemoryError("the GPU has run out of memory in cuBLAS")
+    if status:
+        describe = _library().cublasGetStatusString
+        describe.restype = ctypes.c_char_p
+        raise Error(f"cuBLAS failed: {describe(status).decode()}")
+
+
+class _Session:
+    """The handle of one device. Hold `lock` while it is in use."""
+
+    def __init__(self) -> None:
+        self.handle, self.stream, self.lock = c_void_p(), 0, threading.Lock()
+        _check(_library().cublasCreate_v2(byref(self.handle)))
+        _check(_library().cublasSetMathMode(self.handle, _FULL_PRECISION_SUMS))
+
+
+@cache
+def _session(device: driver.Device) -> _Session:
+    return _Session()
+
+
+class _Axis(NamedTuple):
+    """An extent, and the strides of A, B and Y along it, in elements."""
+
+    extent: int
+    strides: tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    """Column-major products, `count` in each call: one call for each triple of `offsets`.
+
+    If `swapped`, they are the transposes, with B first. A matrix is its transposition and leading dimension.
+    """
+
+    swapped: bool
+    sizes: tuple[int, int, int]
+    matrices: tuple[tuple[int, int], ...]
+    count: int
+    strides: tuple[int, ...]
+    offsets: list[tuple[int, ...]]
+
+
+def _leading(rows: int, columns: int, row_stride: int, column_stride: int) -> int | None:
+    """The leading dimension of a column-major matrix, or None if it is not one."""
+    if not rows * columns:
+        return max(rows, 1)
+    if (rows > 1 and row_stride != 1) or (columns > 1 and column_stride < rows):
+        return None
+    return column_stride if columns > 1 else rows
+
+
+def _matrix(rows: int, columns: int, row_stride: int, column_stride: int) -> tuple[int, int] | None:
+    if plain := _leading(rows, columns, row_stride, column_stride):
+        return 0, plain
+    flipped = _leading(columns, rows, column_stride, row_stride)
+    return (1, flipped) if flipped else None
+
+
+def _steps(x: DeviceArray) -> tuple[int, ...]:
+    return tuple(stride // x.itemsize * (extent != 1) for stride, extent in zip(x.strides, x.shape, strict=True))
+
+
+def is_expressible(x: DeviceArray) -> bool:
+    """Whether cuBLAS can use the matrices of an array where they lie."""
+    return _matrix(*x.shape[-2:], *_steps(x)[-2:]) is not None
+
+
+def _joined(outer: _Axis, inner: _Axis) -> _Axis | None:
+    if outer.strides == tuple(stride * inner.extent for stride in inner.strides):
+        return _Axis(outer.extent * inner.extent, inner.strides)
+    return None
+
+
+def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
+    """The fewest calls that are found for expressible operands."""
+    a, b, y = ((0,) * (result.ndim - x.ndim) + _steps(x) for x in (left, right, result))
+    k = left.shape[-1]
+    rows, columns = _Axis(result.shape[-2], (a[-2], 0, y[-2])), _Axis(result.shape[-1], (0, b[-1], y[-1]))
+
+    def matrices(rows: _Axis, columns: _Axis) -> list[Any]:
+        m, n = rows.extent, columns.extent
+        return [(m, k, rows.strides[0], a[-1]), (k, n, b[-2], columns.strides[1]), (m, n, rows.strides[2], columns.strides[2])]
+
+    batch: list[_Axis] = []
+    axes = [_Axis(n, (a[at], b[at], y[at])) for at, n in enumerate(result.shape[:-2]) if n > 1]
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[2])):
+        # An axis along which one operand stays the same may just make the other's matrix larger.
+        taller = _joined(axis, rows) if rows.extent > 1 else axis if not axis.strides[1] else None
+        wider = _joined(axis, columns) if columns.extent > 1 else axis if not axis.strides[0] else None
+        if taller and all(_matrix(*x) for x in matrices(taller, columns)):
+            rows = taller
+        elif wider and all(_matrix(*x) for x in matrices(rows, wider)):
+            columns = wider
+        elif batch and (longer := _joined(axis, batch[-1])):
+            batch[-1] = longer
+        else:
+            batch.append(axis)
+    forward = [axis for axis in batch if min(axis.strides) >= 0]
+    longest = max(forward, key=lambda axis: axis.extent, default=_Axis(1, (0, 0, 0)))
+    rest = [axis for axis in batch if axis is not longest]
+    places = product(*([tuple(at * s for s in axis.strides) for at in range(axis.extent)] for axis in rest))
+    offsets = [tuple(map(sum, zip((0, 0, 0), *place, strict=True))) for place in places]
+    found = matrices(rows, columns)
+    if swapped := not _leading(*found[2]):
+        found = [(n, m, column, row) for m, n, row, column in (found[1], found[0], found[2])]
+    described: Any = tuple(_matrix(*x) for x in found)
+    return Plan(swapped, (found[2][0], found[2][1], k), described, longest.extent, longest.strides, offsets)
+
+
+class GemmCall:
+    """Runs a CublasGemm in an environment."""
+
+    def __init__(self, call: ir.Call, scope: ir.Scope, device: driver.Device, value: Callable[[Any], Evaluator]) -> None:
+        assert isinstance(call.node, CublasGemm)
+        self.device, self.tf32 = device, call.node.tf32
+        self._layouts: list[Any] = [(*(scope.layout(m) or ()), m.shape) for m in call.memlets]
+        self._arrays = [layout[0] for layout in self._layouts]
+        self._accumulator = call.node.accumulator(self._arrays[0].dtype, self._arrays[1].dtype)
+        self._factors = [value(factor) for factor in (call.node.alpha, call.node.beta)]
+        variable = any(isinstance(factor, Expr) for factor in (call.node.alpha, call.node.beta))
+        self._fixed = None if variable else self._scalars({})
+        indices = (x for _, offset, strides, shape in self._layouts for x in (offset, *strides, *shape))
+        self._symbols = sorted(free_symbols(*indices))
+        self._prepared: dict[tuple[int, ...], Callable[..., None]] = {}
+
+    def _scalars(self, env: Environment) -> list[bytes]:
+        return [np.asarray(dtypes.convert(factor(env), self._accumulator)).tobytes() for factor in self._factors]
+
+    def __call__(self, env: Environment) -> None:
+        key, stream = tuple([env[name] for name in self._symbols]), env[STREAM]
+        bases, factors = [env[array.name] for array in self._arrays], self._fixed or self._scalars(env)
+        if run := self._prepared.get(key):
+            run(bases, factors, stream)
+            return
+        given = [placed(array, offset, shape, strides, env) for array, offset, strides, shape in self._layouts]
+        if not given[2].size:
+            return
+        if all(map(is_expressible, given)):
+            run = self._prepare(given, bases)
+            self._prepared = {key: run} | (self._prepared if len(self._prepared) < _MAX_PLANS else {})
+            run(bases, factors, stream)
+            return
+        with Workspace(self.device, stream) as space:
+            pairs = zip(given, self._arrays, strict=True)
+            used = [x if is_expressible(x) else space.packed(x, array.name, _WHY) for x, array in pairs]
+            self._prepare(used, [0, 0, 0])([0, 0, 0], factors, stream)
+            if used[2] is not given[2]:
+                space.copy(given[2], used[2])
+
+    def _prepare(self, operands: list[DeviceArray], bases: list[int]) -> Callable[..., None]:
+        """A function that makes the calls, given the addresses on which the operands are based."""
+        found, cublas, session = plan(*operands), _library(), _session(self.device)
+        order = first, second, _ = (1, 0, 2) if found.swapped else (0, 1, 2)
+        starts = [
+            [operands[at].pointer - bases[at] + offsets[at] * operands[at].itemsize for at in order]
+            for offsets in found.offsets
+        ]
+        batched = found.count > 1
+        function = cublas.cublasGemmStridedBatchedEx_64 if batched else cublas.cublasGemmEx_64
+        head = (session.handle, found.matrices[0][0], found.matrices[1][0], *map(c_int64, found.sizes))
+        a, b, y = (
+            (_DATA_TYPES[operands[at].dtype], c_int64(leading), *[c_int64(found.strides[at])] * batched)
+            for at, (_, leading) in zip(order, found.matrices, strict=True)
+        )
+        double = self._accumulator in ("float64", "complex128")
+        compute = _COMPUTE_64F if double else _COMPUTE_TF32 if self.tf32 else _COMPUTE_32F
+        tail = (*y, *[c_int64(found.count)] * batched, compute, c_int(-1))
+
+        def run(bases: list[int], factors: list[bytes], stream: int) -> None:
+            with session.lock:
+                if session.stream != stream:
+                    _check(cublas.cublasSetStream_v2(session.handle, c_void_p(stream)))
+                    session.stream = stream
+                for x, w, z in starts:
+                    left, right = c_void_p(bases[first] + x), c_void_p(bases[second] + w)
+                    if status := function(*head, factors[0], left, *a, right, *b, factors[1], c_void_p(bases[2] + z), *tail):
+                        _check(status)
+
+        return run

@@ -1,0 +1,312 @@
+"""A graph as a function on a GPU: it checks each call, picks a build, and moves what is not there yet."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
+from sdfg.analysis.signature import Signature
+from sdfg.errors import InvalidGraph
+from sdfg.interpreter.core import Environment, Runner
+from sdfg.runtime.cuda import arrays, driver
+from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
+from sdfg.runtime.cuda.copies import Workspace
+from sdfg.runtime.cuda.host import SECONDS, Host
+from sdfg.runtime.cuda.launch import STREAM
+from sdfg.runtime.kernel import lower
+from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
+from sdfg.symbolic import index, numpy_dtype
+from sdfg.transformations.gpu import offload
+
+_MAX_VARIANTS = 24
+_MAX_PLANS = 256
+
+
+def lower_for_gpu(checked: ir.Graph, optimize: bool) -> ir.Graph:
+    """A graph whose accesses are all safe, as kernels and the host code around them."""
+    return offload(lower(checked, "cuda", optimize))
+
+
+class _Call(NamedTuple):
+    """The checked arguments of a call. `example` is the array after which results are made."""
+
+    given: dict[str, Any]
+    on_device: dict[str, DeviceArray]
+    on_host: dict[str, NDArray]
+    symbols: dict[str, int]
+    device: driver.Device
+    stream: int
+    example: Any
+
+
+class _Plan(NamedTuple):
+    """All that a call needs if its arguments differ from those of an earlier one only in their addresses."""
+
+    run: Runner
+    env: Environment
+    device: driver.Device
+    library: Library
+    names: list[str]
+    # Pairs of arguments that must not meet: their positions, and the distances at which they would.
+    apart: list[tuple[int, int, int, int]]
+    # The position and declaration of each floating-point scalar.
+    scalars: list[tuple[int, ir.Array]]
+    # For each result: its name, the function that allocates it, and the bytes to clear.
+    results: list[tuple[str, Callable[[], Any], int]]
+
+
+class Function:
+    """Work on device arrays is queued on their library's current stream; the call does not wait for it."""
+
+    def __init__(self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool = False) -> None:
+        driver.library()
+        self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
+        self.seconds: dict[int, float] = {}
+        self.graphs = {Variant(): lower_for_gpu(checked, optimize)}
+        self._sizes = SizePolicy(checked)
+        self._runners: dict[tuple[Variant, driver.Device], Runner] = {}
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+
+    def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        values = (*args, *kwargs.values()) if kwargs else args
+        outlines: list[Any] = [*kwargs]
+        pointers = []
+        for value in values:
+            kind = type(value)
+            if library := LIBRARIES.get(kind):
+                outlines.append(library.outline(value))
+                pointers.append(library.pointer(value))
+            elif kind is float:
+                outlines.append(kind)
+            elif value is None or isinstance(value, int | np.integer):
+                outlines.append((kind, value))
+            elif isinstance(value, np.inexact):
+                outlines.append(kind)
+            else:
+                return self._checked_call(args, kwargs, None)
+        key = tuple(outlines)
+        plan = self._plans.get(key)
+        if plan is None:
+            return self._checked_call(args, kwargs, key)
+        run, env, device, library, names, apart, scalars, wanted = plan
+        for first, second, low, high in apart:
+            if low < pointers[first] - pointers[second] < high:
+                return self._checked_call(args, kwargs, None)
+        env = env.copy()
+        env.update(zip(names, pointers, strict=True))
+        env[STREAM] = stream = library.stream(device.ordinal)
+        for position, declared in scalars:
+            env[declared.name] = self.signature.array(declared, values[position])
+        results = []
+        pushed = device.enter()
+        try:
+            for name, make, cleared in wanted:
+                results.append(result := make())
+                env[name] = library.pointer(result)
+                if cleared:
+                    device.clear(env[name], cleared, stream)
+            run(env)
+        finally:
+            if pushed:
+                device.leave(pushed)
+        return tuple(results) if len(results) > 1 else results[0] if results else None
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
+        signature, declared = self.signature, self._checked.arrays
+        given = signature.collect(args, kwargs)
+        values = {name: given[name] for name in declared if name in given}
+        places = {name: at for name, value in values.items() if (at := arrays.device_of(value)) is not None}
+        strangers = [n for n, x in values.items() if n not in places and not isinstance(x, np.ndarray) and np.shape(x)]
+        if len(set(places.values())) > 1 or (places and any(hasattr(values[n], "__dlpack__") for n in strangers)):
+            where = [*(f"{name} is on GPU {at}" for name, at in places.items()), *(f"{n} is on the CPU" for n in strangers)]
+            raise ValueError(f"the arguments are on different devices: {', '.join(where)}; move them to one")
+        example = next((values[name] for name in places), None)
+        device = driver.device(next(iter(places.values()))) if places else driver.current_device()
+        home = arrays.library_of(example)
+        stream = home.stream(device.ordinal) if home else 0
+        on_device = {}
+        for name in places:
+            array = arrays.device_array(values[name], name, stream, arrays.library_of(values[name]) is home)
+            assert array is not None
+            on_device[name] = array
+            self._check(declared[name], array, values[name])
+        on_host = {name: signature.array(declared[name], x) for name, x in values.items() if name not in places}
+        symbols = signature.infer({name: (on_device | on_host)[name].shape for name in values}, given)
+        for first, second in combinations(signature.outputs, 2):
+            there = first in on_device and second in on_device and on_device[first].overlaps(on_device[second], True)
+            if there or (first in on_host and second in on_host and overlap(on_host[first], on_host[second], True)):
+                raise ValueError(f"the outputs {first} and {second} overlap")
+        return _Call(given, on_device, on_host, symbols, device, stream, example)
+
+    def _check(self, declared: ir.Array, array: DeviceArray, value: Any) -> None:
+        name = declared.name
+        if array.dtype != declared.dtype:
+            raise TypeError(f"{name} must have the dtype {declared.dtype}, not {array.dtype}")
+        steps = (stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1)
+        if any(number % array.itemsize for number in (array.pointer, *steps)):
+            raise ValueError(f"the elements of {name} are not aligned in memory; pass a copy")
+        if name in self.signature.outputs and overlaps_itself(array.shape, array.strides, array.itemsize):
+            raise ValueError(f"the output {name} overlaps itself: its strides are {array.strides}")
+        if name in self.signature.outputs and arrays.is_read_only(value):
+            raise ValueError(f"the output {name} is read-only; leave it out to get it as a result")
+
+    def _choose(self, used: Mapping[str, Any], symbols: dict[str, int]) -> Variant | None:
+        """The variant for some arrays, if there is room for it. Adds the symbols of its strides."""
+        graph = self._checked
+        odd = [name for name, array in used.items() if not has_layout(array, graph.arrays[name].layout, symbols)]
+        strides = {name: layout_of(used[name], graph.arrays[name], graph.names) for name in odd}
+        for name in odd:
+            if used[name].is_dense:
+                strides[name] = index.dense_strides(graph.arrays[name].shape)
+            has_layout(used[name], strides[name], symbols)
+        layouts = tuple(sorted(strides.items()))
+        sizes, large = self._sizes.wish(symbols) if self._optimize else ((), False)
+        for variant in dict.fromkeys((Variant(layouts, sizes if large else ()), Variant(layouts))):
+            needed = not variant.sizes and all(array.is_dense for array in used.values())
+            if variant not in self.graphs and (needed or len(self.graphs) < _MAX_VARIANTS):
+                try:
+                    self.graphs[variant] = lower_for_gpu(variant.applied(graph), self._optimize)
+                except InvalidGraph:  # a part that these sizes never reach would be invalid for them
+                    if not variant.sizes:
+                        raise
+            if variant in self.graphs:
+                return variant
+        return None
+
+    def _layouts(self, call: _Call) -> dict[str, DeviceArray]:
+        """Each array that kernels use, with the address 0 if it is not on the device yet."""
+        used = {}
+        for name, declared in self.graphs[Variant()].arrays.items():
+            if declared.storage == "gpu_global":
+                dense = DeviceArray.dense(0, self.signature.shape(name, call.symbols), declared.dtype)
+                own = call.on_device.get(name, dense)
+                used[name] = dense._replace(pointer=own.pointer) if declared.flat and own.is_dense else own
+        return used
+
+    def explain(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        """How a call with these arguments would run."""
+        call = self._bind(args, kwargs)
+        used = {name: x for name, x in self._layouts(call).items() if x.ndim == len(self._checked.arrays[name].shape)}
+        variant = self._choose(used, call.symbols) or Variant()
+        moved = [f"{name} is copied to or from the GPU" for name in call.on_host if name in used]
+        return "\n".join([f"the build for {variant}, on the {call.device.name}", *moved, ir.to_text(self.graphs[variant])])
+
+    def _checked_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: Any) -> Any:
+        call = self._bind(args, kwargs)
+        pushed = call.device.enter()
+        try:
+            with Workspace(call.device, call.stream) as space:
+                return self._run(call, space, key, [*self.signature.names[: len(args)], *kwargs])
+        finally:
+            call.device.leave(pushed)
+
+    def _run(self, call: _Call, space: Workspace, key: Any, order: list[str]) -> Any:
+        device, stream, outputs = call.device, call.stream, self.signature.outputs
+        used, declared = self._layouts(call), self.graphs[Variant()].arrays
+        written = [call.on_device[name] for name in outputs if name in call.on_device]
+        copied = {
+            name: "it overlaps an output" if array.ndim == len(declared[name].shape) else "it is not contiguous"
+            for name, array in used.items()
+            if name in call.on_device
+            and (array.ndim != len(declared[name].shape) or (name not in outputs and any(map(array.overlaps, written))))
+        }
+
+        def densified() -> dict[str, DeviceArray]:
+            shapes = {name: self.signature.shape(name, call.symbols) for name in copied}
+            return used | {name: DeviceArray.dense(0, shapes[name], used[name].dtype) for name in copied}
+
+        variant = self._choose(densified(), call.symbols)
+        if variant is None:
+            copied |= {name: f"the limit of {_MAX_VARIANTS} builds is reached" for name, x in used.items() if not x.is_dense}
+            variant = self._choose(densified(), call.symbols) or Variant()
+        env: Environment = {**dict.fromkeys(self.graphs[variant].symbols, 0), **call.symbols, STREAM: stream}
+        for name in declared.keys() - used.keys():
+            env[name] = call.on_host[name] if name in call.on_host else np.empty((), numpy_dtype(declared[name].dtype))
+            if name in call.on_device:
+                device.download(env[name], call.on_device[name].pointer, stream)
+        constants = dict(env)
+        copies = {name: space.packed(used[name], name, why, whole=True) for name, why in copied.items()}
+        env.update({name: array.pointer for name, array in (used | copies).items()})
+        results = self._provide(call, {name: x for name, x in used.items() if name not in call.on_device}, space, env)
+        if (variant, device) not in self._runners:
+            graph = self.graphs[variant]
+            self._runners[variant, device] = Host(device, self._profile).statement(graph.body, graph.scope)
+        self.seconds = env[SECONDS] = {}
+        with np.errstate(all="ignore"):
+            self._runners[variant, device](env)
+        for name in outputs:
+            if name in copies:
+                space.copy(used[name], copies[name])
+            elif isinstance(target := call.on_host.get(name, results.get(name)), np.ndarray):
+                _download(device, target, env[name], stream)
+        home = arrays.library_of(call.example)
+        if not home or any(arrays.library_of(call.given[name]) is not home for name in call.on_device):
+            device.wait(stream)  # Other libraries cannot be told to wait for this stream.
+        elif key is not None and not copies and not self._profile and call.on_device.keys() == used.keys() - results.keys():
+            if all(name in call.on_device or type(call.given.get(name)) not in LIBRARIES for name in order):
+                self._remember(key, call, home, order, self._runners[variant, device], constants)
+        return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
+
+    def _provide(self, call: _Call, missing: dict[str, DeviceArray], space: Workspace, env: Environment) -> dict[str, Any]:
+        """Put the arrays that the caller did not give on the device there. Returns the results."""
+        results: dict[str, Any] = {}
+        graph = self.graphs[Variant()]
+        touched = graph.body.effects.reads | set(self.signature.outputs)
+        for name, array in missing.items():
+            if name in call.on_host or call.example is None:
+                env[name] = space.allocate(array.nbytes * (name in touched), name)
+            if name in call.on_host:
+                if name in touched and (name not in self.signature.outputs or not self._is_filled(name)):
+                    call.device.upload(env[name], np.require(call.on_host[name], numpy_dtype(array.dtype), "C"), call.stream)
+                continue
+            if call.example is None:
+                results[name] = np.empty(array.shape, numpy_dtype(array.dtype))
+            else:
+                results[name] = arrays.empty_like(call.example, array.shape, array.dtype, call.device.ordinal)
+                made = arrays.device_array(results[name], name, call.stream)
+                if made is None or made.dtype != array.dtype or not (made.is_dense or not made.size):
+                    raise TypeError(f"the result {name} cannot be made as a {type(call.example).__name__} of {array.dtype}")
+                env[name] = made.pointer
+            if graph.arrays[name].zeroed:
+                call.device.clear(env[name], array.nbytes, call.stream)
+        return results
+
+    def _is_filled(self, name: str) -> bool:
+        """Whether an output's old values are of no use."""
+        return not self.graphs[Variant()].arrays[name].zeroed and name not in self._checked.body.effects.reads
+
+    def _remember(self, key: Any, call: _Call, library: Library, order: list[str], run: Runner, env: Environment) -> None:
+        declared, outputs = self.graphs[Variant()].arrays, self.signature.outputs
+        names = [name for name in order if name in call.on_device]
+        spans = [call.on_device[name].span for name in names]
+        apart = [
+            (i, j, spans[j][0] - spans[i][1], spans[j][1] - spans[i][0])
+            for i, j in combinations(range(len(names)), 2)
+            if names[i] in outputs or names[j] in outputs
+        ]
+        scalars = [
+            (position, declared[name])
+            for position, name in enumerate(order)
+            if isinstance(call.given.get(name), float | np.inexact)
+        ]
+        results = []
+        for name in (name for name in outputs if name not in call.given):
+            array = DeviceArray.dense(0, self.signature.shape(name, call.symbols), declared[name].dtype)
+            make = library.maker(array.shape, array.dtype, call.device.ordinal)
+            results.append((name, make, array.nbytes * declared[name].zeroed))
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        self._plans[key] = _Plan(run, env, call.device, library, names, apart, scalars, results)
+
+
+def _download(device: driver.Device, target: NDArray, address: int, stream: int) -> None:
+    direct = target.flags.c_contiguous and target.dtype.isnative
+    dense = target if direct else np.empty(target.shape, target.dtype.newbyteorder("="))
+    device.download(dense, address, stream)
+    if not direct:
+        target[...] = dense
