@@ -12,13 +12,14 @@ from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Map, Node, Scope
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
-from sdfg.symbolic import Expr
-from sdfg.transformations.base import Transformation, Version, register
+from sdfg.transformations.base import Transformation, register
+from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
+from sdfg.transformations.gpu.limits import check_limits
 
 
 @register
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Offload(Transformation):
     """Run the graph on a GPU: outermost maps become kernels, and arrays move to global memory.
 
@@ -45,15 +46,9 @@ class Offload(Transformation):
             yield cls()
 
 
-def finish(version: Version) -> Version:
-    """The last step of the pipeline for "cuda": what is left is expanded and offloaded."""
-    graph = offload(version.graph)
-    return version if graph == version.graph else version.after(Offload(), graph)
-
-
 def offload(graph: Graph, threads: int = 256) -> Graph:
     """The graph with all its work in kernels. Library nodes are expanded; kernels stay as they are."""
-    graph = expand(graph, "cuda")
+    graph = expand(with_filled_marked(graph), "cuda")
     written = graph.body.effects.writes
     arguments = [
         # A scalar that is only read is passed to kernels by value.
@@ -84,7 +79,7 @@ class _Offloader:
         """The replacement of a node that the host runs."""
         if _is_launch(node, scope):
             if isinstance(node, Map):
-                _check_limits(node, scope)
+                check_limits(node, scope)
             return [node]
         if isinstance(node, Map) and self.fits_kernel(node, scope):
             if gpu.has_schedule(node, "gpu_block", "gpu_warp"):
@@ -101,8 +96,11 @@ class _Offloader:
 
     def series(self, node: ir.Sequence | ir.Block, scope: Scope) -> list[Node]:
         if isinstance(node, ir.Sequence):
+            # A shared container that kernels use stays one for each block.
+            blocks = [n for n in ir.walk(node) if isinstance(n, Map) and n.schedule in ir.nodes.GPU_SCHEDULES]
+            used = {name for n in blocks for name in n.effects.reads | n.effects.writes}
             moved = tuple(
-                _on_device(item) if isinstance(item, Array) and item.storage in ("host", "register") else item
+                _on_device(item) if isinstance(item, Array) and (item.storage != "gpu_shared" or item.name not in used) else item
                 for item in node.containers
             )
             node = node.edit(containers=moved) if moved != node.containers else node
@@ -143,15 +141,3 @@ class _Offloader:
             for array, where in gpu.declared_arrays(node, scope)
             for extent in array.shape
         )
-
-
-def _check_limits(kernel: Map, scope: Scope) -> None:
-    if (needed := gpu.shared_bytes(gpu.with_block_storage(kernel, scope), scope)) > gpu.MAX_SHARED_BYTES:
-        why = f"the kernel needs {needed} bytes of shared memory, and a block has {gpu.MAX_SHARED_BYTES}"
-        raise Refused("too-much-shared-memory", kernel.id, why, "use smaller tiles")
-    for node in ir.walk(kernel):
-        if isinstance(node, Map) and node.schedule == "gpu_block" and gpu.has_barrier(node):
-            count = gpu.thread_count(gpu.nest(node))
-            if not isinstance(count, Expr) and count > gpu.MAX_THREADS:
-                why = f"{count} threads meet at a barrier, and a block has at most {gpu.MAX_THREADS}"
-                raise Refused("too-many-threads", node.id, why, "use smaller tiles")
