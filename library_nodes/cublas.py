@@ -13,7 +13,7 @@ from sdfg.ir.library import register
 from sdfg.library_nodes import gpu_problem as shared
 from sdfg.library_nodes.blas import BLAS_DTYPES
 from sdfg.library_nodes.product import Problem, Product, flops
-from sdfg.symbolic import Index, as_dtype, dtypes
+from sdfg.symbolic import Index, as_dtype, as_expr, dtypes, ne, values
 
 
 def _supported(left: str, right: str, result: str, acc: str) -> bool:
@@ -74,12 +74,22 @@ def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:
         for x in (problem.A, problem.B)
     )
     node = CublasGemm(tf32)
-    direct = problem.epilogue is None and problem.Y.dtype in (dtype, problem.acc)
-    if direct and shared.strides_of(b, problem.Y):
+
+    def directly() -> None:
         b.library(replace(node, alpha=problem.alpha, beta=problem.beta), A=left, B=right, Y=problem.Y)
-        return
-    rounded = problem.alpha == 1 and problem.beta == 0 and problem.product_dtype == dtype
-    sums = b.local("sums", problem.Y.shape, dtype if rounded else problem.acc, "gpu_global", zeroed=False)
-    b.library(node, A=left, B=right, Y=sums)
-    with b.maps("i", sums.shape) as at:
-        problem.store(b, at, sums.at(*at))
+
+    def through_sums() -> None:
+        rounded = problem.alpha == 1 and problem.beta == 0 and problem.product_dtype == dtype
+        sums = b.local("sums", problem.Y.shape, dtype if rounded else problem.acc, "gpu_global", zeroed=False)
+        b.library(node, A=left, B=right, Y=sums)
+        with b.maps("i", sums.shape) as at:
+            problem.store(b, at, sums.at(*at))
+
+    suits = (
+        problem.epilogue is None
+        and problem.Y.dtype in (dtype, problem.acc)
+        and shared.strides_of(b, problem.Y)
+    )
+    # If alpha is 0, cuBLAS skips the product, and with it any NaN.
+    direct = as_expr(ne(problem.alpha, 0)) if suits else values.FALSE
+    shared.choose(b, [(direct, directly), (values.TRUE, through_sums)])

@@ -16,13 +16,12 @@ from sdfg.symbolic import Index, Symbol, dtypes, index, values
 
 # Tiles are visited in bands of this many rows of the result, so that neighbours find operands in the cache.
 _BAND_ROWS = 2048
-# How many rows a finishing thread has on their way at once.
-_ROWS_IN_FLIGHT = 8
 
 
 class Tiling(NamedTuple):
     """The tile of a block, the depths of its pipelines, and the threads that finish it.
 
+    Each of those reads some rows of the epilogue's inputs at once.
     `paired` blocks lie one above the other and fetch their tile of B together.
     """
 
@@ -31,12 +30,13 @@ class Tiling(NamedTuple):
     stages: int
     result_stages: int
     finishers: int
+    rows_in_flight: int
     paired: bool = False
 
 
-_LARGE = Tiling(128, 256, 3, 1, 128, paired=True)
-_MEDIUM = Tiling(128, 128, 4, 2, 256)
-_SMALL = Tiling(64, 64, 3, 2, 128)
+_LARGE = Tiling(128, 256, 3, 1, 96, 16, paired=True)
+_MEDIUM = Tiling(128, 128, 4, 2, 256, 8)
+_SMALL = Tiling(64, 64, 3, 2, 128, 4)
 
 
 def suits(problem: Problem) -> bool:
@@ -147,22 +147,20 @@ def _emit_finish(
     *batch, top, left = corner
     width = min(8, max(4, shared.VECTOR_BYTES // dtypes.itemsize(problem.Y.dtype)))
     lines = tiling.finishers * width // tiling.columns
-    turns = tiling.rows // lines
     # What is on its way waits in registers.
     bytes_read = sum(dtypes.itemsize(x.dtype) for x in (*problem.extras, problem.Y) if len(x.shape) > 1)
-    together = min(turns, _ROWS_IN_FLIGHT if bytes_read * width <= 32 else _ROWS_IN_FLIGHT // 4)
+    together = max(tiling.rows_in_flight // (1 if bytes_read * width <= 32 else 4), 1)
     with scheduled(b, "gpu_block", line=lines, part=tiling.columns // width) as (line, part):
         j = part * width
 
         def inside() -> None:
-            with b.loop("turn", 0, turns // together, pinned=True) as turn:
+            with b.loop("turn", line, tiling.rows // together, lines, pinned=True) as turn:
                 with scheduled(b, "unroll", r=together) as (r,), scheduled(b, "vector", v=width) as (v,):
-                    i = (turn * together + r) * lines + line
+                    i = turn * together + r
                     problem.store(b, (*batch, top + i, left + j + v), sums.at(i, j + v))
 
         def at_edge() -> None:
-            with b.loop("turn", 0, turns, pinned=True) as turn:
-                i = turn * lines + line
+            with b.loop("row", line, tiling.rows, lines, pinned=True) as i:
                 shared.store_guarded(
                     b, problem, (*batch, top + i, left + j), width, lambda v: sums.at(i, j + v)
                 )

@@ -12,7 +12,7 @@ from sdfg.ir import Array, Emitter
 from sdfg.library_nodes import gpu_problem as shared
 from sdfg.library_nodes.gpu_problem import at_most, choose, scheduled
 from sdfg.library_nodes.product import Problem, fused
-from sdfg.symbolic import Expr, Index, cast, dtypes, index, values, where
+from sdfg.symbolic import Expr, Index, Symbol, cast, dtypes, index, values, where
 
 # The lanes of a warp form 4 rows of 8.
 _LANE_ROWS, _LANE_COLUMNS = 4, 8
@@ -87,19 +87,23 @@ class _Operand:
         line, within = vector // per_line, vector % per_line * self.width + v
         return (within, line) if self.along_terms else (line, within)
 
-    def fetch(self, held: Array, thread: Index, start: Index) -> None:
+    def fetch(self, held: Array, thread: Index, start: Index, certain: bool = False) -> None:
+        """Read a thread's share of the tile. Unless that is `certain` to exist, zeros stand in for gaps."""
         b, k = self.b, self.problem.k
 
         def emit(inside: bool) -> None:
-            with scheduled(b, "unroll", r=self.rounds) as (r,):
-                with scheduled(b, "vector" if inside else "unroll", v=self.width) as (v,):
-                    term, at = self.place(thread, r, v)
-                    value = self.element(start + term, at)
-                    present = at_most((start + term + 1, k), (self.first + at + 1, self.extent))
-                    b.assign(held.at(r, v), value if inside else where(present, value, cast(0, held.dtype)))
+            schedule = "vector" if inside else "unroll"
+            with scheduled(b, "unroll", r=self.rounds) as (r,), scheduled(b, schedule, v=self.width) as (v,):
+                term, at = self.place(thread, r, v)
+                value = self.element(start + term, at)
+                present = at_most((start + term + 1, k), (self.first + at + 1, self.extent))
+                b.assign(held.at(r, v), value if inside else where(present, value, cast(0, held.dtype)))
 
         inside = at_most((start + self.tiling.depth, k), (self.first + self.size, self.extent))
-        choose(b, [(inside, partial(emit, True)), (values.TRUE, partial(emit, False))])
+        choose(
+            b,
+            [(values.TRUE if certain else inside, partial(emit, True)), (values.TRUE, partial(emit, False))],
+        )
 
     def commit(self, held: Array, thread: Index, buffer: Index) -> None:
         with (
@@ -142,18 +146,28 @@ def emit_kernel(b: Emitter, problem: Problem, tiling: Tiling) -> None:
             ]
             for operand, held in moving:
                 operand.fetch(held, thread, 0)
-            with b.loop("step", 0, index.ceil_divide(problem.k, depth), pinned=True) as step:
-                for operand, held in moving:
-                    operand.commit(held, thread, step % 2)
-                b.barrier()
-                for operand, held in moving:
-                    operand.fetch(held, thread, depth * (step + 1))
-                with b.loop("k", 0, depth, schedule="unroll", pinned=True) as k:
-                    a_own = left.fragment(step % 2, k, row, row_gap, thread_rows)
-                    b_own = right.fragment(step % 2, k, column, column_gap, thread_columns)
-                    with scheduled(b, "unroll", i=thread_rows, j=thread_columns) as (i, j):
-                        term = fused(a_own.at(i // 4, i % 4), b_own.at(j // 4, j % 4), total.at(i, j))
-                        b.assign(total.at(i, j), term)
+
+            def steps(start: Index, stop: Index, certain: bool) -> None:
+                with b.loop("step", start, stop, pinned=True) as step:
+                    for operand, held in moving:
+                        operand.commit(held, thread, step % 2)
+                    b.barrier()
+                    for operand, held in moving:
+                        operand.fetch(held, thread, depth * (step + 1), certain)
+                    with b.loop("k", 0, depth, schedule="unroll", pinned=True) as k:
+                        a_own = left.fragment(step % 2, k, row, row_gap, thread_rows)
+                        b_own = right.fragment(step % 2, k, column, column_gap, thread_columns)
+                        with scheduled(b, "unroll", i=thread_rows, j=thread_columns) as (i, j):
+                            factors = a_own.at(i // 4, i % 4), b_own.at(j // 4, j % 4)
+                            b.assign(total.at(i, j), fused(*factors, total.at(i, j)))
+
+            # Away from the edges, all steps but the last need no guards.
+            done = Symbol(b.names.fresh("done"))
+            b.assign(done, 0)
+            with b.if_(at_most((left.first + rows, problem.m), (right.first + columns, problem.n))):
+                steps(0, problem.k // depth - 1, True)
+                b.assign(done, problem.k // depth - 1)
+            steps(index.maximum(done, 0), index.ceil_divide(problem.k, depth), False)
             with scheduled(b, "unroll", i=thread_rows, g=thread_columns // 4) as (i, g):
                 at = (
                     *batch,

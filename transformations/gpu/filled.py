@@ -23,7 +23,9 @@ def with_filled_marked(graph: Graph) -> Graph:
         seen |= read | {scope.array(name).name for name in effects.writes}
 
     def marked(items: Any) -> tuple[Any, ...]:
-        return tuple(replace(x, zeroed=False) if isinstance(x, Array) and x.name in filled else x for x in items)
+        return tuple(
+            replace(x, zeroed=False) if isinstance(x, Array) and x.name in filled else x for x in items
+        )
 
     containers = marked(graph.body.containers)
     body = graph.body if containers == graph.body.containers else graph.body.edit(containers=containers)
@@ -55,5 +57,9 @@ def _fills(node: Node, scope: Scope, extents: dict[Any, Any]) -> Iterator[str]:
             part == ir.Range(0, extent) or (part, extent) == (0, 1) or unused.pop(part, None) == extent
             for part, extent in zip(subset, array.shape, strict=True)
         )
-        if isinstance(array, Array) and all(covers) and all(type(n) is int and n > 0 for n in unused.values()):
+        if (
+            isinstance(array, Array)
+            and all(covers)
+            and all(type(n) is int and n > 0 for n in unused.values())
+        ):
             yield name

@@ -100,7 +100,9 @@ class _Offloader:
             blocks = [n for n in ir.walk(node) if isinstance(n, Map) and n.schedule in ir.nodes.GPU_SCHEDULES]
             used = {name for n in blocks for name in n.effects.reads | n.effects.writes}
             moved = tuple(
-                _on_device(item) if isinstance(item, Array) and (item.storage != "gpu_shared" or item.name not in used) else item
+                _on_device(item)
+                if isinstance(item, Array) and (item.storage != "gpu_shared" or item.name not in used)
+                else item
                 for item in node.containers
             )
             node = node.edit(containers=moved) if moved != node.containers else node

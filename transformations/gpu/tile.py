@@ -42,7 +42,9 @@ class GpuTile(LoopStep):
         kernel = next((outer for outer in scope.loops if gpu.is_kernel(outer)), None)
         if not isinstance(kernel, Map) or gpu.is_kernel(loop):
             why = f"the loop {loop.index} does not stand in a block of a kernel"
-            raise Refused("not-in-kernel", loop.id, why, "apply Offload first, and name a loop inside the grid")
+            raise Refused(
+                "not-in-kernel", loop.id, why, "apply Offload first, and name a loop inside the grid"
+            )
         self._check_array(loop, scope, kernel, graph)
         bound = gpu.constant_bound(loop.count, scope.facts)
         if loop.schedule not in ir.nodes.GPU_SCHEDULES and (bound is None or bound > size):
@@ -50,7 +52,9 @@ class GpuTile(LoopStep):
             graph = Tile(loop.id, size, name=name, pin=self.pin).apply(graph)
             tiles = find_loop(graph, name)
             loop = next(n for n in ir.walk(tiles.body) if isinstance(n, ir.Loop) and n.index == loop.index)
-            graph = graph.replace(tiles.id, ir.For(name, tiles.start, tiles.stop, tiles.step, tiles.body, pinned=self.pin))
+            graph = graph.replace(
+                tiles.id, ir.For(name, tiles.start, tiles.stop, tiles.step, tiles.body, pinned=self.pin)
+            )
         around = [outer for outer in (*graph.scope_of(loop.id).loops, loop) if outer.schedule == "gpu_block"]
         if not around:
             graph = self._between_nests(graph, loop)
@@ -69,12 +73,21 @@ class GpuTile(LoopStep):
         array, outside = scope.array(self.array), graph.scope_of(kernel.id)
         inner = {item.name for item, _ in gpu.declared_arrays(loop, scope)}
         for node, where in ir.walk_scoped(kernel, outside):
-            if isinstance(node, ir.Tasklet) and (buffer := where.array(node.target.container)).storage == "gpu_shared":
+            if (
+                isinstance(node, ir.Tasklet)
+                and (buffer := where.array(node.target.container)).storage == "gpu_shared"
+            ):
                 sources = {where.array(name).name for name in node.effects.reads}
                 if array.name in (buffer.name, *sources) and (scope.get(buffer.name) or buffer.name in inner):
-                    why = f"{self.array} is already staged in shared memory for {loop.index}, as {buffer.name}"
-                    raise Refused("already-staged", loop.id, why, f"Tile({loop.index!r}, ...) tiles the loop alone")
-        if not outside.get(array.name) or array.name in {outside.array(n).name for n in kernel.effects.writes}:
+                    why = (
+                        f"{self.array} is already staged in shared memory for {loop.index}, as {buffer.name}"
+                    )
+                    raise Refused(
+                        "already-staged", loop.id, why, f"Tile({loop.index!r}, ...) tiles the loop alone"
+                    )
+        if not outside.get(array.name) or array.name in {
+            outside.array(n).name for n in kernel.effects.writes
+        }:
             why = f"the kernel writes {array.name}, so a copy in shared memory could become stale"
             raise Refused("written-array", loop.id, why, "LocalStorage holds a thread's own results")
 
@@ -87,7 +100,9 @@ class GpuTile(LoopStep):
                 if buffer.name == name and isinstance(buffer, ir.Array) and isinstance(node, ir.Sequence):
                     if not isinstance(buffer.size, int):
                         why = f"a block reads a part of {self.array} of the shape {buffer.shape}, which has no bound"
-                        raise Refused("unbounded-tile", loop.id, why, "tile the other loops that it depends on")
+                        raise Refused(
+                            "unbounded-tile", loop.id, why, "tile the other loops that it depends on"
+                        )
                     return graph, buffer, node, scope.inside(node)
         raise AssertionError(name)
 
@@ -95,7 +110,9 @@ class GpuTile(LoopStep):
         """The block runs the loop, so the copy is one more map of threads."""
         graph, buffer, home, _ = self.buffered(graph, loop)
         copy = next(child for child in home.body if buffer.name in child.effects.writes)
-        spread = map_nodes(copy, lambda node: node.edit(schedule="gpu_block") if isinstance(node, Map) else node)
+        spread = map_nodes(
+            copy, lambda node: node.edit(schedule="gpu_block") if isinstance(node, Map) else node
+        )
         return graph.replace(copy.id, spread)
 
     @classmethod
@@ -142,7 +159,9 @@ class _InThreads:
         for outer, inner in zip(path, (*path[1:], self.loop), strict=True):
             header = evaluating(*ir.expressions_in(outer))
             if isinstance(outer, ir.IfElse):
-                usable = not (outer.otherwise.body or header.reads or header.uses & self.original[0].effects.assigns)
+                usable = not (
+                    outer.otherwise.body or header.reads or header.uses & self.original[0].effects.assigns
+                )
             elif isinstance(outer, ir.For):
                 usable = not (header.reads or header.uses & self.private)
             else:
@@ -171,7 +190,9 @@ class _InThreads:
         loop = result.node(self.loop.id)
         # LocalStorage may have put new views in the place of those that lead to the array.
         known = self.graph.scope_of(self.loop.id)
-        visible = [item for s in reversed(list(result.scope_of(loop.id).chain())) for item in s.declared.values()]
+        visible = [
+            item for s in reversed(list(result.scope_of(loop.id).chain())) for item in s.declared.values()
+        ]
         views = [item for item in visible if isinstance(item, ir.View) and not known.get(item.name)]
         if any(isinstance(item, ir.View) and known.get(item.name) not in (None, item) for item in visible):
             why = f"{self.loop.index} reads {step.array} through a view that the threads declare"
@@ -196,7 +217,9 @@ class _InThreads:
         before, after = node.body[:at], node.body[at + 1 :]
         if guard != values.TRUE and any(map(gpu.has_barrier, (*before, *after))):
             raise self._refuse(node)
-        first, last = ([loops.guarded([guard], ir.sequence(*part))] if part else [] for part in (before, after))
+        first, last = (
+            [loops.guarded([guard], ir.sequence(*part))] if part else [] for part in (before, after)
+        )
         return ir.sequence(*first, inner, *last, containers=node.containers)
 
     def _shared_copy(self, copy: Node, scope: Scope) -> Node:

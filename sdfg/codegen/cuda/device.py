@@ -145,7 +145,10 @@ class DevicePrinter(StatementPrinter):
         if not (isinstance(node, ir.Tasklet) and node.reduce):
             super().statement(node, scope)
             return
-        target, alone = node.target, self.threads == 1 and self.root.count == 1 and len(gpu.nest(self.root)) == 1
+        target, alone = (
+            node.target,
+            self.threads == 1 and self.root.count == 1 and len(gpu.nest(self.root)) == 1,
+        )
         if alone or scope.array(target.container).name in self.private:
             super().statement(node, scope)
             return
@@ -154,11 +157,15 @@ class DevicePrinter(StatementPrinter):
             self.line(f"sdfg_sum_{target.dtype}(&{place}, {value});")
             return
         value = f"sdfg_encode_{target.dtype}({value})" if target.dtype in dtypes.HALF else value
-        self.line(f"sdfg_atomic<{storage_type(target.dtype)}>(&{place}, {value}, {self.combiner(node, scope)});")
+        self.line(
+            f"sdfg_atomic<{storage_type(target.dtype)}>(&{place}, {value}, {self.combiner(node, scope)});"
+        )
 
     def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
         if loop.schedule in ("unroll", "vector") and isinstance(loop.count, int) and loop.count <= MAX_UNROLL:
             pragma = "#pragma unroll"
+        elif not isinstance(loop.count, int) and any(isinstance(n, ir.Loop) for n in ir.walk(loop.body)):
+            pragma = "#pragma unroll 1"
         super().loop(loop.edit(schedule="sequential"), scope, pragma)
 
     def contents(self, node: ir.Sequence, scope: Scope) -> None:
@@ -173,7 +180,9 @@ class DevicePrinter(StatementPrinter):
         bounds = [gpu.outer_bound(part, scope.facts, self.varying) for part in parts]
         known = [bound for bound in bounds if bound is not None]
         if len(known) < len(bounds):
-            raise Unsupported(f"the size of {array.name} is not bounded when {describe(self.root)} is launched")
+            raise Unsupported(
+                f"the size of {array.name} is not bounded when {describe(self.root)} is launched"
+            )
         return index.multiply(*(index.maximum(bound, 0) for bound in known))
 
     def allocate(self, array: Array, scope: Scope) -> None:
@@ -209,10 +218,12 @@ class DevicePrinter(StatementPrinter):
         """Set every `step`th element to zero, if the array starts as zeros."""
         if array.zeroed:
             length = self.index(array.allocation[1], scope)
-            self.line(f"for (int64_t at = {first}; at < {length}; at += {step}) {c_name(array.name)}[at] = {{}};")
+            self.line(
+                f"for (int64_t at = {first}; at < {length}; at += {step}) {c_name(array.name)}[at] = {{}};"
+            )
 
     def finished(
-        self, name: str, blocks: Index, resident: int = 1, cluster: int = 1, persistent: bool = False
+        self, name: str, blocks: Index, resident: int = 0, cluster: int = 1, persistent: bool = False
     ) -> Kernel:
         """The kernel whose body has been printed. `resident` blocks should fit on one multiprocessor."""
         arrays = [self._arguments[key] for key in sorted(self._arguments)]
@@ -232,9 +243,10 @@ class DevicePrinter(StatementPrinter):
             *(f"const {storage_type(array.dtype)} {c_name(array.name)}" for array in values),
         ]
         paired = f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""
+        bounds = f"{self.threads}, {resident}" if resident else self.threads
         head = [
             f"// Blocks of {self.threads} threads, with {self.shared_bytes} bytes of dynamic shared memory.",
-            f'extern "C" __global__ void __launch_bounds__({self.threads}, {resident}){paired}',
+            f'extern "C" __global__ void __launch_bounds__({bounds}){paired}',
             f"{name}({', '.join(parameters)}) {{",
         ]
         return Kernel(

@@ -21,8 +21,8 @@ from sdfg.library_nodes.gpu_tiles import PANEL, TileLoad, TileMma, TileStore
 from sdfg.symbolic import dtypes, index
 
 _WARPGROUP = 128
-# With the widest tile, the 128 registers of each of four warpgroups are dealt anew.
-_REGISTERS = {"multiply": 168, "finish": 136, "load": 40}
+# A thread that holds 128 sums needs so many registers that a block can have only three warpgroups.
+_MAX_THREADS = {64: 640, 128: 640, 256: 384}
 
 
 class _Parts(NamedTuple):
@@ -43,7 +43,8 @@ def _leaves(node: ir.Sequence) -> list[Any]:
 
 def _calls(nodes: list[Any], *kinds: type) -> bool:
     return len(nodes) == len(kinds) and all(
-        isinstance(node, Call) and isinstance(node.node, kind) for node, kind in zip(nodes, kinds, strict=True)
+        isinstance(node, Call) and isinstance(node.node, kind)
+        for node, kind in zip(nodes, kinds, strict=True)
     )
 
 
@@ -66,8 +67,14 @@ def _match(body: ir.Sequence) -> _Parts | None:
     )
     steering = [*(e for node in (*setup, loop) for e in ir.expressions_in(node))]
     plain = all(isinstance(node, ir.Assign) for node in setup) and not any(e.reads for e in steering)
-    threads = isinstance(finish, Map) and finish.schedule == "gpu_block" and not gpu.has_schedule(finish, "gpu_warp")
-    if not (wired and plain and threads) or any(isinstance(n, ir.Barrier | ir.Assert) for n in ir.walk(finish)):
+    threads = (
+        isinstance(finish, Map)
+        and finish.schedule == "gpu_block"
+        and not gpu.has_schedule(finish, "gpu_warp")
+    )
+    if not (wired and plain and threads) or any(
+        isinstance(n, ir.Barrier | ir.Assert) for n in ir.walk(finish)
+    ):
         return None
     if names[2][0] in finish.effects.writes:
         return None
@@ -80,10 +87,11 @@ def pipelined_kernel(root: Map, scope: Scope, name: str) -> Kernel | None:
     if parts is None:
         return None
     printer = _PipelinePrinter(root, scope, parts)
-    wide = dimensions(printer.total) == (2 * PANEL, 4 * PANEL)
-    if printer.finishers not in ((_WARPGROUP,) if wide else (_WARPGROUP, 2 * _WARPGROUP)):
+    if not isinstance(printer.finishers, int) or printer.finishers < 1 or printer.finishers % gpu.WARP:
         return None
-    kernel = printer.pipeline(name, wide)
+    kernel = printer.pipeline(name)
+    if kernel.threads > _MAX_THREADS[dimensions(printer.total)[1]]:
+        return None
     return kernel if kernel.shared_bytes <= gpu.MAX_SHARED_BYTES and not kernel.scratch else None
 
 
@@ -110,7 +118,7 @@ class _PipelinePrinter(TilePrinter):
         assert isinstance(length, int)
         return -(-length * dtypes.itemsize(tile.dtype) // 128) * 128
 
-    def pipeline(self, name: str, wide: bool) -> Kernel:
+    def pipeline(self, name: str) -> Kernel:
         nodes: list[Any] = [call.node for call in (*self.parts.loads, self.parts.store)]
         # A buffer is released only once the product on the next one has begun.
         stages, results = max(min(nodes[0].stages, nodes[1].stages), 2), nodes[2].stages
@@ -118,7 +126,7 @@ class _PipelinePrinter(TilePrinter):
         self.reserve(stages * self.stage_bytes)
         self.sums_start = self.reserve(results * self._bytes(self.sums))
         loader = self.multipliers + self.finishers
-        self.threads = loader + (_WARPGROUP if wide else gpu.WARP)
+        self.threads = loader + gpu.WARP
         self.line("const uint32_t shared = sdfg_address(sdfg_shared);")
         self.line(f"sdfg_ring<{stages}> operands = {{shared + {self.reserve(16 * stages)}, 0, 0}};")
         self.line(f"sdfg_ring<{results}> results = {{shared + {self.reserve(16 * results)}, 0, 0}};")
@@ -126,22 +134,20 @@ class _PipelinePrinter(TilePrinter):
             self.line(f"operands.prepare(1, {self.cluster * self.multipliers // gpu.WARP});")
             self.line(f"results.prepare({self.multipliers}, {self.finishers});")
         self.line("sdfg_cluster_sync();" if self.cluster > 1 else "__syncthreads();")
-        self.line("const uint32_t warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);")
-        roles = {
-            "multiply": (f"if (warpgroup < {self.multipliers // _WARPGROUP})", self._multiply),
-            "finish": (f"else if (warpgroup < {loader // _WARPGROUP})", self._finish),
-            "load": ("else", self._load),
-        }
-        for role, (head, body) in roles.items():
-            with self.braces(head):
-                if wide:
-                    change = "inc" if _REGISTERS[role] > 128 else "dec"
-                    self.line(f'asm volatile("setmaxnreg.{change}.sync.aligned.u32 {_REGISTERS[role]};");')
-                body()
+        self.line("const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0), warpgroup = warp / 4;")
+        with self.braces(f"if (warp < {self.multipliers // gpu.WARP})"):
+            self._multiply()
+        with self.braces(f"else if (warp < {loader // gpu.WARP})"):
+            self._finish()
+        with self.braces(f"else if (threadIdx.x == {loader})"):
+            self._load()
         if self.cluster > 1:
+            self.line("__syncwarp();")
             self.line("sdfg_cluster_sync();  // The other block may still signal this one.")
         resident = max(min(gpu.MAX_SHARED_BYTES // (self.shared_bytes + 1024), 3), 1)
-        resident = resident if dimensions(self.total) == (PANEL, PANEL) and self.finishers == _WARPGROUP else 1
+        resident = (
+            resident if dimensions(self.total) == (PANEL, PANEL) and self.finishers <= _WARPGROUP else 1
+        )
         return self.finished(name, self.block_count, resident, self.cluster, persistent=True)
 
     @contextmanager
@@ -164,7 +170,7 @@ class _PipelinePrinter(TilePrinter):
             self.line("operands.advance();")
 
     def _load(self) -> None:
-        with self.braces("if (threadIdx.x % 128 == 0)"), self._tiles(), self._steps():
+        with self._tiles(), self._steps():
             self.line("operands.wait_vacant();")
             self.line(f"sdfg_expect(operands.full(), {self.stage_bytes});")
             for load, start in zip(self.parts.loads, (0, self._bytes(self.left)), strict=True):
@@ -190,8 +196,12 @@ class _PipelinePrinter(TilePrinter):
                 self.line('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");')
                 self.line("#pragma unroll")
                 with self.braces(f"for (int term = 0; term < {PANEL}; term += 16)"):
-                    self.line(f"const uint64_t a = sdfg_descriptor<{flag(along[0])}>(stage + 8192 * warpgroup, term);")
-                    self.line(f"const uint64_t b = sdfg_descriptor<{flag(along[1])}>(stage + {self._bytes(self.left)}, term);")
+                    self.line(
+                        f"const uint64_t a = sdfg_descriptor<{flag(along[0])}>(stage + 8192 * warpgroup, term);"
+                    )
+                    self.line(
+                        f"const uint64_t b = sdfg_descriptor<{flag(along[1])}>(stage + {self._bytes(self.left)}, term);"
+                    )
                     self.line(_wgmma(total, columns, self.left.dtype, along))
                 self.line('asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");')
                 self.line(f"sdfg_settle<1>({total});")
@@ -208,11 +218,14 @@ class _PipelinePrinter(TilePrinter):
             self.line("results.advance();")
 
     def _finish(self) -> None:
-        maps, member = self.parts.finish, f"threadIdx.x % {self.finishers}"
+        maps, member = self.parts.finish, f"threadIdx.x - {self.multipliers}"
         with self._tiles():
             self.line("results.wait_full();")
             self._sums_pointer()
-            with self.shared_loop(maps, [loop.count for loop in maps], self.in_result, member, self.finishers):
+            self.line(f"__builtin_assume({member} < {self.finishers});")
+            with self.shared_loop(
+                maps, [loop.count for loop in maps], self.in_result, member, self.finishers
+            ):
                 self.contents(maps[-1].body, gpu.scope_inside(maps, self.in_result))
             self.line("sdfg_arrive(results.vacant());")
             self.line("results.advance();")
@@ -222,8 +235,15 @@ def _bulk_copy(target: str, tensor: str, place: list[str], to_both: bool) -> str
     rank = len(place)
     slots = ", ".join(f"%{3 + axis}" for axis in range(rank))
     kind = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    text = f"{kind}{'.multicast::cluster' * to_both} [%0], [%1, {{{slots}}}], [%2]{f', %{3 + rank}' * to_both};"
-    operands = [f'"r"({target})', f'"l"(&{tensor})', '"r"(operands.full())', *(f'"r"((int){at})' for at in place)]
+    text = (
+        f"{kind}{'.multicast::cluster' * to_both} [%0], [%1, {{{slots}}}], [%2]{f', %{3 + rank}' * to_both};"
+    )
+    operands = [
+        f'"r"({target})',
+        f'"l"(&{tensor})',
+        '"r"(operands.full())',
+        *(f'"r"((int){at})' for at in place),
+    ]
     operands += ['"h"((uint16_t)3)'] * to_both
     return f'asm volatile("{text}" :: {", ".join(operands)} : "memory");'
 

@@ -74,7 +74,9 @@ class KernelPrinter(DevicePrinter):
     def block_size(self) -> int:
         """Enough threads for every nest that has a barrier; else as many as the first nest asks for."""
         sizes = [(index.multiply(_lanes(maps), *_extents(maps, where)), maps) for maps, where in self._nests]
-        meeting = [size if isinstance(size, int) else gpu.MAX_THREADS for size, m in sizes if gpu.has_barrier(m[0])]
+        meeting = [
+            size if isinstance(size, int) else gpu.MAX_THREADS for size, m in sizes if gpu.has_barrier(m[0])
+        ]
         fitting = [size for size, _ in sizes if isinstance(size, int) and size <= gpu.MAX_THREADS]
         wanted = max(meeting) if meeting else fitting[0] if fitting else _DEFAULT_THREADS
         return min(max(-(-wanted // gpu.WARP), 1) * gpu.WARP, gpu.MAX_THREADS) if sizes else 1
@@ -89,7 +91,7 @@ class KernelPrinter(DevicePrinter):
                 del self.lines[-1]
         # Besides its sums, a thread of a tiled product needs about as many registers for all else.
         registers = max(self.register_bytes // 4, 32) + 64
-        resident = max(_REGISTERS // (registers * self.threads), 1) if self.register_bytes >= 256 else 1
+        resident = max(_REGISTERS // (registers * self.threads), 1) if self.register_bytes >= 256 else 0
         return self.finished(name, self.block_count, min(resident, 4))
 
     @property
@@ -104,7 +106,9 @@ class KernelPrinter(DevicePrinter):
             yield
 
     @contextmanager
-    def shared_loop(self, maps: list[Map], extents: list[Index], scope: Scope, first: str, step: int | str) -> Iterator[None]:
+    def shared_loop(
+        self, maps: list[Map], extents: list[Index], scope: Scope, first: str, step: int | str
+    ) -> Iterator[None]:
         """Every `step`th iteration of a nest, from `first` on. The extents may exceed the maps' own."""
         total, at = index.multiply(*extents), self.temporary("at")
         kind = "uint32_t" if isinstance(total, int) and total < 2**30 else "int64_t"
@@ -119,11 +123,13 @@ class KernelPrinter(DevicePrinter):
             for axis, (loop, extent) in enumerate(zip(maps, extents, strict=True)):
                 inner, trip = index.multiply(*extents[axis + 1 :]), at
                 if inner != 1:
-                    trip = f"{trip} / {self.index(inner or 1, scope)}"
+                    trip = f"{trip} / {self.index(1 if inner == 0 else inner, scope)}"
                 if axis:
-                    trip = f"{trip} % {self.index(extent or 1, scope)}"
+                    trip = f"{trip} % {self.index(1 if extent == 0 else extent, scope)}"
                 if extent != index.maximum(loop.count, 0):
-                    stack.enter_context(self.braces(f"if ((int64_t)({trip}) < {self.index(loop.count, scope)})"))
+                    stack.enter_context(
+                        self.braces(f"if ((int64_t)({trip}) < {self.index(loop.count, scope)})")
+                    )
                 if (loop.start, loop.step) != (0, 1):
                     trip = f"{self.index(loop.start, scope)} + (int64_t)({trip}) * {self.index(loop.step, scope)}"
                 self.line(f"const int64_t {c_name(loop.index)} = {trip};")
@@ -171,7 +177,9 @@ class KernelPrinter(DevicePrinter):
                 self._share(gpu.nest(loop), scope, team)
                 return
         if loop.schedule in _THREAD_SCHEDULES and gpu.has_barrier(loop):
-            raise Unsupported(f"{describe(loop)} has a barrier, so it must stand directly in the map around it")
+            raise Unsupported(
+                f"{describe(loop)} has a barrier, so it must stand directly in the map around it"
+            )
         if team or not print_vectors(self, loop, scope):
             super().loop(loop, scope, pragma)
 
@@ -189,7 +197,9 @@ class KernelPrinter(DevicePrinter):
             self.line(team.sync)
         for task in totals.values():
             with self.braces(f"if ({team.member} != 0)"):
-                self.line(self.store(task.target, as_expr(identity(str(task.reduce), task.target.dtype)), scope))
+                self.line(
+                    self.store(task.target, as_expr(identity(str(task.reduce), task.target.dtype)), scope)
+                )
         warp = Team(gpu.WARP, "threadIdx.x % 32", "__syncwarp();", set()) if lanes > 1 else None
         first = f"{team.member} / {lanes}" if warp else team.member
         with self.shared_loop(maps, extents, scope, first, team.size // lanes), self.acting_as(warp):
@@ -230,7 +240,9 @@ class KernelPrinter(DevicePrinter):
             own = node.target if isinstance(node, ir.Tasklet) and not node.reduce else None
             read = (load for e in evaluated(node) if e is not own for load in loads(e))
             for array in (scope.array(load.container) for load in read):
-                if array.name in self.written or not (self.is_argument(array, scope) or array.name in self.scalars):
+                if array.name in self.written or not (
+                    self.is_argument(array, scope) or array.name in self.scalars
+                ):
                     return True
             threads = isinstance(node, Map) and node.schedule in _THREAD_SCHEDULES and _lanes([node]) == 1
             if node.nested and not threads:
@@ -248,10 +260,16 @@ class KernelPrinter(DevicePrinter):
             super().allocate(array, scope)
             return
         team.scalars.discard(array.name)
-        kind, size, copies = storage_type(array.dtype), dtypes.itemsize(array.dtype), self.threads // team.size
+        kind, size, copies = (
+            storage_type(array.dtype),
+            dtypes.itemsize(array.dtype),
+            self.threads // team.size,
+        )
         length, own = self.length_bound(array, scope), "threadIdx.x / 32" if copies > 1 else "0"
         padded = -(-length * size // 16) * 16 if isinstance(length, int) else None
-        if padded is not None and (array.storage == "gpu_shared" or self.shared_top + padded * copies <= _SHARED_BYTES):
+        if padded is not None and (
+            array.storage == "gpu_shared" or self.shared_top + padded * copies <= _SHARED_BYTES
+        ):
             start = f"{self.reserve(padded * copies)}" + f" + {own} * {padded}" * (copies > 1)
             self.line(f"{kind} *{c_name(array.name)} = ({kind} *)(sdfg_shared + {start});")
         else:
@@ -278,9 +296,17 @@ def _is_copied(array: Array, home: ir.Sequence) -> bool:
     if array.shape or array.storage == "gpu_shared" or viewed:
         return False
     for threads in ir.walk(home):
-        if isinstance(threads, Map) and threads.schedule in _THREAD_SCHEDULES and array.name in threads.effects.writes:
-            tasks = [n for n in ir.walk(threads) if isinstance(n, ir.Tasklet) and n.target.container == array.name]
-            uses = sum(x.container == array.name for n in ir.walk(threads) for e in evaluated(n) for x in loads(e))
+        if (
+            isinstance(threads, Map)
+            and threads.schedule in _THREAD_SCHEDULES
+            and array.name in threads.effects.writes
+        ):
+            tasks = [
+                n for n in ir.walk(threads) if isinstance(n, ir.Tasklet) and n.target.container == array.name
+            ]
+            uses = sum(
+                x.container == array.name for n in ir.walk(threads) for e in evaluated(n) for x in loads(e)
+            )
             kinds = {task.reduce for task in tasks}
             if uses > len(tasks) or len(kinds) != 1 or None in kinds:
                 return False
@@ -302,7 +328,10 @@ def _check_uniform(node: ir.Node, own: set[str], cause: ir.Node | None) -> None:
                 cause = child
         return
     if differs or cause:
-        own.update(node.effects.assigns, node.effects.writes if isinstance(node, ir.Tasklet) and not node.target.indices else ())
+        own.update(
+            node.effects.assigns,
+            node.effects.writes if isinstance(node, ir.Tasklet) and not node.target.indices else (),
+        )
     if isinstance(node, ir.Loop) and (differs or node.schedule == "gpu_warp"):
         own.add(node.index)
     steers = differs and isinstance(node, ir.Loop | ir.While | ir.IfElse)

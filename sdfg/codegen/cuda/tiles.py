@@ -73,7 +73,9 @@ class TilePrinter(KernelPrinter):
 
     def element(self, array: Array, offset: Index, scope: Scope) -> str:
         if array.name in self._operands or array.name in self._sums:
-            raise Unsupported(f"{array.name} is laid out for tensor cores, so only tile operations can use it")
+            raise Unsupported(
+                f"{array.name} is laid out for tensor cores, so only tile operations can use it"
+            )
         return super().element(array, offset, scope)
 
     def allocate(self, array: Array, scope: Scope) -> None:
@@ -81,7 +83,9 @@ class TilePrinter(KernelPrinter):
             self.line(f"float {c_name(array.name)}[{dimensions(array)[1] // 2}] = {{}};")
         elif array.name in self._operands:
             rows, columns = dimensions(array)
-            self.line(f"uint16_t *{c_name(array.name)} = (uint16_t *)(sdfg_shared + {self.reserve(2 * rows * columns, 1024)});")
+            self.line(
+                f"uint16_t *{c_name(array.name)} = (uint16_t *)(sdfg_shared + {self.reserve(2 * rows * columns, 1024)});"
+            )
             if array.zeroed:
                 self.clear(array, "threadIdx.x", self.threads, scope)
                 self.line("__syncthreads();")
@@ -94,8 +98,15 @@ class TilePrinter(KernelPrinter):
         memlet, tile = call.connected["X"], tile_of(call, "Y", scope)
         layout, flipped = scope.layout(memlet), is_flipped(tile)
         fixed = layout and not free_symbols(layout[1], *layout[2], *memlet.shape) & self.varying
-        if not layout or not fixed or not self.is_argument(layout[0], scope) or layout[0].name in self.written:
-            raise Unsupported(f"{describe(call)}: X must be evenly spaced, and stay the same during the kernel")
+        if (
+            not layout
+            or not fixed
+            or not self.is_argument(layout[0], scope)
+            or layout[0].name in self.written
+        ):
+            raise Unsupported(
+                f"{describe(call)}: X must be evenly spaced, and stay the same during the kernel"
+            )
         if not self.divisible(call.node.origin[-2 if flipped else -1], scope):
             raise Unsupported(f"{describe(call)}: each line must start at a multiple of 8 elements")
         if (tensor := Tensor(memlet, flipped, *layout)) not in self.tensors:
@@ -117,23 +128,33 @@ class TilePrinter(KernelPrinter):
         if not isinstance(call.node, TileLoad | TileMma | TileStore):
             super().call(call, scope)
         if self.team is None or self.team.member != "threadIdx.x":
-            raise Unsupported(f"{describe(call)} is the work of a whole block, and cannot stand in a map of threads")
+            raise Unsupported(
+                f"{describe(call)} is the work of a whole block, and cannot stand in a map of threads"
+            )
         target = c_name(tile_of(call, "Y", scope).name)
         if isinstance(call.node, TileLoad):
             for offset, tensor, place in self.panels(call, scope):
                 at = ", ".join(f"(int64_t){part}" for part in place)
-                self.line(f"sdfg_copy_panel<{len(place)}>(sdfg_address({target}) + {offset}, {tensor}, {{{at}}});")
+                self.line(
+                    f"sdfg_copy_panel<{len(place)}>(sdfg_address({target}) + {offset}, {tensor}, {{{at}}});"
+                )
             return
         if isinstance(call.node, TileMma):
             left, right = (tile_of(call, name, scope) for name in "AB")
-            options = ", ".join(map(flag, (left.dtype == "bfloat16", not is_flipped(left), is_flipped(right))))
+            options = ", ".join(
+                map(flag, (left.dtype == "bfloat16", not is_flipped(left), is_flipped(right)))
+            )
             self.line('asm volatile("cp.async.wait_all;" ::: "memory");')
             self.line("__syncthreads();")
-            self.line(f"sdfg_mma<{options}>({target}, sdfg_address({c_name(left.name)}), sdfg_address({c_name(right.name)}));")
+            self.line(
+                f"sdfg_mma<{options}>({target}, sdfg_address({c_name(left.name)}), sdfg_address({c_name(right.name)}));"
+            )
         else:
             sums, distance = tile_of(call, "X", scope), pitch(call, scope)
             half, dtype = dimensions(sums)[1] // 2, tile_of(call, "Y", scope).dtype
             for strip in range(2):
                 corner = f"{target} + (threadIdx.x / 64 * 32 + {16 * strip}) * {distance} + threadIdx.x / 32 % 2 * {half}"
-                self.line(f"sdfg_store_strip_{dtype}<{half}, {distance}>({corner}, {c_name(sums.name)} + {strip * half // 2});")
+                self.line(
+                    f"sdfg_store_strip_{dtype}<{half}, {distance}>({corner}, {c_name(sums.name)} + {strip * half // 2});"
+                )
         self.line("__syncthreads();")

@@ -42,7 +42,9 @@ def print_vectors(printer: DevicePrinter, loop: ir.Loop, scope: Scope) -> bool:
         return False
     statements = [node for node in ir.walk(vector.body) if not isinstance(node, ir.Sequence | ir.Block)]
     tasks = [node for node in statements if isinstance(node, ir.Tasklet) and not node.reduce]
-    if len(tasks) < len(statements) or any(isinstance(n, ir.Sequence) and n.containers for n in ir.walk(vector)):
+    if len(tasks) < len(statements) or any(
+        isinstance(n, ir.Sequence) and n.containers for n in ir.walk(vector)
+    ):
         return False
     outer = scope.inside(loop) if grouped else scope
     inner = outer.inside(vector)
@@ -52,11 +54,15 @@ def print_vectors(printer: DevicePrinter, loop: ir.Loop, scope: Scope) -> bool:
 
     def declare(access: _Access, each: bool) -> str:
         name = printer.temporary("pack")
-        printer.line(f"sdfg_pack<{storage_type(access.load.dtype)}, {vector.count}> {name}{f'[{loop.count}]' * each};")
+        printer.line(
+            f"sdfg_pack<{storage_type(access.load.dtype)}, {vector.count}> {name}{f'[{loop.count}]' * each};"
+        )
         return name + f"[{c_name(loop.index)}]" * each
 
     def move(pack: str, verb: str, access: _Access) -> None:
-        printer.line(f"{pack}.{verb}<{access.aligned}>(&{printer.element(access.array, access.first, outer)});")
+        printer.line(
+            f"{pack}.{verb}<{access.aligned}>(&{printer.element(access.array, access.first, outer)});"
+        )
 
     with printer.braces():
         packs.update({access.load: declare(access, True) for access in early})
@@ -72,7 +78,9 @@ def print_vectors(printer: DevicePrinter, loop: ir.Loop, scope: Scope) -> bool:
                     packs[access.load] = declare(access, False)
                     if access in reads:
                         move(packs[access.load], "load", access)
-            printer.held_elements |= {load: f"{pack}.at[{c_name(vector.index)}]" for load, pack in packs.items()}
+            printer.held_elements |= {
+                load: f"{pack}.at[{c_name(vector.index)}]" for load, pack in packs.items()
+            }
             with _unrolled(printer, vector):
                 printer.contents(vector.body, inner)
             for load in packs:

@@ -35,7 +35,9 @@ class DeviceArray(NamedTuple):
     owner: Any = None
 
     @staticmethod
-    def dense(pointer: int, shape: tuple[int, ...], dtype: str, device: int = 0, owner: Any = None) -> DeviceArray:
+    def dense(
+        pointer: int, shape: tuple[int, ...], dtype: str, device: int = 0, owner: Any = None
+    ) -> DeviceArray:
         """A row-major array."""
         strides = tuple(dtypes.itemsize(dtype) * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return DeviceArray(pointer, shape, strides, dtype, device, owner)
@@ -112,7 +114,9 @@ def _torch(torch: Any) -> Library:
         return x.shape, x.stride(), x.dtype, x.device, x.requires_grad or x.is_conj() or x.is_neg()
 
     slow = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
-    return Library(outline, torch.Tensor.data_ptr, read, getattr(torch._C, "_cuda_getCurrentRawStream", slow), maker)
+    return Library(
+        outline, torch.Tensor.data_ptr, read, getattr(torch._C, "_cuda_getCurrentRawStream", slow), maker
+    )
 
 
 def _cupy(cupy: Any) -> Library:
@@ -179,7 +183,11 @@ def from_capsule(capsule: Any) -> DeviceArray:
     tensor = _Tensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
     dtype = "bool" if tensor.code == _BOOL_CODE else f"{_TYPE_CODES.get(tensor.code, 'unknown')}{tensor.bits}"
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    steps = tensor.strides[: tensor.ndim] if tensor.strides else [math.prod(shape[at + 1 :]) for at in range(len(shape))]
+    steps = (
+        tensor.strides[: tensor.ndim]
+        if tensor.strides
+        else [math.prod(shape[at + 1 :]) for at in range(len(shape))]
+    )
     strides = tuple(step * tensor.bits // 8 for step in steps)
     return DeviceArray(tensor.data + tensor.byte_offset, shape, strides, dtype, tensor.device[1], capsule)
 
@@ -206,6 +214,8 @@ def empty_like(example: Any, shape: tuple[int, ...], dtype: str, device: int) ->
     if own := library_of(example):
         return own.maker(shape, dtype, device)()
     if not hasattr(example, "__array_namespace__"):
-        raise TypeError(f"a result cannot be made like a {type(example).__name__}; pass the output as an argument")
+        raise TypeError(
+            f"a result cannot be made like a {type(example).__name__}; pass the output as an argument"
+        )
     space = example.__array_namespace__()
     return space.empty(shape, dtype=getattr(space, dtype), device=example.device)

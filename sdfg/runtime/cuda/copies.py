@@ -75,7 +75,9 @@ class Workspace:
         env.update(_numbered("y", target.strides, size))
         _copier(self.device, max(source.ndim, 1), source.dtype)(env)
 
-    def packed(self, source: DeviceArray, what: str, why: str, multiple: int = 1, whole: bool = False) -> DeviceArray:
+    def packed(
+        self, source: DeviceArray, what: str, why: str, multiple: int = 1, whole: bool = False
+    ) -> DeviceArray:
         """A row-major copy whose rows start at a `multiple` of elements.
 
         Unless it is `whole`, a batch axis along which the source repeats is not copied.

@@ -98,7 +98,9 @@ def _matrix(rows: int, columns: int, row_stride: int, column_stride: int) -> tup
 
 
 def _steps(x: DeviceArray) -> tuple[int, ...]:
-    return tuple(stride // x.itemsize * (extent != 1) for stride, extent in zip(x.strides, x.shape, strict=True))
+    return tuple(
+        stride // x.itemsize * (extent != 1) for stride, extent in zip(x.strides, x.shape, strict=True)
+    )
 
 
 def is_expressible(x: DeviceArray) -> bool:
@@ -120,7 +122,11 @@ def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
 
     def matrices(rows: _Axis, columns: _Axis) -> list[Any]:
         m, n = rows.extent, columns.extent
-        return [(m, k, rows.strides[0], a[-1]), (k, n, b[-2], columns.strides[1]), (m, n, rows.strides[2], columns.strides[2])]
+        return [
+            (m, k, rows.strides[0], a[-1]),
+            (k, n, b[-2], columns.strides[1]),
+            (m, n, rows.strides[2], columns.strides[2]),
+        ]
 
     batch: list[_Axis] = []
     axes = [_Axis(n, (a[at], b[at], y[at])) for at, n in enumerate(result.shape[:-2]) if n > 1]
@@ -151,7 +157,9 @@ def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
 class GemmCall:
     """Runs a CublasGemm in an environment."""
 
-    def __init__(self, call: ir.Call, scope: ir.Scope, device: driver.Device, value: Callable[[Any], Evaluator]) -> None:
+    def __init__(
+        self, call: ir.Call, scope: ir.Scope, device: driver.Device, value: Callable[[Any], Evaluator]
+    ) -> None:
         assert isinstance(call.node, CublasGemm)
         self.device, self.tf32 = device, call.node.tf32
         self._layouts: list[Any] = [(*(scope.layout(m) or ()), m.shape) for m in call.memlets]
@@ -165,7 +173,9 @@ class GemmCall:
         self._prepared: dict[tuple[int, ...], Callable[..., None]] = {}
 
     def _scalars(self, env: Environment) -> list[bytes]:
-        return [np.asarray(dtypes.convert(factor(env), self._accumulator)).tobytes() for factor in self._factors]
+        return [
+            np.asarray(dtypes.convert(factor(env), self._accumulator)).tobytes() for factor in self._factors
+        ]
 
     def __call__(self, env: Environment) -> None:
         key, stream = tuple([env[name] for name in self._symbols]), env[STREAM]
@@ -173,7 +183,9 @@ class GemmCall:
         if run := self._prepared.get(key):
             run(bases, factors, stream)
             return
-        given = [placed(array, offset, shape, strides, env) for array, offset, strides, shape in self._layouts]
+        given = [
+            placed(array, offset, shape, strides, env) for array, offset, strides, shape in self._layouts
+        ]
         if not given[2].size:
             return
         if all(map(is_expressible, given)):
@@ -214,7 +226,9 @@ class GemmCall:
                     session.stream = stream
                 for x, w, z in starts:
                     left, right = c_void_p(bases[first] + x), c_void_p(bases[second] + w)
-                    if status := function(*head, factors[0], left, *a, right, *b, factors[1], c_void_p(bases[2] + z), *tail):
+                    if status := function(
+                        *head, factors[0], left, *a, right, *b, factors[1], c_void_p(bases[2] + z), *tail
+                    ):
                         _check(status)
 
         return run

@@ -104,7 +104,9 @@ class Device:
         self.name = name.value.decode()
         self.capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
         if self.capability < _OLDEST_CARD:
-            raise CompileError(f"the {self.name} has compute capability {self.capability / 10}; 8.0 is needed")
+            raise CompileError(
+                f"the {self.name} has compute capability {self.capability / 10}; 8.0 is needed"
+            )
         self.multiprocessors, self.shared_limit = map(self._attribute, (_MULTIPROCESSORS, _SHARED_LIMIT))
         call("cuDevicePrimaryCtxRetain", byref(self._context), self._handle)
         pushed = self.enter()

@@ -21,15 +21,9 @@ from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.kernel import lower
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
 from sdfg.symbolic import index, numpy_dtype
-from sdfg.transformations.gpu import offload
 
 _MAX_VARIANTS = 24
 _MAX_PLANS = 256
-
-
-def lower_for_gpu(checked: ir.Graph, optimize: bool) -> ir.Graph:
-    """A graph whose accesses are all safe, as kernels and the host code around them."""
-    return offload(lower(checked, "cuda", optimize))
 
 
 class _Call(NamedTuple):
@@ -63,11 +57,13 @@ class _Plan(NamedTuple):
 class Function:
     """Work on device arrays is queued on their library's current stream; the call does not wait for it."""
 
-    def __init__(self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool = False) -> None:
+    def __init__(
+        self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool = False
+    ) -> None:
         driver.library()
         self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
         self.seconds: dict[int, float] = {}
-        self.graphs = {Variant(): lower_for_gpu(checked, optimize)}
+        self.graphs = {Variant(): lower(checked, "cuda", optimize)}
         self._sizes = SizePolicy(checked)
         self._runners: dict[tuple[Variant, driver.Device], Runner] = {}
         self._plans: dict[tuple[Any, ...], _Plan] = {}
@@ -121,9 +117,16 @@ class Function:
         given = signature.collect(args, kwargs)
         values = {name: given[name] for name in declared if name in given}
         places = {name: at for name, value in values.items() if (at := arrays.device_of(value)) is not None}
-        strangers = [n for n, x in values.items() if n not in places and not isinstance(x, np.ndarray) and np.shape(x)]
-        if len(set(places.values())) > 1 or (places and any(hasattr(values[n], "__dlpack__") for n in strangers)):
-            where = [*(f"{name} is on GPU {at}" for name, at in places.items()), *(f"{n} is on the CPU" for n in strangers)]
+        strangers = [
+            n for n, x in values.items() if n not in places and not isinstance(x, np.ndarray) and np.shape(x)
+        ]
+        if len(set(places.values())) > 1 or (
+            places and any(hasattr(values[n], "__dlpack__") for n in strangers)
+        ):
+            where = [
+                *(f"{name} is on GPU {at}" for name, at in places.items()),
+                *(f"{n} is on the CPU" for n in strangers),
+            ]
             raise ValueError(f"the arguments are on different devices: {', '.join(where)}; move them to one")
         example = next((values[name] for name in places), None)
         device = driver.device(next(iter(places.values()))) if places else driver.current_device()
@@ -135,11 +138,19 @@ class Function:
             assert array is not None
             on_device[name] = array
             self._check(declared[name], array, values[name])
-        on_host = {name: signature.array(declared[name], x) for name, x in values.items() if name not in places}
+        on_host = {
+            name: signature.array(declared[name], x) for name, x in values.items() if name not in places
+        }
         symbols = signature.infer({name: (on_device | on_host)[name].shape for name in values}, given)
         for first, second in combinations(signature.outputs, 2):
-            there = first in on_device and second in on_device and on_device[first].overlaps(on_device[second], True)
-            if there or (first in on_host and second in on_host and overlap(on_host[first], on_host[second], True)):
+            there = (
+                first in on_device
+                and second in on_device
+                and on_device[first].overlaps(on_device[second], True)
+            )
+            if there or (
+                first in on_host and second in on_host and overlap(on_host[first], on_host[second], True)
+            ):
                 raise ValueError(f"the outputs {first} and {second} overlap")
         return _Call(given, on_device, on_host, symbols, device, stream, example)
 
@@ -158,7 +169,9 @@ class Function:
     def _choose(self, used: Mapping[str, Any], symbols: dict[str, int]) -> Variant | None:
         """The variant for some arrays, if there is room for it. Adds the symbols of its strides."""
         graph = self._checked
-        odd = [name for name, array in used.items() if not has_layout(array, graph.arrays[name].layout, symbols)]
+        odd = [
+            name for name, array in used.items() if not has_layout(array, graph.arrays[name].layout, symbols)
+        ]
         strides = {name: layout_of(used[name], graph.arrays[name], graph.names) for name in odd}
         for name in odd:
             if used[name].is_dense:
@@ -170,7 +183,7 @@ class Function:
             needed = not variant.sizes and all(array.is_dense for array in used.values())
             if variant not in self.graphs and (needed or len(self.graphs) < _MAX_VARIANTS):
                 try:
-                    self.graphs[variant] = lower_for_gpu(variant.applied(graph), self._optimize)
+                    self.graphs[variant] = lower(variant.applied(graph), "cuda", self._optimize)
                 except InvalidGraph:  # a part that these sizes never reach would be invalid for them
                     if not variant.sizes:
                         raise
@@ -191,10 +204,16 @@ class Function:
     def explain(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         """How a call with these arguments would run."""
         call = self._bind(args, kwargs)
-        used = {name: x for name, x in self._layouts(call).items() if x.ndim == len(self._checked.arrays[name].shape)}
+        used = {
+            name: x
+            for name, x in self._layouts(call).items()
+            if x.ndim == len(self._checked.arrays[name].shape)
+        }
         variant = self._choose(used, call.symbols) or Variant()
         moved = [f"{name} is copied to or from the GPU" for name in call.on_host if name in used]
-        return "\n".join([f"the build for {variant}, on the {call.device.name}", *moved, ir.to_text(self.graphs[variant])])
+        return "\n".join(
+            [f"the build for {variant}, on the {call.device.name}", *moved, ir.to_text(self.graphs[variant])]
+        )
 
     def _checked_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: Any) -> Any:
         call = self._bind(args, kwargs)
@@ -210,10 +229,15 @@ class Function:
         used, declared = self._layouts(call), self.graphs[Variant()].arrays
         written = [call.on_device[name] for name in outputs if name in call.on_device]
         copied = {
-            name: "it overlaps an output" if array.ndim == len(declared[name].shape) else "it is not contiguous"
+            name: "it overlaps an output"
+            if array.ndim == len(declared[name].shape)
+            else "it is not contiguous"
             for name, array in used.items()
             if name in call.on_device
-            and (array.ndim != len(declared[name].shape) or (name not in outputs and any(map(array.overlaps, written))))
+            and (
+                array.ndim != len(declared[name].shape)
+                or (name not in outputs and any(map(array.overlaps, written)))
+            )
         }
 
         def densified() -> dict[str, DeviceArray]:
@@ -222,21 +246,32 @@ class Function:
 
         variant = self._choose(densified(), call.symbols)
         if variant is None:
-            copied |= {name: f"the limit of {_MAX_VARIANTS} builds is reached" for name, x in used.items() if not x.is_dense}
+            copied |= {
+                name: f"the limit of {_MAX_VARIANTS} builds is reached"
+                for name, x in used.items()
+                if not x.is_dense
+            }
             variant = self._choose(densified(), call.symbols) or Variant()
         env: Environment = {**dict.fromkeys(self.graphs[variant].symbols, 0), **call.symbols, STREAM: stream}
         for name in declared.keys() - used.keys():
-            env[name] = call.on_host[name] if name in call.on_host else np.empty((), numpy_dtype(declared[name].dtype))
+            env[name] = (
+                call.on_host[name]
+                if name in call.on_host
+                else np.empty((), numpy_dtype(declared[name].dtype))
+            )
             if name in call.on_device:
                 device.download(env[name], call.on_device[name].pointer, stream)
         constants = dict(env)
         copies = {name: space.packed(used[name], name, why, whole=True) for name, why in copied.items()}
         env.update({name: array.pointer for name, array in (used | copies).items()})
-        results = self._provide(call, {name: x for name, x in used.items() if name not in call.on_device}, space, env)
+        results = self._provide(
+            call, {name: x for name, x in used.items() if name not in call.on_device}, space, env
+        )
         if (variant, device) not in self._runners:
             graph = self.graphs[variant]
             self._runners[variant, device] = Host(device, self._profile).statement(graph.body, graph.scope)
-        self.seconds = env[SECONDS] = {}
+        self.seconds.clear()
+        env[SECONDS] = self.seconds
         with np.errstate(all="ignore"):
             self._runners[variant, device](env)
         for name in outputs:
@@ -247,12 +282,19 @@ class Function:
         home = arrays.library_of(call.example)
         if not home or any(arrays.library_of(call.given[name]) is not home for name in call.on_device):
             device.wait(stream)  # Other libraries cannot be told to wait for this stream.
-        elif key is not None and not copies and not self._profile and call.on_device.keys() == used.keys() - results.keys():
+        elif (
+            key is not None
+            and not copies
+            and not self._profile
+            and call.on_device.keys() == used.keys() - results.keys()
+        ):
             if all(name in call.on_device or type(call.given.get(name)) not in LIBRARIES for name in order):
                 self._remember(key, call, home, order, self._runners[variant, device], constants)
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
-    def _provide(self, call: _Call, missing: dict[str, DeviceArray], space: Workspace, env: Environment) -> dict[str, Any]:
+    def _provide(
+        self, call: _Call, missing: dict[str, DeviceArray], space: Workspace, env: Environment
+    ) -> dict[str, Any]:
         """Put the arrays that the caller did not give on the device there. Returns the results."""
         results: dict[str, Any] = {}
         graph = self.graphs[Variant()]
@@ -262,7 +304,9 @@ class Function:
                 env[name] = space.allocate(array.nbytes * (name in touched), name)
             if name in call.on_host:
                 if name in touched and (name not in self.signature.outputs or not self._is_filled(name)):
-                    call.device.upload(env[name], np.require(call.on_host[name], numpy_dtype(array.dtype), "C"), call.stream)
+                    call.device.upload(
+                        env[name], np.require(call.on_host[name], numpy_dtype(array.dtype), "C"), call.stream
+                    )
                 continue
             if call.example is None:
                 results[name] = np.empty(array.shape, numpy_dtype(array.dtype))
@@ -270,7 +314,9 @@ class Function:
                 results[name] = arrays.empty_like(call.example, array.shape, array.dtype, call.device.ordinal)
                 made = arrays.device_array(results[name], name, call.stream)
                 if made is None or made.dtype != array.dtype or not (made.is_dense or not made.size):
-                    raise TypeError(f"the result {name} cannot be made as a {type(call.example).__name__} of {array.dtype}")
+                    raise TypeError(
+                        f"the result {name} cannot be made as a {type(call.example).__name__} of {array.dtype}"
+                    )
                 env[name] = made.pointer
             if graph.arrays[name].zeroed:
                 call.device.clear(env[name], array.nbytes, call.stream)
@@ -280,7 +326,9 @@ class Function:
         """Whether an output's old values are of no use."""
         return not self.graphs[Variant()].arrays[name].zeroed and name not in self._checked.body.effects.reads
 
-    def _remember(self, key: Any, call: _Call, library: Library, order: list[str], run: Runner, env: Environment) -> None:
+    def _remember(
+        self, key: Any, call: _Call, library: Library, order: list[str], run: Runner, env: Environment
+    ) -> None:
         declared, outputs = self.graphs[Variant()].arrays, self.signature.outputs
         names = [name for name in order if name in call.on_device]
         spans = [call.on_device[name].span for name in names]

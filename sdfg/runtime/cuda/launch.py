@@ -50,7 +50,9 @@ class _Shape(NamedTuple):
 class Launch:
     """Runs a kernel in an environment. `value` gives the evaluator of an index, which may read the device."""
 
-    def __init__(self, node: ir.Map, scope: ir.Scope, device: Device, value: Callable[[Any], Evaluator]) -> None:
+    def __init__(
+        self, node: ir.Map, scope: ir.Scope, device: Device, value: Callable[[Any], Evaluator]
+    ) -> None:
         self.node, self.scope, self.device = node, scope, device
         self.architecture = device.architecture
         self.kernel = kernel = generate(node, scope, self.architecture)
@@ -64,8 +66,12 @@ class Launch:
         self._functions: dict[bool, tuple[c_void_p, int]] = {}
         # One buffer holds the tensors, the other parameters, and the configuration.
         words = len(kernel.pointers) + len(kernel.scratch) + bool(kernel.failures) + len(kernel.symbols)
-        sizes_in_bytes = [TENSOR_BYTES] * len(kernel.tensors) + [8] * words + [_VALUE_BYTES] * len(kernel.values)
-        layout = f"={f'{TENSOR_BYTES}s' * len(kernel.tensors)}{words}q{f'{_VALUE_BYTES}s' * len(kernel.values)}"
+        sizes_in_bytes = (
+            [TENSOR_BYTES] * len(kernel.tensors) + [8] * words + [_VALUE_BYTES] * len(kernel.values)
+        )
+        layout = (
+            f"={f'{TENSOR_BYTES}s' * len(kernel.tensors)}{words}q{f'{_VALUE_BYTES}s' * len(kernel.values)}"
+        )
         self._pack = struct.Struct(layout + _CONFIGURATION).pack_into
         self._buffer = (ctypes.c_uint64 * (sum(sizes_in_bytes) // 8 + 7))()
         *starts, end = np.cumsum([ctypes.addressof(self._buffer), *sizes_in_bytes]).tolist()
@@ -75,7 +81,9 @@ class Launch:
     def _load(self, aligned: bool) -> tuple[c_void_p, int]:
         """The function, and the most blocks that it should get."""
         kernel, module, function = self.kernel, c_void_p(), c_void_p()
-        driver.call("cuModuleLoadData", byref(module), nvrtc.build(unit(kernel.code), self.architecture, aligned))
+        driver.call(
+            "cuModuleLoadData", byref(module), nvrtc.build(unit(kernel.code), self.architecture, aligned)
+        )
         weakref.finalize(self, _unloadable.append, (self.device, module))
         driver.call("cuModuleGetFunction", byref(function), module, kernel.name.encode())
         driver.call("cuFuncSetAttribute", function, _DYNAMIC_SHARED_LIMIT, kernel.shared_bytes)
@@ -93,7 +101,9 @@ class Launch:
         if kernel.threads == 1 and blocks == 1:
             work = estimate(self.node, self.scope)
             if free_symbols(work) <= env.keys() and evaluate(work, env) > _SERIAL_WORK:
-                loop = next((n for n in ir.walk(self.node.body) if isinstance(n, ir.Loop | ir.While)), self.node)
+                loop = next(
+                    (n for n in ir.walk(self.node.body) if isinstance(n, ir.Loop | ir.While)), self.node
+                )
                 message = f"{ir.describe(loop)} is sequential, so one thread of the GPU runs all of it"
                 warnings.warn(message, SlowPathWarning, stacklevel=2)
         return _Shape(

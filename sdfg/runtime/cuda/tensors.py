@@ -26,13 +26,17 @@ def _encoded(hopper: bool, pointer: int, extents: tuple[int, ...], strides: tupl
     rank = len(extents)
     if not hopper:
         unused = (0,) * (MAX_RANK - rank)
-        return struct.pack(f"{1 + 2 * MAX_RANK}q", pointer, *extents, *unused, *(s // 2 for s in strides), *unused)
+        return struct.pack(
+            f"{1 + 2 * MAX_RANK}q", pointer, *extents, *unused, *(s // 2 for s in strides), *unused
+        )
     room = ctypes.create_string_buffer(2 * TENSOR_BYTES)
     address = -(-ctypes.addressof(room) // TENSOR_BYTES) * TENSOR_BYTES
     box = (c_uint32 * rank)(PANEL, PANEL, *[1] * (rank - 2))
     layout = (c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides[1:]), box, (c_uint32 * rank)(*[1] * rank)
     options = (0, _SWIZZLE_128_BYTES, _PROMOTE_256_BYTES, 0)
-    driver.call("cuTensorMapEncodeTiled", c_void_p(address), _UINT16, rank, c_void_p(pointer), *layout, *options)
+    driver.call(
+        "cuTensorMapEncodeTiled", c_void_p(address), _UINT16, rank, c_void_p(pointer), *layout, *options
+    )
     return ctypes.string_at(address, TENSOR_BYTES)
 
 
@@ -51,15 +55,22 @@ class TensorLaunch:
             self.launch(env, known)
             return
         with Workspace(self.launch.device, env[STREAM]) as space:
-            tensors, copied = zip(*(self._describe(t, env, space) for t in self.launch.kernel.tensors), strict=True)
+            tensors, copied = zip(
+                *(self._describe(t, env, space) for t in self.launch.kernel.tensors), strict=True
+            )
             if not any(copied):
                 self._known = {key: tensors} | (self._known if len(self._known) < _MAX_KNOWN else {})
             self.launch(env, tensors)
 
     def _describe(self, tensor: Tensor, env: Environment, space: Workspace) -> tuple[bytes, bool]:
-        source, name = placed(tensor.array, tensor.offset, tensor.memlet.shape, tensor.strides, env), tensor.array.name
+        source, name = (
+            placed(tensor.array, tensor.offset, tensor.memlet.shape, tensor.strides, env),
+            tensor.array.name,
+        )
         if max(source.shape) >= 2**31 - 2**10:
-            raise Unsupported(f"{name} has the shape {source.shape}, too long for a bulk copy; use 'gpu_tiled'")
+            raise Unsupported(
+                f"{name} has the shape {source.shape}, too long for a bulk copy; use 'gpu_tiled'"
+            )
         if tensor.flipped:
             shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (source.shape, source.strides))
             source = source._replace(shape=shape, strides=strides)
@@ -74,4 +85,6 @@ class TensorLaunch:
                 why = "tensor cores need contiguous rows or columns that start at multiples of 16 bytes"
                 source = space.packed(source, name, why, multiple=8, whole=True)
         strides = tuple(s if n > 1 else 16 for s, n in zip(source.strides, source.shape, strict=True))
-        return _encoded(self.launch.kernel.persistent, source.pointer, source.shape[::-1], strides[::-1]), copied
+        return _encoded(
+            self.launch.kernel.persistent, source.pointer, source.shape[::-1], strides[::-1]
+        ), copied
