@@ -10,7 +10,7 @@ from typing import Any
 from sdfg.errors import InvalidGraph
 from sdfg.ir.base import Node, expressions_in, map_expressions
 from sdfg.ir.containers import Array
-from sdfg.ir.nodes import Sequence, sequence
+from sdfg.ir.nodes import IfElse, Sequence, sequence
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import bound_names, rebuild, substitute_symbols, walk
 from sdfg.symbolic import Index, Symbol, free_symbols, substitute
@@ -104,7 +104,15 @@ class Graph:
         parent = self.parent(id)
         if parent is None:
             return self.scope
-        return self.scope_of(parent.id).inside(parent, self._places[id][2])
+        key = parent.id, self._places[id][2] if isinstance(parent, IfElse) else 0
+        if key not in self._scopes:
+            self._scopes[key] = self.scope_of(parent.id).inside(parent, key[1])
+        return self._scopes[key]
+
+    @cached_property
+    def _scopes(self) -> dict[tuple[int, int], Scope]:
+        """The scopes found so far, by the id of the node that opens each, and its branch."""
+        return {}
 
     def replace(self, id: int, *nodes: Node) -> Graph:
         """This graph with one node replaced by any number of nodes."""

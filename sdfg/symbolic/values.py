@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
 from sdfg.errors import InvalidGraph
 from sdfg.symbolic import index
-from sdfg.symbolic.dtypes import BOOL, INT64, UINT64, DType, as_dtype, convert, kind, numpy_dtype
+from sdfg.symbolic.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, convert, kind, numpy_dtype
 from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op
 from sdfg.symbolic.operations import COMPARISONS, OperandType, function, signature
 
@@ -31,13 +31,18 @@ def as_expr(value: Any) -> Expr:
     if isinstance(value, bool):
         return TRUE if value else FALSE
     if isinstance(value, int):
-        if not -(2**63) <= value < 2**64:
-            raise InvalidGraph("an integer constant does not fit in 64 bits")
-        dtype = INT64 if value < 2**63 else UINT64
-    elif isinstance(value, float | complex):
-        dtype = as_dtype(type(value))
-    else:
+        return _integer(value)
+    if not isinstance(value, float | complex):
         raise InvalidGraph(f"{value!r} is not a number, a symbol or one element of a container")
+    dtype = FLOAT64 if isinstance(value, float) else COMPLEX128
+    return Const(numpy_dtype(dtype).type(value), dtype, weak=True)
+
+
+@lru_cache(maxsize=1024)
+def _integer(value: int) -> Const:
+    if not -(2**63) <= value < 2**64:
+        raise InvalidGraph("an integer constant does not fit in 64 bits")
+    dtype = INT64 if value < 2**63 else UINT64
     return Const(numpy_dtype(dtype).type(value), dtype, weak=True)
 
 
