@@ -17,10 +17,12 @@ from sdfg.analysis.memory import NDArray
 from sdfg.analysis.signature import Binding, Signature
 from sdfg.analysis.work import estimate
 from sdfg.codegen import generate
-from sdfg.errors import CompileError, InvalidGraph, SlowPathWarning, Unsupported
+from sdfg.codegen.cuda import source as cuda_source
+from sdfg.errors import CompileError, InvalidGraph, SlowPathWarning
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import check_target, expand
 from sdfg.runtime import dispatch, toolchain
+from sdfg.runtime.cuda import Function
 from sdfg.runtime.kernel import Kernel, lower
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_usable, layout_of
 from sdfg.symbolic import evaluate, index, loads, numpy_dtype
@@ -59,7 +61,7 @@ def _trusted(graph: ir.Graph, target: str) -> ir.Graph:
 def source(graph: ir.Graph, target: str, optimize: bool) -> str:
     """The code that a graph is compiled to, before any specialisation."""
     lowered = lower(with_checks(_trusted(graph, target))[0], target, optimize)
-    return generate(lowered).source
+    return cuda_source(lowered) if target == "cuda" else generate(lowered).source
 
 
 class Compiled:
@@ -68,9 +70,6 @@ class Compiled:
     def __init__(
         self, graph: ir.Graph, target: str = "cpu", optimize: bool = True, profile: bool = False
     ) -> None:
-        if target != "cpu":
-            check_target(target)
-            raise Unsupported(f"there is no back end for {target}")
         self._recipe = graph, target, optimize, profile
         self.signature = Signature(graph)
         trusted = _trusted(graph, target)
@@ -79,6 +78,11 @@ class Compiled:
             self._checked, preconditions = with_checks(trusted)
             self.signature.preconditions += preconditions
         self.seconds: dict[int, float] = {}
+        self._plans: tuple[dispatch.Plan, ...] = ()
+        self._gpu = Function(self.signature, self._checked, optimize, profile) if target == "cuda" else None
+        if self._gpu:
+            self.seconds = self._gpu.seconds
+            return
         self._sizes = SizePolicy(self._checked)
         self._work = estimate(graph.body, graph.scope)
         nodes = list(ir.walk(self._checked.body))
@@ -87,7 +91,6 @@ class Compiled:
             isinstance(node, ir.While) or (isinstance(node, ir.Loop) and loads(node.count)) for node in nodes
         )
         self._spent: Counter[Variant] = Counter()
-        self._plans: tuple[dispatch.Plan, ...] = ()
         self._meters: dict[int, _Meter] = {}
         self._kernels = {Variant(): self._first_kernel(optimize, profile)}
 
@@ -113,14 +116,18 @@ class Compiled:
     @property
     def variants(self) -> tuple[str, ...]:
         """What each build so far is specialised to."""
-        return tuple(map(str, list(self._kernels)))
+        return tuple(map(str, list(self._gpu.graphs if self._gpu else self._kernels)))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._gpu:
+            return self._gpu(args, kwargs)
         result = self._dispatch(self._plans, args, kwargs)
         return self._checked_call(args, kwargs) if result is NotImplemented else result
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments would run: its build, the copies, and anything that is slow."""
+        if self._gpu:
+            return self._gpu.explain(args, kwargs)
         binding = self.signature.bind(args, kwargs)
         choice, _ = self._choose(self._shaped(binding), binding.symbols)
         kernel = self._kernels[choice.variant]
