@@ -210,9 +210,7 @@ def outcome(graph, run=None, given="", **sizes):
     """The arguments after a run on random data, by the interpreter unless `run` is given."""
     sizes = {"P": 2, "M": 3, "N": 4, "K": 5} | sizes
     arrays = {
-        name: random_array(
-            tuple(sdfg.symbolic.evaluate(x, sizes) for x in array.shape), array.dtype, at
-        )
+        name: random_array(tuple(sdfg.symbolic.evaluate(x, sizes) for x in array.shape), array.dtype, at)
         for at, (name, array) in enumerate(graph.graph.arrays.items())
     }
     with np.errstate(all="ignore"):

@@ -150,7 +150,11 @@ def test_a_loop_of_products_becomes_one():
 
 @pytest.mark.parametrize(
     ("source", "result", "widen", "acc"),
-    [("int8", "int32", True, "int32"), ("float32", "float64", True, "float64"), ("int64", "int8", False, "int64")],
+    [
+        ("int8", "int32", True, "int32"),
+        ("float32", "float64", True, "float64"),
+        ("int64", "int8", False, "int64"),
+    ],
 )
 def test_the_accumulator_has_the_dtype_of_the_sum(source, result, widen, acc):
     b = sdfg.Builder()
@@ -221,7 +225,9 @@ def test_pinned_loops_do_not_lift():
 
 def dense(consumer, dtype="float32", result=None):
     b = sdfg.Builder()
-    A, B, C, bias, row = (b.array(name, shape, dtype) for name, shape in (SHAPES | {"bias": N, "row": M}).items())
+    A, B, C, bias, row = (
+        b.array(name, shape, dtype) for name, shape in (SHAPES | {"bias": N, "row": M}).items()
+    )
     Y, T = b.array("Y", (M, N), result or dtype), b.array("T", (M, N), dtype, transient=True)
     b.library(MatMul((M, K), (K, N)), A=A, B=B, Y=T)
     with b.map("i", 0, M) as i, b.map("j", 0, N) as j:

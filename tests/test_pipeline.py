@@ -73,7 +73,11 @@ def test_a_chain_of_nodes_and_its_sum_need_no_temporary():
 
 def test_loops_that_share_a_costly_value_fuse():
     b, A, Y, Z, T = matrices("A", "Y", "Z", "T", transient="T")
-    for target, value in ((T, lambda at: sdfg.op("exp", A[at])), (Y, lambda at: T[at] + 1), (Z, lambda at: -T[at])):
+    for target, value in (
+        (T, lambda at: sdfg.op("exp", A[at])),
+        (Y, lambda at: T[at] + 1),
+        (Z, lambda at: -T[at]),
+    ):
         with b.map("i", 0, M) as i, b.map("j", 0, N) as j:
             b.assign(target[i, j], value((i, j)))
     after = optimized(b)
@@ -184,7 +188,11 @@ def test_a_graph_beyond_the_budget_is_still_right_and_says_so(monkeypatch):
 
 def test_for_a_gpu_loops_become_fused_kernels():
     b, A, Y, Z, T = matrices("A", "Y", "Z", "T", transient="T")
-    for target, value in ((T, lambda at: sdfg.op("exp", A[at])), (Y, lambda at: T[at] + 1), (Z, lambda at: -T[at])):
+    for target, value in (
+        (T, lambda at: sdfg.op("exp", A[at])),
+        (Y, lambda at: T[at] + 1),
+        (Z, lambda at: -T[at]),
+    ):
         with b.loop("i", 0, M) as i, b.loop("j", 0, N) as j:
             b.assign(target[i, j], value((i, j)))
     before = b.finish()

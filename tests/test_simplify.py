@@ -3,7 +3,7 @@ import pytest
 
 import sdfg
 from sdfg import ir
-from sdfg.library_nodes import Copy, Fill, MatMul, Transpose
+from sdfg.library_nodes import Cholesky, Copy, Fill, MatMul, Reduce, Transpose
 from sdfg.transformations import HoistTransients, Simplify
 from tests.array_programs import assert_same_meaning, random_program, transients
 from tests.support import K, M, N
@@ -33,7 +33,11 @@ def test_random_programs_keep_their_values(seed):
 
 def test_a_chain_of_temporaries_becomes_one_statement():
     b, A, Y, T, U = vectors("A", "Y", "T", "U", transient="T U")
-    for target, value in ((T, lambda i: A[i] + 1), (U, lambda i: sdfg.op("exp", T[i])), (Y, lambda i: U[i] * A[i])):
+    for target, value in (
+        (T, lambda i: A[i] + 1),
+        (U, lambda i: sdfg.op("exp", T[i])),
+        (Y, lambda i: U[i] * A[i]),
+    ):
         with b.map("i", 0, N) as i:
             b.assign(target[i], value(i))
     after = simplified(b)
@@ -43,7 +47,11 @@ def test_a_chain_of_temporaries_becomes_one_statement():
 
 def test_a_costly_value_with_two_readers_is_computed_once():
     b, A, Y, Z, T = vectors("A", "Y", "Z", "T", transient="T")
-    for target, value in ((T, lambda i: sdfg.op("exp", A[i])), (Y, lambda i: T[i] + 1), (Z, lambda i: T[i] + 2)):
+    for target, value in (
+        (T, lambda i: sdfg.op("exp", A[i])),
+        (Y, lambda i: T[i] + 1),
+        (Z, lambda i: T[i] + 2),
+    ):
         with b.map("i", 0, N) as i:
             b.assign(target[i], value(i))
     assert str(simplified(b)).count("exp") == 1
@@ -88,6 +96,25 @@ def test_an_output_that_is_now_read_can_still_be_left_out():
     after = simplified(b)
     assert not transients(after)
     assert after.interpret(np.ones((2, 3), "int64")).tolist() == [3, 3, 3]
+
+
+def test_a_reduction_computes_its_producer_itself():
+    b, A, B = vectors("A", "B")
+    Y, T = b.array("Y", N, "float64"), b.array("T", (N, N), "float64", transient=True)
+    with b.map("i", 0, N) as i, b.map("j", 0, N) as j:
+        b.assign(T[i, j], abs(A[i] - B[j]))
+    b.library(Reduce("max", 1), X=T, Y=Y)
+    after = simplified(b)
+    assert not transients(after)
+    assert after.nodes(Reduce)[0].formula
+
+
+def test_a_factorisation_that_is_not_used_still_rejects_its_matrix():
+    b = sdfg.Builder()
+    A, T = b.array("A", (N, N), "float64"), b.array("T", (N, N), "float64", transient=True)
+    b.library(Cholesky(), X=A, Y=T)
+    with pytest.raises(np.linalg.LinAlgError):
+        b.finish().apply(Simplify()).interpret(-np.eye(2))
 
 
 def test_dead_code_and_overwritten_values_go():

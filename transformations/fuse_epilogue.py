@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph, Refused
-from sdfg.ir import Array, Call, Emitter, Formula, Graph, Names, Node, Scope, Sequence
+from sdfg.ir import Call, Graph, Names, Node, Scope, Sequence
 from sdfg.library_nodes.matmul import MatMul
-from sdfg.library_nodes.shapes import element as broadcast_element
 from sdfg.symbolic import Const, Expr, Load, Op, as_expr, coerce, dtypes, loads, substitute, transform
-from sdfg.symbolic.rewrite import guarded_parts
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
-from sdfg.transformations.dataflow.folding import as_memlet, fold_value
+from sdfg.transformations.dataflow.formulas import NoFormula, input_elements, wire
 from sdfg.transformations.dataflow.forwarding import between, positions
 from sdfg.transformations.dataflow.products import (
     Axis,
@@ -25,15 +23,12 @@ from sdfg.transformations.dataflow.products import (
     operand,
     over,
     scaled,
-    weights,
 )
 from sdfg.transformations.dataflow.regions import Regions, contains
 from sdfg.transformations.dataflow.stages import (
     Stage,
     around,
     stage_of,
-    stand_ins,
-    through_memlets,
     written_box,
 )
 from sdfg.transformations.dataflow.statements import items, map_inner, with_items
@@ -105,17 +100,18 @@ class _Fuser:
         place = _Place(body, scope, self.regions)
         new: list[list[Node]] = [[node] for node in nodes]
         touched: set[str] = set()
+        changed: set[str] = set()
         for at, call in calls.items():
             try:
                 reader, stage = place.consumer(call, at)
                 written = {*place.summaries[at].written, *place.summaries[reader].written}
                 used = {*place.summaries[at].accesses, *place.summaries[reader].accesses}
-                if not touched & used and new[reader] == [nodes[reader]]:
+                if changed.isdisjoint(used) and touched.isdisjoint(written):
                     position = place.meeting(call, at, reader)
                     fused = _Fusion(call, stage, scope, self.names).result()
                     new[at], new[reader] = [], []
                     new[position] = [fused]
-                    touched |= written
+                    touched, changed = touched | used, changed | written
             except Refused as refusal:
                 self.refusal = self.refusal or refusal
         return with_items(body, [node for group in new for node in group])
@@ -266,54 +262,25 @@ class _Fusion:
         if old is None:
             return (first := Load("$product", (), self.product.dtype)), first
         first = Load("$product", (), old.parameters[0][1])
-        operands = stand_ins(self.call, self.outer)
-        at = tuple(0 if axis.extent == 1 else axis.symbol for axis in self.axes)
-        extras = (
-            through_memlets(broadcast_element(operands[name], at), self.call, self.scope)
-            for name in self.node.inputs[2:]
-        )
-        return first, coerce(old(first, *(fold_value(x, self.scope) for x in extras)), self.product.dtype)
+        extras = input_elements(self.call, self.node.inputs[2:], self.axes, self.scope)
+        return first, coerce(old(first, *extras), self.product.dtype)
 
     def _with_epilogue(self, call: Call, node: MatMul) -> Node:
         if node.beta != 0 and self.target.dtype != self.product.dtype:
             raise _refuse(call, "its consumer changes the dtype")
         first, stored = self._so_far()
         value = as_expr(transform(self.value, lambda e: stored if e == self.product else e))
-        sure = {part for part, guards in guarded_parts(self.value) if not guards} | set(loads(stored))
-        b = Emitter(self.outer, self.names)
-        parameters, memlets = {first: Load("product", (), first.dtype)}, []
-        for load in dict.fromkeys(x for x in loads(value) if x != first):
-            if self.outer.array(load.container).name == self.target.container:
-                raise _refuse(call, f"its consumer needs the old {self.target.container} for more than a sum")
-            if weights(load, self.axes) is None or not (load in sure or self._exists(load)):
-                raise _refuse(call, f"its consumer reads {load.container} only in part, or not at even steps")
-            parameters[load] = Load(f"x{len(parameters)}", (), load.dtype)
-            memlets.append(self._extra(b, load))
-        value = as_expr(transform(value, lambda e: parameters.get(e, e) if isinstance(e, Load) else e))
-        if not value.symbols.isdisjoint(axis.name for axis in self.axes):
-            raise _refuse(call, "its consumer depends on the position of each element")
-        formula = Formula(tuple((x.container, x.dtype) for x in parameters.values()), value)
-        fused = call.edit(
-            node=replace(node, epilogue=formula), memlets=(*call.memlets[:2], *memlets, call.memlets[-1])
+        if any(
+            x != first and self.outer.array(x.container).name == self.target.container for x in loads(value)
+        ):
+            raise _refuse(call, f"its consumer needs the old {self.target.container} for more than a sum")
+        try:
+            formula, extras, views = wire(value, self.axes, self.scope, self.names, first)
+        except NoFormula as error:
+            raise _refuse(call, f"its consumer {error}") from None
+        memlets = (*call.memlets[:2], *extras, call.memlets[-1])
+        fused = ir.sequence(
+            new := call.edit(node=node.edit(epilogue=formula), memlets=memlets), containers=views
         )
-        fused.node.validate(**b.scope.operands(fused))
-        b.emit(fused)
-        return b.result()
-
-    def _exists(self, load: Load) -> bool:
-        container, facts = self.outer[load.container], self.scope.facts
-        return isinstance(container, Array) and all(
-            facts.nonnegative(x) and facts.nonnegative(extent - 1 - x)
-            for x, extent in zip(load.indices, container.shape, strict=True)
-        )
-
-    def _extra(self, b: Emitter, load: Load) -> ir.Memlet:
-        """An input of the epilogue, in a shape that broadcasts to the result."""
-        used = [axis.name in load.symbols for axis in self.axes]
-        axes = self.axes[used.index(True) :] if any(used) else []
-        shape = tuple(axis.extent if axis.name in load.symbols else 1 for axis in axes)
-        placed = substitute(load, {axis.name: x for axis, x in zip(axes, ir.axes(len(axes)), strict=True)})
-        view = ir.View(
-            self.names.fresh(f"{load.container}_view"), shape, load.dtype, load.container, placed.indices
-        )
-        return as_memlet(placed, shape) or b.declare(view).whole
+        new.node.validate(**self.outer.inside(fused).operands(new))
+        return fused

@@ -83,7 +83,6 @@ class _Hoister:
                 continue
             name = self.names.fresh(container.name) if container.name in self.shared else container.name
             renames[container.name] = name
-            self.shared.discard(name)
             strides = container.strides if shape == container.shape else None
             taken.append(replace(container, name=name, shape=shape, strides=strides, zeroed=False))
             if container.zeroed:

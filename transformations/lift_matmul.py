@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,12 +12,12 @@ from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Ta
 from sdfg.ir.traverse import map_loads, map_nodes
 from sdfg.library_nodes.matmul import MatMul
 from sdfg.library_nodes.reduce import Reduce
-from sdfg.library_nodes.shapes import element as broadcast_element
-from sdfg.symbolic import Expr, Load, as_expr, cast, free_symbols, loads
+from sdfg.symbolic import Expr, Index, Load, as_expr, cast, free_symbols, loads, transform
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.dataflow.contraction import Contraction, NoProduct, Plan, added_term, extent_of
 from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
 from sdfg.transformations.dataflow.folding import fold_value
+from sdfg.transformations.dataflow.formulas import reduced_term
 from sdfg.transformations.dataflow.forwarding import between, positions
 from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.products import Axis, absorb_initial_values, as_matmul, element, over
@@ -52,6 +52,10 @@ class LiftMatMul(Transformation):
             node, why = lifter.miss
             raise Refused("no-product", node.id, f"{ir.describe(node)} is no matrix product, since {why}")
         graph = simplified(graph.edit(body))
+        if lifter.again:
+            graph = simplified(
+                graph.edit(_Lifter(Names(graph.names), self.dots).sequence(graph.body, graph.scope))
+            )
         body = absorb_initial_values(graph.body, graph.scope, Regions())
         return graph if body is graph.body else simplified(graph.edit(body))
 
@@ -96,6 +100,8 @@ class _Lifter:
     regions: Regions = field(default_factory=Regions)
     # The first statement that came close, and what is wrong with it.
     miss: tuple[Node, str] | None = None
+    # Whether a Reduce node became a product in loops, which may now join it.
+    again: bool = False
 
     def sequence(self, body: Sequence, outer: Scope) -> Sequence:
         scope, nodes = outer.inside(body), items(body)
@@ -108,6 +114,7 @@ class _Lifter:
             elif tracer and isinstance(node, Call) and _is_sum(node):
                 found = iter([_Nest(tracer.contraction(node, at, self.names), node)])
             lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
+            self.again |= lifted is not None and _is_sum(node) and bool(scope.loops)
             new.append(lifted or (node if is_pinned(node) else map_bodies(node, scope, self.sequence)))
         return with_items(body, new)
 
@@ -130,6 +137,13 @@ class _Lifter:
                 raise NoProduct("its bounds depend on an outer loop")
             if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
                 raise NoProduct("an intermediate value would have to be stored for every term")
+            general = (
+                (call := as_matmul(nest.origin))
+                and isinstance(call.node, MatMul)
+                and 1 not in (call.node.m, call.node.n)
+            )
+            if general and nest.containers:
+                raise NoProduct("each of its results would have to be stored, for little gain")
             product = plan.emit(scope, self.names, nest.origin.location)
         except NoProduct as error:
             self.miss = self.miss or (nest.origin, str(error))
@@ -220,17 +234,22 @@ class _Lifter:
                 raise NoProduct("an intermediate value is used through a view")
         position = (loop.symbol - loop.start) // loop.step
         count = extent_of(loop.count, outer)
-        loops = []
-        for side in (0, 2):
-            body = ir.sequence(_with_axis(parts[side], names, position), containers=_used(own, parts[side]))
-            loops.append((loop.edit(body=body),) if body.body else ())
-        target, term = (_load_with_axis(x, names, position) for x in (contraction.target, contraction.term))
-        return _Nest(
-            replace(contraction, target=target, term=term).within(loop, self.names.fresh("t"), outer),
-            nest.origin,
-            *loops,  # type: ignore[misc]
-            containers=tuple(Array(x.name, (count, *x.shape), x.dtype, zeroed=x.zeroed) for x in shared),
+        # Outside the loop, a name may meet another of its kind.
+        wide = {name: self.names.fresh(name) for name in sorted(names)}
+        before, after = (
+            (loop.edit(body=ir.sequence(_with_axis(part, wide, position), containers=_used(own, part))),)
+            if part.body
+            else ()
+            for part in parts[::2]
         )
+        target, term = (
+            transform(x, _adding_axis(wide, position)) for x in (contraction.target, contraction.term)
+        )
+        contraction = replace(contraction, target=target, term=term).within(
+            loop, self.names.fresh("t"), outer
+        )
+        containers = tuple(Array(wide[x.name], (count, *x.shape), x.dtype, zeroed=x.zeroed) for x in shared)
+        return _Nest(contraction, nest.origin, before, after, containers)
 
 
 def _used(containers: list[Array | ir.View], body: Sequence) -> list[Array | ir.View]:
@@ -255,32 +274,30 @@ def _check_order(parts: list[Summary], local: set[str], loop: ir.Loop, scope: Sc
                             raise NoProduct(f"other statements in the loop {loop.index} use {name} meanwhile")
 
 
-def _load_with_axis(value: Any, names: set[str], position: Any) -> Any:
-    for name in names:
-        value = replace_loads(value, name, lambda x: Load(x.container, (position, *x.indices), x.dtype))
-    return value
+def _adding_axis(names: dict[str, str], position: Index) -> Callable[[Any], Any]:
+    def change(expr: Any) -> Any:
+        if isinstance(expr, Load) and expr.container in names:
+            return Load(names[expr.container], (position, *expr.indices), expr.dtype)
+        return expr
+
+    return change
 
 
-def _with_axis(body: Sequence, names: set[str], position: Any) -> Sequence:
-    """A tree in which some containers have one more axis in front."""
+def _with_axis(body: Sequence, names: dict[str, str], position: Index) -> Sequence:
+    """A tree in which some containers are replaced by others that have one more axis in front."""
 
-    def in_call(node: Node) -> Node:
+    def change(node: Node) -> Node:
+        if isinstance(node, Sequence) and any(getattr(x, "source", "") in names for x in node.containers):
+            raise NoProduct("an intermediate value is used through a view")
         if not isinstance(node, Call):
             return node
         memlets = (
-            Memlet(m.container, (position, *m.subset)) if m.container in names else m for m in node.memlets
+            Memlet(names[m.container], (position, *m.subset)) if m.container in names else m
+            for m in node.memlets
         )
         return node.edit(memlets=tuple(memlets))
 
-    if any(
-        isinstance(x, Sequence) and any(getattr(c, "source", "") in names for c in x.containers)
-        for x in ir.walk(body)
-    ):
-        raise NoProduct("an intermediate value is used through a view")
-    widened = map_loads(
-        body, lambda x: Load(x.container, (position, *x.indices), x.dtype) if x.container in names else x
-    )
-    return map_nodes(widened, in_call)
+    return map_nodes(map_loads(body, _adding_axis(names, position)), change)
 
 
 class _Tracer:
@@ -300,14 +317,11 @@ class _Tracer:
         axes = [Axis(names.fresh("t"), extent) for extent in shape]
         place = tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)
         scope = over(self.scope, axes)
-        inputs = [
-            through_memlets(broadcast_element(operands[name], place), call, scope) for name in node.inputs
-        ]
         result = operands["Y"]
         keeps = len(result.shape) == len(shape)
         kept = [0 if axis in summed else x for axis, x in enumerate(place) if keeps or axis not in summed]
         target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
-        term = fold_value(cast(node.formula(*inputs) if node.formula else inputs[0], result.dtype), scope)
+        term = fold_value(cast(reduced_term(call, axes, scope), result.dtype), scope)
         own = tuple(axis for axis in axes if axis.extent != 1)
         return Contraction(own, target, self.traced(as_expr(term), at, at, len(own), scope), fresh=True)
 

@@ -10,7 +10,10 @@ from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import map_nodes
+from sdfg.library_nodes.reduce import Reduce
 from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads
+from sdfg.transformations.dataflow.formulas import NoFormula, reduced_term, wire
+from sdfg.transformations.dataflow.products import Axis, over
 from sdfg.transformations.dataflow.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
 from sdfg.transformations.dataflow.stages import Stage, is_injective, replace_loads, stage_of
 from sdfg.transformations.dataflow.statements import items, perfect_nest, with_items
@@ -75,6 +78,16 @@ class _Definition:
     uses: _Uses
     sources: set[str] = field(default_factory=set)
 
+    def single(self) -> bool:
+        """Whether each element is read just once, and its expression is not too large to move."""
+        value = self.stage.value
+        return (
+            self.uses.count == 1
+            and not self.uses.repeated
+            and value.size <= _MAX_SIZE
+            and value.depth <= _MAX_DEPTH
+        )
+
     def pays(self) -> bool:
         value, uses = self.stage.value, self.uses
         if value.size > _MAX_SIZE or value.depth > _MAX_DEPTH:
@@ -131,9 +144,9 @@ class Inliner:
             for name in summary.accesses.keys() & self.local.keys():
                 if name in later and summary.writes(name):
                     found[-1][name] = _Uses(**vars(later[name]))
-                    if isinstance(node, ir.Tasklet) and not self.local[name].shape:
-                        del later[name]
-                    elif summary.overwrites(self.local[name], self.scope.facts):
+                    if (isinstance(node, ir.Tasklet) and not self.local[name].shape) or summary.overwrites(
+                        self.local[name], self.scope.facts
+                    ):
                         del later[name]
                 for access in summary.reads(name):
                     if access.firm:
@@ -148,7 +161,7 @@ class Inliner:
         if stage is None:
             return
         definition = _Definition(stage, uses, set(summary.accesses) - {stage.target.container})
-        if definition.pays() or isinstance(stage.value, Load):
+        if definition.pays() or definition.single() or isinstance(stage.value, Load):
             self.available[stage.target.container] = definition
             for name in (*definition.sources, *stage.symbols):
                 self.dependents.setdefault(name, set()).add(stage.target.container)
@@ -178,8 +191,10 @@ class Inliner:
         if not array.shape and definition.pays():
             with suppress(InvalidGraph, _TooLarge):
                 call = _substituted(call, stage)
-        if not isinstance(stage.value, Load) or all(memlet.container != name for memlet in call.memlets):
+        if all(memlet.container != name for memlet in call.memlets):
             return call
+        if not isinstance(stage.value, Load):
+            return self._into_reduction(call, stage) if definition.single() else call
         own = ir.axes(len(array.shape))
         source = stage.at(own)
         regular = isinstance(source, Load) and not any(
@@ -196,6 +211,29 @@ class Inliner:
             memlets = (ir.Memlet(view.name, m.subset) if m.container == name else m for m in call.memlets)
             return call.edit(memlets=tuple(memlets))
         return call
+
+    def _into_reduction(self, call: ir.Call, stage: Stage) -> Node:
+        """A Reduce node computes the values itself, by its formula."""
+        node, name = call.node, stage.target.container
+        if (
+            not isinstance(node, Reduce)
+            or node.operation.startswith("arg")
+            or stage.symbols & self.body.effects.assigns
+        ):
+            return call
+        shape, _ = node.domain(self.scope.operands(call))
+        axes = [Axis(self.names.fresh("t"), extent) for extent in shape]
+        scope = over(self.scope, axes)
+        try:
+            value = replace_loads(reduced_term(call, axes, scope), name, lambda load: stage.at(load.indices))
+            formula, memlets, views = wire(value, axes, scope, self.names)
+        except (InvalidGraph, NoFormula):
+            return call
+        moving = free_symbols(*ir.expressions_in(views)) & self.body.effects.assigns
+        if moving or not memlets or any(axis.extent != 1 and axis.name not in value.symbols for axis in axes):
+            return call
+        self.views.update((view.name, view) for view in views)
+        return call.edit(node=node.edit(formula=formula), memlets=(*memlets, call.memlets[-1]))
 
     def _into_statement(self, node: Node, summary: Summary, definition: _Definition) -> Node:
         stage, name = definition.stage, definition.stage.target.container

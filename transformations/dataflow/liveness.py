@@ -9,7 +9,7 @@ from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.symbolic import free_symbols
 from sdfg.transformations.dataflow.regions import Box, Regions, covers, filled, forget, remember
-from sdfg.transformations.dataflow.statements import is_kernel, items, with_items
+from sdfg.transformations.dataflow.statements import is_kernel, items, must_run, with_items
 
 
 def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence:
@@ -49,7 +49,7 @@ def _needed(body: Sequence, arguments: Iterable[str]) -> set[str]:
     inputs: dict[str, list[Iterable[str]]] = {}
     pending = list(arguments)
     for node in ir.walk(body):
-        if isinstance(node, ir.Tasklet | ir.Call | ir.Assign):
+        if isinstance(node, ir.Tasklet | ir.Call | ir.Assign) and not must_run(node):
             effects = node.effects
             for name in (*effects.writes, *effects.assigns):
                 inputs.setdefault(name, []).extend((effects.reads, effects.uses, effects.writes))
@@ -60,7 +60,9 @@ def _needed(body: Sequence, arguments: Iterable[str]) -> set[str]:
                     inputs[container.name].append((container.source,))
                     inputs.setdefault(container.source, []).append((container.name,))
         elif not isinstance(node, ir.Block):
-            effects = node.effects if is_kernel(node) else evaluating(*ir.expressions_in(node))
+            effects = (
+                node.effects if is_kernel(node) or must_run(node) else evaluating(*ir.expressions_in(node))
+            )
             pending += (*effects.reads, *effects.uses, *effects.writes)
     needed: set[str] = set()
     while pending:
@@ -78,7 +80,7 @@ def drop_unneeded(root: Sequence, arguments: Iterable[str]) -> Sequence:
     def prune(body: Sequence) -> Sequence:
         kept: list[Node] = []
         for node in items(body):
-            if isinstance(node, ir.Tasklet | ir.Call | ir.Assign):
+            if isinstance(node, ir.Tasklet | ir.Call | ir.Assign) and not must_run(node):
                 if needed.isdisjoint(node.effects.writes) and needed.isdisjoint(node.effects.assigns):
                     continue
             elif isinstance(node, Sequence):

@@ -86,7 +86,7 @@ class Localiser:
             if array.shape and not sinks:
                 staying += web
                 continue
-            if used or array.shape and len(webs) > 1:
+            if used or (array.shape and len(webs) > 1):
                 part = replace(part, name=self.names.fresh(array.name))
                 for at in web:
                     self.renames.setdefault(at, {})[array.name] = part.name

@@ -13,7 +13,7 @@ from sdfg.ir import Array, Node, Scope
 from sdfg.ir.traverse import scoped_children
 from sdfg.symbolic import Expr, Facts, Index, Symbol, free_symbols, index, loads, substitute
 from sdfg.symbolic.expr import Func
-from sdfg.transformations.dataflow.statements import is_pinned, items
+from sdfg.transformations.dataflow.statements import is_pinned, items, must_run
 
 # How many of the latest writes to one array a walk remembers.
 REMEMBERED = 6
@@ -62,8 +62,13 @@ class Access(NamedTuple):
 
     def substituted(self, values: dict[str, Index]) -> Access:
         """This access with symbols from around it replaced."""
-        spans = (x._replace(ends=(substitute(x.ends[0], values), substitute(x.ends[1], values))) for x in self.spans)
-        return self._replace(subscripts=tuple(substitute(x, values) for x in self.subscripts), spans=tuple(spans))
+        spans = (
+            x._replace(ends=(substitute(x.ends[0], values), substitute(x.ends[1], values)))
+            for x in self.spans
+        )
+        return self._replace(
+            subscripts=tuple(substitute(x, values) for x in self.subscripts), spans=tuple(spans)
+        )
 
     def forgetting(self, assigned: frozenset[str] | set[str]) -> Access:
         """This access, less what it says in terms of symbols that change."""
@@ -257,7 +262,7 @@ class Regions:
         for name, access in _own_accesses(node, scope):
             accesses.setdefault(name, []).append(access)
         if not node.nested:
-            return Summary(accesses, isinstance(node, ir.Assert | ir.Barrier))
+            return Summary(accesses, isinstance(node, ir.Assert | ir.Barrier) or must_run(node))
         checks, pinned = isinstance(node, ir.While), is_pinned(node)
         for body, inner in scoped_children(node, scope):
             summary = self.of(body, inner)

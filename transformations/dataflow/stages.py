@@ -12,10 +12,31 @@ from sdfg.ir.traverse import rename
 from sdfg.library_nodes.elementwise import Pointwise
 from sdfg.library_nodes.shapes import element
 from sdfg.library_nodes.transpose import Transpose
-from sdfg.symbolic import Expr, Index, Load, Symbol, as_expr, coerce, free_symbols, index, loads, substitute, transform
+from sdfg.symbolic import (
+    Expr,
+    Index,
+    Load,
+    Symbol,
+    as_expr,
+    coerce,
+    free_symbols,
+    index,
+    loads,
+    substitute,
+    transform,
+)
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import fold_value
-from sdfg.transformations.dataflow.regions import Access, Box, Span, filled, hull, nonempty, span_of, unit_term
+from sdfg.transformations.dataflow.regions import (
+    Access,
+    Box,
+    Span,
+    filled,
+    hull,
+    nonempty,
+    span_of,
+    unit_term,
+)
 from sdfg.transformations.dataflow.statements import is_pinned, perfect_nest
 
 
@@ -170,7 +191,12 @@ def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
 
 def positive_part(extent: Index) -> Index:
     """`x` for `max(x, 0)`, and otherwise the extent itself."""
-    if isinstance(extent, Func) and extent.label == "maximum" and len(extent.args) == 2 and extent.args[0] == 0:
+    if (
+        isinstance(extent, Func)
+        and extent.label == "maximum"
+        and len(extent.args) == 2
+        and extent.args[0] == 0
+    ):
         return index.as_index(extent.args[1])
     return extent
 

@@ -10,6 +10,8 @@ from sdfg import ir
 from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import scoped_children
+from sdfg.library_nodes.lapack import LapackRoutine
+from sdfg.library_nodes.linalg import MatrixFunction
 
 
 def items(body: Sequence) -> list[Node]:
@@ -70,6 +72,13 @@ def perfect_nest(node: Node) -> tuple[list[ir.Loop], list[Node]]:
 def is_pinned(node: Node) -> bool:
     """Whether a node is a loop that the user scheduled."""
     return isinstance(node, ir.Loop) and (node.pinned or is_kernel(node))
+
+
+def must_run(node: Node) -> bool:
+    """Whether a node is a call that matters beyond its outputs: it has none, or it may reject its data."""
+    return isinstance(node, ir.Call) and (
+        not node.node.outputs or isinstance(node.node, MatrixFunction | LapackRoutine)
+    )
 
 
 def is_kernel(node: Node) -> bool:

@@ -15,7 +15,6 @@ from sdfg.transformations.dataflow.statements import items
 from sdfg.transformations.parallelize import Parallelize
 from sdfg.transformations.vectorize import Vectorize
 
-
 # Each step takes time in proportion to the graph. This bounds the steps times the nodes.
 _BUDGET = 2_000_000
 
