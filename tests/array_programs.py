@@ -1,4 +1,4 @@
-"""Seeded random array programs, with the temporaries, copies and views that front ends and importers leave."""
+"""Seeded random array programs, with the temporaries, copies and views that importers leave."""
 
 import random
 from contextlib import ExitStack

@@ -12,17 +12,16 @@ from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Ta
 from sdfg.ir.traverse import map_loads, map_nodes
 from sdfg.library_nodes.matmul import MatMul
 from sdfg.library_nodes.reduce import Reduce
-from sdfg.symbolic import Expr, Index, Load, as_expr, cast, free_symbols, loads, transform
+from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, transform
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.dataflow.contraction import Contraction, NoProduct, Plan, added_term, extent_of
 from sdfg.transformations.dataflow.driver import checked_rewrite, simplified
 from sdfg.transformations.dataflow.folding import fold_value
 from sdfg.transformations.dataflow.formulas import reduced_term
-from sdfg.transformations.dataflow.forwarding import between, positions
 from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.products import Axis, absorb_initial_values, as_matmul, element, over
-from sdfg.transformations.dataflow.regions import Regions, Summary, contains, disjoint, hull, span_of, whole
-from sdfg.transformations.dataflow.stages import replace_loads, stage_of, stand_ins, through_memlets
+from sdfg.transformations.dataflow.regions import Regions, Summary, disjoint, hull, span_of
+from sdfg.transformations.dataflow.stages import stand_ins, through_memlets
 from sdfg.transformations.dataflow.statements import is_pinned, items, map_bodies, with_items
 
 
@@ -105,14 +104,13 @@ class _Lifter:
 
     def sequence(self, body: Sequence, outer: Scope) -> Sequence:
         scope, nodes = outer.inside(body), items(body)
-        tracer = _Tracer(body, scope, self.regions) if any(map(_is_sum, nodes)) else None
         new: list[Node] = []
-        for at, node in enumerate(nodes):
+        for node in nodes:
             found: Iterator[_Nest] = iter(())
             if isinstance(node, ir.Loop):
                 found = self.nests(node, scope)
-            elif tracer and isinstance(node, Call) and _is_sum(node):
-                found = iter([_Nest(tracer.contraction(node, at, self.names), node)])
+            elif isinstance(node, Call) and _is_sum(node):
+                found = iter([_Nest(_of_sum(node, scope, self.names), node)])
             lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
             self.again |= lifted is not None and _is_sum(node) and bool(scope.loops)
             new.append(lifted or (node if is_pinned(node) else map_bodies(node, scope, self.sequence)))
@@ -300,57 +298,15 @@ def _with_axis(body: Sequence, names: dict[str, str], position: Index) -> Sequen
     return map_nodes(map_loads(body, _adding_axis(names, position)), change)
 
 
-class _Tracer:
-    """Follows what a Reduce node sums back through the transients that were filled for it alone."""
-
-    def __init__(self, body: Sequence, scope: Scope, regions: Regions) -> None:
-        self.scope, self.nodes = scope, items(body)
-        self.local = {item.name: item for item in body.containers if isinstance(item, Array)}
-        self.summaries = [regions.of(node, scope) for node in self.nodes]
-        self.places = positions(self.summaries)
-        self.assigned = body.effects.assigns
-
-    def contraction(self, call: Call, at: int, names: Names) -> Contraction:
-        node, operands = call.node, stand_ins(call, self.scope)
-        assert isinstance(node, Reduce)
-        shape, summed = node.domain(operands)
-        axes = [Axis(names.fresh("t"), extent) for extent in shape]
-        place = tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)
-        scope = over(self.scope, axes)
-        result = operands["Y"]
-        keeps = len(result.shape) == len(shape)
-        kept = [0 if axis in summed else x for axis, x in enumerate(place) if keeps or axis not in summed]
-        target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
-        term = fold_value(cast(reduced_term(call, axes, scope), result.dtype), scope)
-        own = tuple(axis for axis in axes if axis.extent != 1)
-        return Contraction(own, target, self.traced(as_expr(term), at, at, len(own), scope), fresh=True)
-
-    def traced(self, value: Expr, reader: int, at: int, rank: int, scope: Scope) -> Expr:
-        """A value that the item `reader` uses, in terms that are valid at the position `at`."""
-        for name in dict.fromkeys(load.container for load in loads(value)):
-            own, array = self.places.get(name, []), self.local.get(name)
-            if array is None or len(own) != 2 or own[1] != reader or sum(x != 1 for x in array.shape) < rank:
-                continue
-            stage, summary = stage_of(self.nodes[own[0]], self.scope), self.summaries[own[0]]
-            if (
-                stage is None
-                or stage.target.container != name
-                or summary.reads(name)
-                or stage.symbols & self.assigned
-            ):
-                continue
-            later = (
-                x
-                for source in summary.accesses
-                for x in between(self.places[source], own[0] + 1, at + 1)
-                if self.summaries[x].writes(source)
-            )
-            if next(later, None) is None and contains(stage.box, whole(array), array, self.scope.facts):
-                value = replace_loads(
-                    value,
-                    name,
-                    lambda x, stage=stage, writer=own[0]: self.traced(
-                        fold_value(stage.at(x.indices), scope), writer, at, rank, scope
-                    ),
-                )
-        return value
+def _of_sum(call: Call, outer: Scope, names: Names) -> Contraction:
+    """A Reduce node as a contraction. Simplify has made the producers of its terms its formula."""
+    node, operands = call.node, stand_ins(call, outer)
+    assert isinstance(node, Reduce)
+    shape, summed = node.domain(operands)
+    axes = [Axis(names.fresh("t"), extent) for extent in shape]
+    scope, result = over(outer, axes), operands["Y"]
+    place = [0 if axis.extent == 1 or at in summed else axis.symbol for at, axis in enumerate(axes)]
+    kept = place if len(result.shape) == len(shape) else [x for at, x in enumerate(place) if at not in summed]
+    target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
+    term = as_expr(fold_value(cast(reduced_term(call, axes, scope), result.dtype), scope))
+    return Contraction(tuple(axis for axis in axes if axis.extent != 1), target, term, fresh=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -223,10 +224,9 @@ class Folder:
             node = ir.map_expressions(node, lambda e: fold_value(e, scope) if isinstance(e, Op | Load) else e)
             yield node if memlets == node.memlets else node.edit(memlets=memlets)
             return
-        try:
+        # A step of 0, or a power of constants that fails, is for the run to report, if it gets there.
+        with suppress(InvalidGraph):
             node = ir.map_expressions(node, lambda expr: fold_value(expr, scope))
-        except InvalidGraph:
-            pass  # A step of 0, or a power of constants that fails: the run reports it, if it gets there.
         match node:
             case ir.Tasklet() if node.reduce is None and node.value == node.target:
                 pass

@@ -97,7 +97,7 @@ class Localiser:
         return kept
 
     def _webs(self, array: Array, own: list[int]) -> tuple[list[list[int]], bool]:
-        """The items in groups that pass no values to each other, and whether no read sees an initial value."""
+        """The items in groups that pass no values to each other, and whether no initial value is read."""
         name, facts = array.name, self.scope.facts
         written: list[tuple[int, Box]] = []
         sources = []
@@ -105,7 +105,8 @@ class Localiser:
             summary = self.summaries[at]
             pending = [access for access in summary.reads(name) if access.firm]
             source, boxes = number, list[Box]()
-            for source, box in reversed(written[-REMEMBERED:]) if pending else ():
+            for writer, box in reversed(written[-REMEMBERED:]) if pending else ():
+                source = writer
                 remember(boxes, box)
                 if not (pending := [a for a in pending if not covers(boxes, a, name, self.scope)]):
                     break
@@ -177,7 +178,7 @@ class Localiser:
 
 
 def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
-    """Whether, on some axis, accesses in the body of a loop have one subscript that no two iterations share."""
+    """Whether accesses in the body of a loop agree in a subscript that no two iterations share."""
     inner = {span.name for access in accesses for span in access.spans}
     for subscripts in zip(*(access.subscripts for access in accesses), strict=True):
         first = subscripts[0]

@@ -162,7 +162,7 @@ def stage_of(node: Node, scope: Scope, scattered: bool = False) -> Stage | None:
 
 
 def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
-    """Whether no two points of some spans give one element. A subscript may hold several, as `i*N + j` does."""
+    """Whether no two points of some spans give one element, be it `A[i, j]` or `A[i*N + j]`."""
     indices = load.indices
     if isinstance(view := scope[load.container], ir.View):
         _, (source, indices, _), *_ = scope.levels(load.container, load.indices)

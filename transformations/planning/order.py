@@ -109,7 +109,7 @@ def _reorder(run: Run, nest: list[Loop]) -> None:
 
 
 def tile_transposes(run: Run, id: int) -> None:
-    """Tile the two innermost maps of each nest in which some arrays run along one and some along the other."""
+    """Tile the two innermost maps of a nest if some arrays run along one and some along the other."""
     if is_settled(loop := run.loop(id)):
         return
     nest = _chain(loop)

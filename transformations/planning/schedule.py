@@ -16,7 +16,7 @@ _LITTLE = 40_000
 
 
 def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> None:
-    """Schedule a loop and all in it. It is `threaded` within a parallel map, and `joins` one right around it."""
+    """Schedule a loop and all in it. It is `threaded` in a parallel map, and `joins` one right around it."""
     loop = run.loop(id)
     if loop.schedule not in ("sequential", "parallel"):
         return
