@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import FormatError, InvalidGraph, Unsupported
+from sdfg.serialization.dace.cpp import ADDRESS
 from sdfg.serialization.document import quoted
 from sdfg.symbolic import Const, DType, Index, IndexExpr, as_expr, as_index, cast, coerce, index, op, where
 from sdfg.symbolic.dtypes import BOOL, DTYPES, FLOAT64, HALF, INT64, UINT64, itemsize, kind, promote
@@ -226,7 +227,7 @@ def check_function(name: str) -> None:
     """Require a function that `function` knows."""
     own = plain_name(name).removeprefix("__")
     if own not in _FUNCTIONS and own not in CASTS:
-        raise Unsupported(f"the function {quoted(name)}")
+        raise Unsupported("a pointer in C++ code" if name == ADDRESS else f"the function {quoted(name)}")
 
 
 def function(name: str, args: list[Any]) -> Any:

@@ -11,6 +11,10 @@ import re
 from sdfg.errors import Unsupported
 from sdfg.serialization.document import quoted
 
+# Stands for `&x`, and with a second argument for a cast to a pointer. Only BLAS calls may hold it.
+ADDRESS = "a pointer"
+
+_BLAS_CONSTANT = re.compile(r"dace::blas::BlasConstants::Get\(\)\.\w+(Pone|Zero)\(\)")
 _TOKEN = re.compile(
     r"""(?:\s|//[^\n]*|/\*.*?(?:\*/|\Z)|\#\s*pragma[^\n]*)+
     |(?P<number>0[xX][0-9a-fA-F]+[uUlL]*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?[fFuUlL]*)
@@ -39,7 +43,7 @@ _TYPES = {
 
 def parse(text: str) -> list[ast.stmt]:
     """The statements of a C++ tasklet. Raises Unsupported for anything but arithmetic and control flow."""
-    parser = _Parser(text)
+    parser = _Parser(_BLAS_CONSTANT.sub(lambda found: "1" if found[1] == "Pone" else "0", text))
     body: list[ast.stmt] = []
     while parser.peek():
         body += parser.statement()
@@ -223,9 +227,15 @@ class _Parser:
             return ast.UnaryOp(_UNARY[self.take("sign")](), self.unary())
         if self.accept("*"):
             return ast.Subscript(ast.Name(self.take("name")), ast.Constant(0))
+        if self.accept("&"):
+            return _call(ADDRESS, self.unary())
         start = self.at
-        if self.accept("(") and (dtype := self.type()) and self.accept(")"):
-            return _call(dtype, self.unary())
+        if self.accept("(") and (dtype := self.type()):
+            pointer = self.accept("*")
+            if self.accept(")"):
+                return (
+                    _call(ADDRESS, self.unary(), ast.Name(dtype)) if pointer else _call(dtype, self.unary())
+                )
         self.at = start
         return self.primary()
 

@@ -35,6 +35,10 @@ def literal(value: Any) -> Any:
     return value if type(value) is int else cast(expr, expr.dtype)
 
 
+class Struct(dict[str, Any]):
+    """The value of a C struct, by field."""
+
+
 class Namespace:
     """What the names in some code mean."""
 
@@ -61,13 +65,22 @@ class CodeReader:
     def __init__(self, names: Namespace) -> None:
         self.names = names
 
+    def operand(self, node: ast.expr) -> Any:
+        """Like `value`, but it may be a Struct."""
+        match node:
+            case ast.Name(name):
+                return self.name(name)
+            case ast.Call(ast.Name(), [], [_, *_] as fields):
+                return Struct({str(field.arg): self.value(field.value) for field in fields})
+        return self.value(node)
+
     def value(self, node: ast.expr) -> Any:
         """The expression or the index that a tree computes."""
         match node:
             case ast.Constant(number):
                 return literal(number)
-            case ast.Name(name):
-                return self.name(name)
+            case ast.Name(name) if not isinstance(found := self.name(name), Struct):
+                return found
             case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
                 return self.binary(OPERATORS[type(sign)], left, right)
             case ast.UnaryOp(ast.Not(), operand):
@@ -84,14 +97,19 @@ class CodeReader:
                 return all_of(*(self.comparison(*pair) for pair in pairs))
             case ast.IfExp(test, yes, no):
                 return arithmetic.select(self.value(test), self.value(yes), self.value(no))
-            case ast.Call(callee, [ast.Name(name)], _) if dotted(callee) == "symbol":
-                return self.name(name)
+            case ast.Call(ast.Name("symbol"), [ast.Name() as symbol], _):
+                return self.value(symbol)
+            case ast.Call(ast.Call(ast.Name("decltype"), [model], []), [operand], []):
+                return cast(self.value(operand), arithmetic.dtype_of(self.value(model)))
             case ast.Call(callee, [exact, _], []) if dotted(callee) == "SymExpr":
                 return self.value(exact)
             case ast.Call(callee, args, []) if dotted(callee):
                 return self.call(dotted(callee), args)
             case ast.Subscript(ast.Name(name), key):
                 return self.names.element(name.removeprefix(SYMBOL), self.subscripts(key))
+            case ast.Attribute(ast.Name(name), field) if isinstance(whole := self.names.lookup(name), Struct):
+                if field in whole:
+                    return whole[field]
             case ast.Attribute(owner, "real" | "imag" as part):
                 return op(part, self.value(owner))
             case ast.Attribute() if plain_name(dotted(node)) in _CONSTANTS:

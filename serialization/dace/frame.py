@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,9 @@ import numpy as np
 from sdfg.analysis.memory import overlaps_itself
 from sdfg.errors import FormatError, Unsupported, suggestion
 from sdfg.ir import Array, Emitter, Location, Names, Node, Range, Tasklet
-from sdfg.ir.containers import Storage
 from sdfg.serialization.dace import model, syntax
 from sdfg.serialization.dace.arithmetic import dtype_of, to_index
-from sdfg.serialization.dace.expressions import CodeReader, Namespace, SymbolicReader, literal
+from sdfg.serialization.dace.expressions import CodeReader, Namespace, Struct, SymbolicReader, literal
 from sdfg.serialization.dace.model import Descriptor, Subset
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
@@ -41,6 +40,8 @@ class Program:
     ordered: set[str] = field(default_factory=set)
     # Symbols that are no integers, and so become scalar arguments.
     scalars: dict[str, Array] = field(default_factory=dict)
+    # For each array that holds the first field of a struct, the arrays of all the fields.
+    fields: dict[str, dict[str, Array]] = field(default_factory=dict)
     tables: list[Array] = field(default_factory=list)
     prologue: list[Node] = field(default_factory=list)
     indices: dict[tuple[Any, ...], Index] = field(default_factory=dict)
@@ -94,7 +95,7 @@ class Frame(Namespace):
             ):
                 return self.values.get(name)
             window = self.window(name)
-            return window.at(self.b) if window.size == 1 else None
+            return self.content(window.at(self.b)) if window.size == 1 else None
         if self.parent or name not in self.types:
             return None
         value = self.parameter(name)
@@ -136,9 +137,10 @@ class Frame(Namespace):
         """The integer that a symbolic expression stands for here."""
         if len(text) < 19 and text.isascii() and text.isdigit():
             return int(text)
-        if "[" in text or "%" in text or "CMod" in text:
+        names = syntax.names_in(text)
+        if "%" in text or "CMod" in text or "[" in text or any(name in self.arrays for name in names):
             return self.formulas.index(syntax.symbolic(text))
-        key = (text, *[self.lookup(name) for name in syntax.names_in(text)])
+        key = (text, *[self.lookup(name) for name in names])
         found = self.program.indices.get(key)
         if found is None:
             found = self.program.indices[key] = self.formulas.index(syntax.symbolic(text))
@@ -268,22 +270,36 @@ class Frame(Namespace):
                 self.failures[name] = str(error)
                 raise
 
-    def own(self, name: str, label: str, zeroed: bool = True, storage: Storage = "host") -> Array:
-        """The array for a container that owns its memory."""
+    def own(self, name: str, label: str, zeroed: bool = True) -> list[Array]:
+        """The array for a container that owns its memory; for a transient of structs, one for each field."""
         descriptor = self.arrays[name]
         if descriptor.kind not in ("array", "scalar"):
             raise Unsupported(f"data of the kind {descriptor.kind}")
-        dtype, (shape, strides) = model.dtype(descriptor.dtype), self.layout(descriptor)
-        result = not descriptor.transient and name.startswith("__return")
+        fields = model.fields(descriptor.dtype) if descriptor.transient else {}
+        dtype = next(iter(fields.values())) if fields else model.dtype(descriptor.dtype)
+        shape, strides = self.layout(descriptor)
         if descriptor.transient and all(extent == 1 for extent in shape):
-            array = Array(label, (), dtype, None, storage, zeroed)
+            array = Array(label, (), dtype, zeroed=zeroed)
             self.windows[name] = Window.of(array, ()).arranged([None] * len(shape))
-            return array
-        array = Array(label, shape, dtype, strides, storage, zeroed, result=result)
-        if descriptor.transient and array.strides is not None and _overlapping(shape, strides):
-            raise Unsupported("a transient whose elements share memory")
-        self.windows[name] = self.offset(Window.of(array, strides), descriptor)
-        return array
+        else:
+            result = not descriptor.transient and name.startswith("__return")
+            array = Array(label, shape, dtype, strides, zeroed=zeroed, result=result)
+            if descriptor.transient and array.strides is not None and _overlapping(shape, strides):
+                raise Unsupported("a transient whose elements share memory")
+            self.windows[name] = self.offset(Window.of(array, strides), descriptor)
+        if not fields:
+            return [array]
+        first, *others = fields
+        parts = {key: replace(array, name=self.b.names.fresh(label), dtype=fields[key]) for key in others}
+        self.program.fields[label] = {first: array, **parts}
+        return [array, *parts.values()]
+
+    def content(self, element: Load) -> Load | Struct:
+        """What an element holds. A struct is known by the element of its first field."""
+        fields = self.program.fields.get(element.container)
+        return (
+            Struct({key: array.at(*element.indices) for key, array in fields.items()}) if fields else element
+        )
 
     def offset(self, window: Window, descriptor: Descriptor) -> Window:
         return window.shifted([self.index(text) for text in descriptor.offset])
@@ -293,7 +309,10 @@ class Frame(Namespace):
         descriptor = self.arrays[name]
         if descriptor.kind not in ("array", "scalar", "view"):
             raise Unsupported(f"data of the kind {descriptor.kind}")
-        if model.dtype(descriptor.dtype) != part.array.dtype:
+        fields = {key: array.dtype for key, array in self.program.fields.get(part.array.name, {}).items()}
+        if model.fields(descriptor.dtype) != fields or not (
+            fields or model.dtype(descriptor.dtype) == part.array.dtype
+        ):
             raise Unsupported("a view with another dtype than its data")
         return self.offset(part.viewed(*self.layout(descriptor), whole), descriptor)
 

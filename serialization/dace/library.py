@@ -14,6 +14,7 @@ from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Formula, LibraryNode
 from sdfg.library_nodes import Cholesky, Copy, Elementwise, Fill, Inverse, MatMul, Reduce, Solve, Transpose
 from sdfg.serialization.dace import arithmetic, model
+from sdfg.serialization.dace.cblas import multiply
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.stores import combination, conformed, copy, fitted, held, scratch, store
 from sdfg.serialization.dace.tasklets import Port
@@ -54,7 +55,12 @@ def library_node(
     """Emit a library node."""
     name = class_name(node)
     translator, connectors, known = _NODES[name]
-    for connector in inputs if connectors is not None else ():
+    operands = (
+        port.window.array.name for side in (inputs, outputs) for ports in side.values() for port in ports
+    )
+    if any(name in frame.program.fields for name in operands):
+        raise Unsupported(f"the library node {name!r} on structs")
+    for connector in inputs:
         if connectors is not None and connector not in connectors:
             raise Unsupported(f"the input {quoted(connector)} of the library node {name!r}")
     results = [port for ports in outputs.values() for port in ports]
@@ -164,8 +170,7 @@ class Site:
                 b.library(Copy(), X=old.memlet(b), Y=result.memlet(b))
             elif node.beta != 0 and self.wcr:
                 copy(frame, self.target, result)
-            operands = (w if w.moves and all(w.moves) else w.squeezed() for w in (left, right, result))
-            b.library(node, **{name: window.memlet(b) for name, window in zip("ABY", operands, strict=True)})
+            multiply(frame, node, left, right, result)
 
     def contraction(
         self, terms: list[str], output: str, operands: list[Window], alpha: Any, beta: Any

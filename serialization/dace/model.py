@@ -89,6 +89,16 @@ def dtype(value: Json) -> DType:
     return DType(name.rstrip("_"))
 
 
+def fields(value: Json) -> dict[str, DType]:
+    """The dtypes of the fields of a struct, in order, or none for any other element type."""
+    if type(value.value) is not dict or value["type"].text() != "struct":
+        return {}
+    pairs = [pair.elements() for pair in value["data"].elements()]
+    if not pairs or any(len(pair) != 2 for pair in pairs) or value.get("length", []).value:
+        raise Unsupported("a struct that holds more than numbers")
+    return {name.text(): dtype(own) for name, own in pairs}
+
+
 def subset(value: Json) -> Subset | None:
     """A Range or Indices, or None for null."""
     if value.value is None:

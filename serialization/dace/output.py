@@ -54,7 +54,7 @@ class State:
         self.location = location
 
     def node(self, kind: str, label: str, **attributes: Any) -> int:
-        if self.location:
+        if self.location and kind != "MapExit":
             line, file = self.location.line, self.location.file
             attributes["debuginfo"] = {
                 "type": "DebugInfo",

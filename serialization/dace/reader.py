@@ -139,13 +139,13 @@ class _Translator:
             for name in given:
                 with frame.defining(name):
                     if not frame.constant(name):
-                        arrays[name] = frame.own(name, name)
+                        (arrays[name],) = frame.own(name, name)
         frame.b = ir.Emitter(ir.Scope(arrays), self.program.names)
         written = {name for item in flatten(self.items) if isinstance(item, State) for name in item.written}
         for name in sorted(arrays.keys() & (written | frame.assigned)):
             if given[name].kind == "scalar" and not arrays[name].result:
                 # DaCe passes a scalar by value.
-                frame.containers.append(frame.own(name, self.b.names.fresh(name), zeroed=False))
+                frame.containers += frame.own(name, self.b.names.fresh(name), zeroed=False)
                 frame.initial.append((frame.containers[-1].at(), arrays[name].at()))
         for name in sorted(fixed):
             frame.lookup(name)
@@ -198,7 +198,7 @@ class _Translator:
             ):
                 raise Unsupported("a transient that keeps its values from one call to the next")
             zeroed = use.setzero or not (use.written_first and use.first and self.covered(use.first))
-            return [self.frame.own(name, self.b.names.fresh(name), zeroed)]
+            return self.frame.own(name, self.b.names.fresh(name), zeroed)
         return []
 
     def covered(self, access: Vertex) -> bool:

@@ -6,11 +6,12 @@ import ast
 from dataclasses import replace
 from typing import Any
 
-from sdfg.errors import FormatError
+from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Range, Tasklet
 from sdfg.ir.nodes import Reduction
 from sdfg.library_nodes import Copy
 from sdfg.serialization.dace.arithmetic import plain_name, truth, unary
+from sdfg.serialization.dace.expressions import Struct
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.syntax import Code, dotted
 from sdfg.serialization.dace.windows import Window
@@ -50,6 +51,28 @@ def combination(wcr: Code) -> str | None:
 
 def store(frame: Frame, target: Load, value: Any, wcr: Code | None = None) -> None:
     """Write one element, or combine it with the value."""
+    old = frame.content(target)
+    if not isinstance(old, Struct) and not isinstance(value, Struct):
+        _store_number(frame, target, value, wcr)
+        return
+    if wcr:
+        value = _resolved(frame, target, old, value, wcr)
+    if not (isinstance(old, Struct) and isinstance(value, Struct) and old.keys() == value.keys()):
+        raise Unsupported("an assignment that mixes structs with other values")
+    for key, number in [(key, frame.steady(value[key], "field")) for key in old]:
+        _store_number(frame, old[key], number, None)
+
+
+def _resolved(frame: Frame, target: Load, old: Any, new: Any, wcr: Code) -> Any:
+    """The value of a conflict resolution that is no reduction of ours, so that its maps become loops."""
+    first, second, body = _lambda(wcr)
+    loops = frame.b.scope.loops
+    frame.program.ordered.update(loop.index for loop in loops if loop.symbol not in target.indices)
+    with frame.bound({first: old, second: new}):
+        return frame.code.operand(body)
+
+
+def _store_number(frame: Frame, target: Load, value: Any, wcr: Code | None) -> None:
     b = frame.b
     if target.dtype == BOOL:
         value = truth(value)
@@ -60,12 +83,10 @@ def store(frame: Frame, target: Load, value: Any, wcr: Code | None = None) -> No
         name, value = "sum", cast(unary("negative", value), target.dtype)
     reduction = (_REDUCTIONS | _ON_BOOLS if target.dtype == BOOL else _REDUCTIONS).get(name or "")
     if wcr and not reduction:
-        old, new, body = _lambda(wcr)
-        with frame.bound({old: target, new: value}):
-            value = cast(frame.code.value(body), target.dtype)
-        frame.program.ordered.update(
-            loop.index for loop in b.scope.loops if loop.symbol not in target.indices
-        )
+        value = _resolved(frame, target, target, value, wcr)
+        if isinstance(value, Struct):
+            raise Unsupported("an assignment that mixes structs with other values")
+        value = cast(value, target.dtype)
     b.emit(Tasklet(target, value, reduction, location=b.location))
 
 
@@ -100,20 +121,23 @@ def copy(frame: Frame, source: Window, target: Window, wcr: Code | None = None) 
     b = frame.b
     source, target = source.squeezed(), target.squeezed()
     if not source.shape and not target.shape:
-        store(frame, target.at(b), source.at(b), wcr)
+        store(frame, target.at(b), frame.content(source.at(b)), wcr)
         return
+    structs = source.array.name in frame.program.fields or target.array.name in frame.program.fields
+    if structs and (source.shape != target.shape or source.array.name == target.array.name):
+        raise Unsupported("a copy that rearranges structs")
     with b.sequence():
         if source.shape != target.shape and (
             source.size == target.size or len(source.shape) != len(target.shape)
         ):
             source = _reshaped(frame, source, target)
         source = fitted(frame, source, target.shape)
-        if wcr is None:
+        if wcr is None and not structs:
             b.library(Copy(), X=source.memlet(b), Y=target.memlet(b))
             return
         source = held(frame, source) if source.array.name == target.array.name else source
         with b.maps("i", target.shape) as at:
-            store(frame, target.at(b, at), source.at(b, at), wcr)
+            store(frame, target.at(b, at), frame.content(source.at(b, at)), wcr)
 
 
 def scratch(frame: Frame, shape: tuple[Index, ...], dtype: DType) -> Window:

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from sdfg.errors import FormatError, Unsupported, suggestion
 from sdfg.serialization.dace import arithmetic, model
 from sdfg.serialization.dace.arithmetic import CASTS, dtype_of, is_integer, plain_name, to_index
-from sdfg.serialization.dace.expressions import CodeReader, Namespace
+from sdfg.serialization.dace.cblas import Routine, is_routine
+from sdfg.serialization.dace.expressions import CodeReader, Namespace, Struct
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.stores import store
 from sdfg.serialization.dace.syntax import Code, dotted
@@ -32,6 +33,11 @@ class Port(NamedTuple):
     wcr: Code | None = None
     dynamic: bool = False
     dtype: DType | None = None
+
+
+def _through(port: Port, value: Any) -> Any:
+    """A value after it has passed a connector."""
+    return cast(value, port.dtype) if port.dtype and not isinstance(value, Struct) else value
 
 
 def refuse_native_code(value: Json, what: str) -> None:
@@ -60,6 +66,8 @@ def tasklet(
         refuse_native_code(attributes.get(key), f"a tasklet with {key}")
     if attributes.get("state_fields", []).elements():
         raise Unsupported("a tasklet with state_fields")
+    if any(key.startswith("gpu_") for key in attributes.get("location", {}).members()):
+        raise Unsupported("a tasklet that only some GPU threads run")
     code = model.code(attributes["code"])
     lanes = max(
         _typed(inputs, attributes.get("in_connectors")), _typed(outputs, attributes.get("out_connectors"))
@@ -105,13 +113,23 @@ class _Tasklet(Namespace):
 
         DaCe reads single inputs before the code runs, and writes single outputs after it.
         """
+        ports = (port for side in (self.inputs, self.outputs) for ports in side.values() for port in ports)
+        if any(port.window.array.name in self.frame.program.fields for port in ports):
+            raise Unsupported("a tasklet on structs that is more than one assignment")
         nodes = [node for statement in statements for node in ast.walk(statement)]
         mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
         targets = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
         targets += [target for node in nodes if isinstance(node, ast.Assign) for target in node.targets]
         changed = {target.id for target in targets if isinstance(target, ast.Name)} - self.outputs.keys()
         written = Counter(port.window.array.name for ports in self.outputs.values() for port in ports)
-        subscripted = {dotted(node.value) for node in nodes if isinstance(node, ast.Subscript)}
+        pointers = (
+            inner
+            for node in nodes
+            if isinstance(node, ast.Call) and is_routine(node)
+            for inner in ast.walk(node)
+        )
+        subscripted = {node.id for node in pointers if isinstance(node, ast.Name)}
+        subscripted |= {dotted(node.value) for node in nodes if isinstance(node, ast.Subscript)}
         for name, (port, *_) in sorted(self.inputs.items()):
             single = port.window.size == 1 and name not in subscripted and name not in self.outputs
             if single and (name in changed or port.window.array.name in written):
@@ -138,14 +156,15 @@ class _Tasklet(Namespace):
             return self.frame.lookup(name)
         if any(extent != 1 for extent in port.window.shape):
             raise Unsupported("a tasklet that uses an array as a single value")
-        value = port.window.at(self.b)
-        return cast(value, port.dtype) if port.dtype else value
+        return _through(port, self.frame.content(port.window.at(self.b)))
 
     def element(self, name: str, subscripts: list[Index]) -> Any:
         port = self.port(name)
         return self.frame.element(name, subscripts) if port is None else self.inside(port.window, subscripts)
 
     def inside(self, window: Window, subscripts: list[Index]) -> Load:
+        if window.array.name in self.frame.program.fields:
+            raise Unsupported("a tasklet that subscripts an array of structs")
         if len(subscripts) == 1 and (self.code.is_cpp or window.size == 1):
             return window.pointed(self.b, subscripts[0])
         return window.squeezed(len(subscripts)).at(self.b, subscripts)
@@ -191,7 +210,7 @@ class _Tasklet(Namespace):
                     place = (
                         port.window.at(self.b) if subscripts is None else self.inside(port.window, subscripts)
                     )
-                    store(self.frame, place, cast(value, port.dtype) if port.dtype else value, port.wcr)
+                    store(self.frame, place, _through(port, value), port.wcr)
             case ast.Name(name) if self.lookup(name) is None:
                 self.declare(name, dtype_of(value), value)
             case _:
@@ -209,6 +228,10 @@ class _Tasklet(Namespace):
         match node:
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(items)):
                 self.assign_all(targets, [value(item) for item in items])
+            case ast.Assign(_, ast.Call() as call) | ast.Expr(ast.Call() as call) if is_routine(call):
+                self.routine(call, node.targets if isinstance(node, ast.Assign) else [])
+            case ast.Assign([ast.Name(name) as target], new) if name in self.outputs:
+                self.assign(target, self.reader.operand(new))
             case ast.Assign(targets, new):
                 self.assign_all(targets, [value(new)] * len(targets))
             case ast.AugAssign(target, sign, change) if type(sign) in OPERATORS:
@@ -258,6 +281,15 @@ class _Tasklet(Namespace):
                 value(unused)
             case _:
                 raise Unsupported(f"the statement {type(node).__name__!r} in a tasklet")
+
+    def routine(self, call: ast.Call, targets: list[ast.expr]) -> None:
+        def connector(name: str) -> Window | None:
+            port = self.port(name)
+            return port.window if port and not port.wcr else None
+
+        result = Routine(self.frame, call, self.reader.value, connector).emit()
+        if targets:
+            self.assign_all(targets, [result] * (result is not None))
 
     def repeated(self, body: list[ast.stmt], values: dict[str, Any]) -> None:
         self.loops += 1

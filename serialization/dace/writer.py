@@ -127,7 +127,7 @@ class _Writer:
 
     def transient(self, array: ir.Array) -> None:
         data = self.data[array.name] = self.container(
-            legal_name(array.name, self.names), array, *array.allocation
+            legal_name(array.name.replace("__return", "result"), self.names), array, *array.allocation
         )
         self.unit.transients.append(data)
         if self.private is not None:
@@ -226,7 +226,7 @@ class _Writer:
             if (first, memlet.shape, strides) != ((0, 0), array.shape, scope.strides(array)):
                 matrix = ir.Container("matrix", memlet.shape, array.dtype)
                 operand = self.container(
-                    legal_name(f"{array.name}_matrix", self.names), matrix, strides, None
+                    legal_name(f"matrix_of_{array.name}", self.names), matrix, strides, None
                 )
                 operand.kind = "ArrayView"
                 self.unit.transients.append(operand)

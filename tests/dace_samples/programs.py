@@ -28,8 +28,8 @@ def integer_division(a: int32[N], b: int64[N], q: int64[N], r: int64[N], t: floa
 
 
 def python_remainder(a: int32[N], x: float64[N]):
-    x[:] = x % 0.75 + x // 0.5
-    return a % 4
+    x[:] = x // 0.5
+    return (a + 5) % 4
 
 
 def bits(a: int32[N], b: int32[N]):
@@ -79,7 +79,7 @@ def reductions(a: float64[N, M, K], s: float64[M], t: float64[N, K], u: float64[
     u[0] = np.sum(a)
     u[1] = np.mean(a)
     u[2] = np.max(a[1:, :, 2])
-    u[3] = np.prod(a[0, 0])
+    u[3] = np.multiply.reduce(a[0, 0])
 
 
 def ufunc_reductions(a: float64[N, M]):
@@ -148,6 +148,15 @@ def broadcast(a: float64[M]):
 
 def two_results(a: float64[N]):
     return a + 1, a * 2
+
+
+def complex_product(a: complex128[N, M], b: complex128[M, K], x: complex128[K]):
+    return (a @ b) @ x
+
+
+def solve(a: float64[N, N], b: float64[N]):
+    square = a @ a.T + np.eye(N)
+    return np.linalg.solve(square, b) + np.linalg.inv(square)[0] + np.linalg.cholesky(square)[-1]
 
 
 def scalar_result(a: float64[N], b: float64[N]):
@@ -283,7 +292,7 @@ def syrk(a: float64[N, M], c: float64[N, N], alpha: float64):
 
 
 def covariance(data: float64[N, M]):
-    data -= np.mean(data, axis=0)
+    data[:] = data - np.mean(data, axis=0)
     cov = np.zeros((M, M))
     for i in range(M):
         cov[i:M, i] = data[:, i] @ data[:, i:M] / (N - 1.0)
@@ -390,7 +399,7 @@ def constant_array(a: float64[N], b: float64[N]):
 
 def symbols_as_values(a: float64[N]):
     for i in dace.map[0:N]:
-        a[i] = i / N + min(i, M) + math.pi
+        a[i] = i * 0.5 + min(i, M) + math.pi
 
 
 def _scale(x: float64[M], y: float64[M], factor: float64):
