@@ -7,7 +7,7 @@ from sdfg.transformations.expand import Expand
 from sdfg.transformations.fuse import Fuse
 from sdfg.transformations.fuse_epilogue import FuseEpilogue
 from sdfg.transformations.fuse_multiply_add import FuseMultiplyAdd
-from sdfg.transformations.gpu import Offload
+from sdfg.transformations.gpu import GpuTile, Offload
 from sdfg.transformations.hoist import HoistTransients
 from sdfg.transformations.interchange import Interchange
 from sdfg.transformations.lift_matmul import LiftMatMul
@@ -22,7 +22,7 @@ from sdfg.transformations.unroll import Unroll
 from sdfg.transformations.vectorize import Vectorize
 
 __all__ = [
-    "Collapse", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "HoistTransients",
-    "Interchange", "LiftMatMul", "LocalStorage", "Offload", "Parallelize", "Peel", "Simplify", "Skew",
-    "Specialize", "Tile", "Transformation", "Unroll", "Vectorize", "register",
+    "Collapse", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
+    "HoistTransients", "Interchange", "LiftMatMul", "LocalStorage", "Offload", "Parallelize", "Peel",
+    "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize", "register",
 ]  # fmt: skip

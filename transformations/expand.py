@@ -9,7 +9,7 @@ from sdfg import ir
 from sdfg.errors import Refused
 from sdfg.library_nodes.expansion import expand
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.gpu import offload
+from sdfg.transformations.gpu import offload, with_filled_marked
 
 
 @register
@@ -31,6 +31,7 @@ class Expand(Transformation):
             if self.implementation not in (None, *(offered := node.expansions(self.target))):
                 why = f"{type(node).__name__} has no expansion {self.implementation!r} for {self.target}"
                 raise Refused("unknown-implementation", self.node, why, f"choose from {', '.join(offered)}")
+        graph = with_filled_marked(graph) if self.target == "cuda" else graph
         result = expand(graph, self.target, self.implementation, lambda call: self.node in (None, call.id))
         return offload(result) if self.target == "cuda" and self.node is None else result
 

@@ -195,7 +195,7 @@ def aligned(
     context: Context,
     given: Iterable[Constraint],
 ) -> Span:
-    """The values from `low` to `high` that are whole steps away from `anchor`, in the direction of the step."""
+    """The values from `low` to `high` that are whole steps from `anchor`, in the direction of the step."""
     slack = index.remainder(anchor - low if step > 0 else high - anchor, abs(step))
     if not isinstance(slack, int) and context.proves(-slack, given):
         slack = 0

@@ -9,7 +9,7 @@ from itertools import product
 from typing import NamedTuple
 
 from sdfg import ir
-from sdfg.analysis.accesses import Access, accesses, arrays_of
+from sdfg.analysis.accesses import Access, Span, accesses, arrays_of
 from sdfg.analysis.constraints import Side, System, is_affine
 from sdfg.analysis.context import Context
 from sdfg.ir.scope import unravel
@@ -150,7 +150,21 @@ def _distances(first: Access, second: Access) -> dict[int, int] | None:
                 distance, rest = divmod(gap, varying[0][1])
                 if rest or distances.setdefault(level, distance) != distance:
                     return None
+    for level in reversed(range(len(first.spans))):
+        if distances.get(level) == 0 and (tile := _tile_level(first.spans, level)) is not None:
+            distances.setdefault(tile, 0)
     return distances
+
+
+def _tile_level(spans: tuple[Span, ...], level: int) -> int | None:
+    """The outer loop, if any, whose index is the start of a loop that ends within one of its steps."""
+    _, start, stop, step, _ = spans[level]
+    ends = stop.args if isinstance(stop, Func) and stop.label == "minimum" else (stop,)
+    for outer, span in enumerate(spans[:level]):
+        if start == Symbol(span.name) and isinstance(step, int) and step > 0 and start + span.step in ends:
+            # Two tiles overlap only if an outer loop moves their grid.
+            return outer if free_symbols(span.start, span.step).isdisjoint(x.name for x in spans) else None
+    return None
 
 
 def _fits(pattern: str, distances: dict[int, int], access: Access) -> bool:

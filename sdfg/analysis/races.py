@@ -2,48 +2,89 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 from sdfg import ir
 from sdfg.analysis.accesses import Access
 from sdfg.analysis.constraints import System, can_avoid, is_affine
 from sdfg.analysis.dependence import Conflict, Dependences, sides
 from sdfg.errors import InvalidGraph
-from sdfg.symbolic import Expr, free_symbols
+from sdfg.ir.nodes import GPU_SCHEDULES
+from sdfg.ir.traverse import evaluated, scoped_children
+from sdfg.symbolic import Expr, Load, free_symbols, index, loads
+from sdfg.symbolic.expr import Func
+
+# So many pairs of accesses in one map are examined. Beyond them, the map is taken on trust.
+_MAX_PAIRS = 100
 
 
 def check_races(graph: ir.Graph) -> None:
     """Raise InvalidGraph if a map provably races. Where nothing can be proved, the map is a promise."""
-    for node in ir.walk(graph.body):
-        if isinstance(node, ir.Map) and (race := find_race(graph, node)):
-            raise InvalidGraph(
-                f"{ir.describe(node)}: the iterations of this map race: {race}; "
-                "use a loop, or mark an accumulation with reduce="
-            )
+    pending: list[tuple[ir.Node, ir.Scope]] = [(graph.body, graph.scope)]
+    while pending:
+        node, scope = pending.pop()
+        if isinstance(node, ir.Map):
+            if node.schedule in GPU_SCHEDULES and _cooperates(node):
+                continue
+            if not _elementwise(node, scope) and (race := find_race(graph, node)):
+                raise InvalidGraph(
+                    f"{ir.describe(node)}: the iterations of this map race: {race}; "
+                    "use a loop, or mark an accumulation with reduce="
+                )
+        if not isinstance(node, ir.Block):
+            pending.extend(reversed(scoped_children(node, scope)))
+
+
+def _cooperates(loop: ir.Map) -> bool:
+    """Whether GPU threads exchange data in a map. Only running it can tell whether they do so in order."""
+    return any(
+        isinstance(node, ir.Barrier)
+        or (
+            isinstance(node, ir.Sequence)
+            and any(getattr(x, "storage", "") == "gpu_shared" for x in node.containers)
+        )
+        for node in ir.walk(loop)
+    )
+
+
+def _elementwise(loop: ir.Map, scope: ir.Scope) -> bool:
+    """Whether each array that a map writes is used at one element only, with the index as a subscript."""
+    effects = loop.body.effects
+    if any(isinstance(scope[name], ir.View) for name in effects.reads | effects.writes):
+        return False
+    elements: dict[str, Load] = {}
+    for node in ir.walk(loop.body):
+        if isinstance(node, ir.Call) or (
+            isinstance(node, ir.Sequence) and any(isinstance(item, ir.View) for item in node.containers)
+        ):
+            return False
+        if not isinstance(node, ir.Sequence | ir.Block):
+            for load in (load for value in evaluated(node) for load in loads(value)):
+                if load.container in effects.writes and elements.setdefault(load.container, load) != load:
+                    return False
+    return all(loop.symbol in load.indices for load in elements.values())
 
 
 def find_race(graph: ir.Graph, loop: ir.Map) -> Conflict | None:
     """Two accesses in different iterations of a map that are proved to meet."""
     dependences = Dependences(graph, loop, reorder=None)
-    for array in dependences.accesses:
-        for first, second, pattern in dependences.suspects(["<"], array):
-            if _traceable(first) and _traceable(second) and not _synchronised(loop, first.array):
-                conflict = dependences.examine(first, second, pattern)
-                if conflict and conflict.witness and not _avoidable(dependences, first, second):
-                    return conflict
+    suspects = (found for array in dependences.accesses for found in dependences.suspects(["<"], array))
+    for first, second, pattern in islice(suspects, _MAX_PAIRS):
+        if _traceable(first, loop) and _traceable(second, loop):
+            conflict = dependences.examine(first, second, pattern)
+            if conflict and conflict.witness and not _avoidable(dependences, first, second):
+                return conflict
     return None
 
 
-def _traceable(access: Access) -> bool:
+def _traceable(access: Access, loop: ir.Map) -> bool:
+    """Whether an access could be part of a proof of a race, at a modest cost."""
     parts = (*access.indices, *access.guards, *(end for span in access.spans for end in span[1:4]))
+    if loop.schedule in GPU_SCHEDULES:
+        flattened = any(isinstance(atom, Func) for at in access.indices for atom in index.atoms(at))
+        if flattened or access.array.storage == "gpu_shared":
+            return False
     return access.certain and not any(isinstance(part, Expr) and part.reads for part in parts)
-
-
-def _synchronised(loop: ir.Map, array: ir.Array) -> bool:
-    """Whether the GPU's own rules order the accesses: each block has its shared memory, and threads wait."""
-    if loop.schedule == "gpu_grid":
-        return array.storage == "gpu_shared"
-    return loop.schedule in ("gpu_block", "gpu_warp") and any(
-        isinstance(n, ir.Barrier) for n in ir.walk(loop)
-    )
 
 
 def _avoidable(dependences: Dependences, first: Access, second: Access) -> bool:
