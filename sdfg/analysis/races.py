@@ -48,7 +48,7 @@ def _cooperates(loop: ir.Map) -> bool:
 
 
 def _elementwise(loop: ir.Map, scope: ir.Scope) -> bool:
-    """Whether each array that a map writes is used at one element only, with the index as a subscript."""
+    """Whether each array that a map writes is used at one element only, which the index selects."""
     effects = loop.body.effects
     if any(isinstance(scope[name], ir.View) for name in effects.reads | effects.writes):
         return False
@@ -62,7 +62,11 @@ def _elementwise(loop: ir.Map, scope: ir.Scope) -> bool:
             for load in (load for value in evaluated(node) for load in loads(value)):
                 if load.container in effects.writes and elements.setdefault(load.container, load) != load:
                     return False
-    return all(loop.symbol in load.indices for load in elements.values())
+    own = loop.symbol
+    return all(
+        own in load.indices or any(isinstance(at - own, int) for at in load.indices)
+        for load in elements.values()
+    )
 
 
 def find_race(graph: ir.Graph, loop: ir.Map) -> Conflict | None:
