@@ -1,6 +1,7 @@
 """Symbolic counts of the operations that each node performs and of the bytes that its memlets move.
 
-Index arithmetic and casts are free, and so is access to scalars and registers. No cache is modelled.
+Index arithmetic and casts are free, and so is access to scalars and registers. An element that all
+iterations of a vector or unrolled loop of constant length read is moved once. No cache is modelled.
 A formula holds for sizes at which no loop has a negative length.
 """
 
@@ -153,7 +154,7 @@ def _tile(end: Func, span: _Span) -> tuple[Index, Index, Index] | None:
 
 
 def _as_polynomial(count: Count, span: _Span) -> tuple[Count, Index, Index]:
-    """The count as a polynomial in a loop's index and in _TILE, with the full length of a tile and the total."""
+    """The count as a polynomial in a loop's index and in _TILE; a full tile's length; the tiles' total."""
     name, start, stop, *_ = span
     sizes: tuple[Index, Index] | None = None
     while functions := [a for a in index.atoms(count.numerator) if isinstance(a, Func) and name in a.symbols]:
@@ -315,8 +316,25 @@ def _tasklet(tasklet: ir.Tasklet, scope: ir.Scope) -> Cost:
     operations = {part for part in parts(value) if isinstance(part, Op)} - addressing
     computed = (part for part in operations if part.reads or dtypes.kind(part.dtype) in "fc")
     read = {*loads(value), *(load for at in tasklet.target.indices for load in loads(at))}
-    accesses: list[Load] = [*read, tasklet.target]
-    return Cost(
-        Count(sum(_OPERATIONS.get(part.name, 1) for part in computed)),
-        Count(sum(dtypes.itemsize(x.dtype) for x in accesses if _in_memory(scope, x.container))),
+    moved = (
+        Count.of(dtypes.itemsize(load.dtype), _reuses(load, scope), True)
+        for load in (*read, tasklet.target)
+        if _in_memory(scope, load.container)
     )
+    return Cost(Count(sum(_OPERATIONS.get(part.name, 1) for part in computed)), _total(moved))
+
+
+def _reuses(load: Load, scope: ir.Scope) -> int:
+    """How many iterations of the vector and unrolled loops just around a load share it in a register."""
+    times = 1
+    for loop in reversed(scope.loops):
+        if loop.schedule not in ("vector", "unroll") or not isinstance(loop.count, int) or loop.count < 1:
+            break
+        element = scope.resolve(load)
+        read = {part.container for part in loads(element)}
+        if not read <= loop.effects.reads - loop.effects.writes or element.symbols & loop.effects.assigns:
+            break
+        deeper = scope.loops[scope.loops.index(loop) + 1 :]
+        starts = free_symbols(*(inner.start for inner in deeper if inner.index in element.symbols))
+        times *= 1 if loop.index in element.symbols | starts else loop.count
+    return times

@@ -105,7 +105,7 @@ def _tasklet(node: ir.Tasklet) -> _Computation:
 
 
 def library_lines(node: ir.LibraryNode) -> list[str]:
-    """The name and the fields of a node. Fields such as shape_a and offset_a share a line for each operand."""
+    """The name and the fields of a node. Those such as shape_a and offset_a share their operand's line."""
     fields = {item.name: item for item in dataclasses.fields(node) if item.compare}
     lines, rows = [type(node).__name__], []
     for connector in node.connectors:
@@ -237,7 +237,7 @@ class Dataflow:
 
 
 def container_classes(scope: ir.Scope, name: str) -> str:
-    """The colour of a container's storage, with a thick outline for an argument and a dashed one for a view."""
+    """The colour of a container's storage. An argument's outline is thick, and a view's dashed."""
     view = isinstance(scope[name], ir.View)
     return scope.array(name).storage + (" dashed" if view else " thick" * scope.is_argument(name))
 

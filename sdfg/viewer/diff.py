@@ -12,6 +12,8 @@ from sdfg.viewer.marks import Key, Mark
 from sdfg.viewer.picture import BUDGET, framed, panel
 from sdfg.viewer.svg import Picture
 
+_PIECE = 1000
+
 
 class _Item(NamedTuple):
     """A statement or a declaration. `name` is what would stay the same if it were edited."""
@@ -19,18 +21,24 @@ class _Item(NamedTuple):
     key: Key
     text: str
     name: str
+    # The same for nodes of two versions of one graph, where an edit keeps the id.
+    identity: str
     # The loops and branches around it, each with the number of its child that leads here.
     around: tuple[tuple[int, int], ...]
 
 
 def _items(graph: ir.Graph) -> Iterator[_Item]:
-    yield from (_Item((0, item.name), show_container(item), f"{item.name}:", ()) for item in graph.arguments)
+    yield from (
+        _Item((0, item.name), show_container(item), f"{item.name}:", item.name, ())
+        for item in graph.arguments
+    )
     pending: list[tuple[ir.Node, tuple[tuple[int, int], ...]]] = [(graph.body, ())]
     while pending:
         node, around = pending.pop()
         if isinstance(node, ir.Sequence):
             yield from (
-                _Item((node.id, c.name), show_container(c), f"{c.name}:", around) for c in node.containers
+                _Item((node.id, c.name), show_container(c), f"{c.name}:", c.name, around)
+                for c in node.containers
             )
         if isinstance(node, ir.Sequence | ir.Block):
             pending.extend((child, around) for child in reversed(node.children))
@@ -38,7 +46,13 @@ def _items(graph: ir.Graph) -> Iterator[_Item]:
         name = type(node.node if isinstance(node, ir.Call) else node).__name__
         if isinstance(node, ir.Loop | ir.Tasklet):
             name = f"{node.index} in" if isinstance(node, ir.Loop) else f"{node.target.container} ="
-        yield _Item(node.id, ir.headline(node), name, around)
+        yield _Item(
+            node.id,
+            ir.headline(node),
+            name,
+            f"{node.id} {name if isinstance(node, ir.Loop) else type(node)}",
+            around,
+        )
         pending.extend(
             (child, (*around, (node.id, at))) for at, child in reversed(list(enumerate(node.children)))
         )
@@ -50,9 +64,13 @@ def _common(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
     head = next((at for at in range(shorter) if old[at] != new[at]), shorter)
     tail = next((at for at in range(shorter - head) if old[-1 - at] != new[-1 - at]), shorter - head)
     yield from ((at, at) for at in range(head))
-    matcher = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail])
-    for a, b, size in matcher.get_matching_blocks():
-        yield from ((head + a + at, head + b + at) for at in range(size))
+    left, right = old[head : len(old) - tail], new[head : len(new) - tail]
+    # Matching takes more than linear time, so long texts are matched piece by piece.
+    pieces = 1 + min(len(left), len(right)) // _PIECE
+    for piece in range(pieces):
+        (a, a_end), (b, b_end) = ([len(x) * n // pieces for n in (piece, piece + 1)] for x in (left, right))
+        for i, j, size in SequenceMatcher(None, left[a:a_end], right[b:b_end]).get_matching_blocks():
+            yield from ((head + a + i + at, head + b + j + at) for at in range(size))
     yield from ((len(old) - at, len(new) - at) for at in range(tail, 0, -1))
 
 
@@ -61,7 +79,7 @@ def changes(before: ir.Graph, after: ir.Graph) -> tuple[dict[Key, Mark], dict[Ke
     old, new = list(_items(before)), list(_items(after))
     pairs = dict(_common([item.text for item in old], [item.text for item in new]))
     notes: dict[int, str] = {}
-    for note, feature in (("moved", "text"), ("changed", "name")):
+    for note, feature in (("moved", "text"), ("changed", "identity"), ("changed", "name")):
         waiting: dict[str, list[int]] = {}
         for at in sorted(set(range(len(new))) - set(pairs.values()), reverse=True):
             waiting.setdefault(getattr(new[at], feature), []).append(at)
@@ -100,8 +118,8 @@ class Diff:
         old, new = (ir.to_text(graph).splitlines() for graph in (self.before, self.after))
         return "\n".join(unified_diff(old, new, "before", "after", lineterm="")) or "no difference"
 
-    @property
     def picture(self) -> Picture:
+        """The two graphs side by side."""
         before, after = self.before, self.after
         old, new = changes(before, after)
         title = before.name if before.name == after.name else f"{before.name} -> {after.name}"
@@ -113,4 +131,4 @@ class Diff:
         )
 
     def _repr_svg_(self) -> str:
-        return self.picture.svg
+        return self.picture().svg

@@ -104,7 +104,7 @@ class Source(str):
     def highlighted(self) -> str:
         """The text as HTML, in colour if Pygments is installed, as it is wherever IPython is."""
         try:
-            from pygments.lexers import get_lexer_by_name
+            from pygments.lexers import get_lexer_by_name  # type: ignore[import-untyped, unused-ignore]
         except ImportError:
             return escape(self)
         if len(self) > _MOST_HIGHLIGHTED:

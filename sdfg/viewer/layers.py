@@ -91,7 +91,7 @@ class Layout:
         for row in rows:
             wishes = {cell: fmean([other.x for other in getattr(cell, side)] or [cell.x]) for cell in row}
             if reorder:
-                row.sort(key=lambda cell: round(wishes[cell]))  # noqa: B023
+                row.sort(key=lambda cell: round(wishes[cell]))
             self._place(row, [wishes[cell] for cell in row])
 
     def arrange(self) -> None:

@@ -93,7 +93,7 @@ class CostReport(_Report):
 
 
 class Profile(_Report):
-    """A measured run: its `total` time, and the `seconds` of each timed node by id, with all that it holds."""
+    """A measured run: its `total` time, and by id the `seconds` of each timed node with its contents."""
 
     head = ("scope", "time", "share", "operations", "bytes moved")
 
@@ -121,10 +121,9 @@ class Profile(_Report):
         shares = {id: min(seconds / self.total, 1) for id, seconds in self.seconds.items()}
         return {id: Mark(f"{quantity(self.seconds[id], 's')} {x:.0%}", heat=x) for id, x in shares.items()}
 
-    @property
     def picture(self) -> Picture:
         """The graph, redder where more time goes."""
         return picture(self.graph, f"{quantity(self.total, 's')}  {sizes(self.symbols)}", marks=self.marks)
 
     def _repr_html_(self) -> str:
-        return f'{super()._repr_html_()}<div style="overflow-x:auto">{self.picture.svg}</div>'
+        return f'{super()._repr_html_()}<div style="overflow-x:auto">{self.picture().svg}</div>'

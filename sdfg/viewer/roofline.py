@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import timeit
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -57,8 +57,8 @@ def measure_roofs(dtype: str) -> Roofs:
     """The roofs of this processor. The copies run on one thread."""
     a = np.random.default_rng(0).random((768, 768)).astype(dtype)
     large = np.ones((2, 2**23))
-    # One row that fits the first cache, copied many times in one call.
-    small = np.lib.stride_tricks.as_strided(np.ones(2048), (2, 4096, 1024), (8192, 0, 8))
+    # Rows that overlap, so that one call copies much within the first cache.
+    small = np.lib.stride_tricks.as_strided(np.ones(3072), (2, 64, 1024), (12288, 64, 8))
     return Roofs(
         2 * 768**3 / _best(lambda: a @ a),
         small.nbytes / _best(lambda: np.copyto(small[0], small[1])),
@@ -132,8 +132,9 @@ class Roofline(Picture):
         notes = [f"peak {quantity(roofs.peak, 'op/s')}"]
         for name, bandwidth, dashed in (("L1 cache", roofs.cache, True), ("memory", roofs.memory, False)):
             first = max(x.ticks[0], y.ticks[0] / bandwidth)
-            slope = f"M{x(first):.0f} {y(first * bandwidth):.0f}L{x(roofs.peak / bandwidth):.0f} {y(roofs.peak):.0f}"
-            yield svg.path(f"{slope}H{_LEFT + _WIDTH}", "map thick hollow" + " dashed" * dashed)
+            start, ridge = f"{x(first):.0f} {y(first * bandwidth):.0f}", x(roofs.peak / bandwidth)
+            outline = f"M{start}L{ridge:.0f} {y(roofs.peak):.0f}H{_LEFT + _WIDTH}"
+            yield svg.path(outline, "map thick hollow" + " dashed" * dashed)
             notes.append(f"{'- -' if dashed else '---'} {name} {quantity(bandwidth, 'B/s')}")
         for at, note in enumerate(notes):
             yield svg.text(_LEFT + _WIDTH - 8, _TOP + _HEIGHT - 58 + 17 * at, note, "end on-map")
@@ -141,21 +142,34 @@ class Roofline(Picture):
     def _markers(self) -> Iterator[str]:
         places = [(self._x(point.intensity), self._y(point.rate)) for point in self.points]
         yield svg.path("M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in places), "edge")
-        # Versions that would cover each other share one marker.
+        # Versions that would cover each other share one label.
         groups: list[tuple[float, float, list[int]]] = []
         for number, (x, y) in enumerate(places):
             near = next(
-                (group for group in groups if abs(group[0] - x) < 40 and abs(group[1] - y) < 19), None
+                (group for group in groups if abs(group[0] - x) < 12 and abs(group[1] - y) < 12), None
             )
             if near:
                 near[2].append(number)
             else:
                 groups.append((x, y, [number]))
             yield svg.rect(x - 3, y - 3, 6, 6, "heat", 3)
+        legend = (_LEFT + _WIDTH - 180, _TOP + _HEIGHT - 60, 180, 60)
+        taken: list[tuple[float, ...]] = [legend, *((x - 4, y - 4, 8, 8) for x, y in places)]
         for x, y, numbers in groups:
             run = len(numbers) > 2 and numbers[-1] - numbers[0] == len(numbers) - 1
             label = f"{numbers[0]}-{numbers[-1]}" if run else svg.wrap(",".join(map(str, numbers)), 16, 1)[0]
-            yield svg.text(x + 8, y - 8, label, "bold on-heat")
+            w = svg.width(label)
+            spots = ((x + dx, y + dy, w, 16.0) for dy in (-8, -22, 6) for dx in (8, -8 - w, 20, -20 - w))
+            if spot := next((spot for spot in spots if _is_free(spot, taken)), None):
+                taken.append(spot)
+                yield svg.text(spot[0], spot[1], label, "bold on-heat")
+
+
+def _is_free(box: tuple[float, ...], taken: Iterable[tuple[float, ...]]) -> bool:
+    """Whether a rectangle lies in the plot and meets none of the others."""
+    x, y, w, h = box
+    inside = _LEFT < x < _LEFT + _WIDTH - w and _TOP < y < _TOP + _HEIGHT - h
+    return inside and not any(x < u + a and u < x + w and y < v + b and v < y + h for u, v, a, b in taken)
 
 
 def roofline(version: Version, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Roofline:

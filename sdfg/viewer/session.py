@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -27,6 +28,8 @@ from sdfg.viewer.svg import quantity, wrap
 from sdfg.viewer.timing import Sample, target_of
 
 _MOST_STEPS = 60
+# On a large graph, the steps that are left after this time are listed untried.
+_SECONDS_OF_TRYING = 3
 
 
 def _spelled(value: Any) -> str:
@@ -67,7 +70,8 @@ class _Stage:
         self.ids = {node.id for node in ir.walk(self.graph.body)}
         self.seconds: float | None = None
         self.profile: Profile | None = None
-        self.refusals: dict[str, str] = {}
+        self._candidates: dict[type, dict[int | None, list[Transformation]]] = {}
+        self._refusals: dict[tuple[type, str], str] = {}
 
     @cached_property
     def changes(self) -> Marks:
@@ -77,15 +81,26 @@ class _Stage:
     def costs(self) -> Costs:
         return Costs(self.graph)
 
-    def refusal(self, step: Transformation) -> str:
-        """Why a step does not apply, or nothing if it does."""
-        if repr(step) not in self.refusals:
+    def candidates(self, cls: type[Transformation]) -> dict[int | None, list[Transformation]]:
+        """The steps of a kind, by the ids of the nodes that they name, or else under None."""
+        if cls not in self._candidates:
+            found: dict[int | None, list[Transformation]] = {}
+            for step in cls.candidates(self.graph):
+                for id in step.subjects(self.graph) or (None,):
+                    found.setdefault(id, []).append(step)
+            self._candidates[cls] = found
+        return self._candidates[cls]
+
+    def refusal(self, step: Transformation, deadline: float) -> str:
+        """Why a step does not apply. Nothing if it does, or if it is too late to try it."""
+        key = type(step), repr(step)
+        if key not in self._refusals and time.process_time() < deadline:
             try:
                 idle = self.version.apply(step).graph == self.graph
-                self.refusals[repr(step)] = "it would change nothing" if idle else ""
-            except Exception as error:  # A fault in a user's own step is shown, and does not end the session.
-                self.refusals[repr(step)] = _failure(error)
-        return self.refusals[repr(step)]
+                self._refusals[key] = "it would change nothing" if idle else ""
+            except Exception as error:  # A fault in a user's own step must not end the session.
+                self._refusals[key] = _failure(error)
+        return self._refusals.get(key, "")
 
 
 class Session:
@@ -210,22 +225,22 @@ class Session:
             yield Expand(target=self._target)
         for cls in list(TRANSFORMATIONS.values()):
             try:
-                for step in () if cls is Expand else cls.candidates(graph):
-                    subjects = step.subjects(graph)
-                    if node.id in subjects if node else not subjects:
-                        yield step
+                yield from (
+                    () if cls is Expand else self._stage.candidates(cls).get(node.id if node else None, ())
+                )
             except Exception as error:
                 self._message, self._failed = f"{cls.__name__}.candidates failed: {_failure(error)}", True
 
     def _steps(self, node: ir.Node | None) -> list[dict[str, Any]]:
         self._offered = list({repr(step): step for step in self._candidates(node)}.values())[:_MOST_STEPS]
+        deadline = time.process_time() + _SECONDS_OF_TRYING
         rows = [
             {
                 "key": repr(step),
                 "name": type(step).__name__,
                 "about": (inspect.getdoc(step) or "").partition("\n")[0],
                 "fields": _fields(step),
-                "refusal": self._stage.refusal(step),
+                "refusal": self._stage.refusal(step, deadline),
             }
             for step in self._offered
         ]
