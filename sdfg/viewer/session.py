@@ -68,6 +68,7 @@ class _Stage:
     def __init__(self, version: Version, earlier: Version | None) -> None:
         self.version, self.graph, self._earlier = version, version.graph, earlier
         self.ids = {node.id for node in ir.walk(self.graph.body)}
+        self.on_gpu = target_of(self.graph) == "cuda"
         self.seconds: float | None = None
         self.profile: Profile | None = None
         self._candidates: dict[type, dict[int | None, list[Transformation]]] = {}
@@ -121,12 +122,16 @@ class Session:
         self._offered: list[Transformation] = []
         self._sample = Sample([version.graph], args, kwargs) if args or kwargs else None
         self._selected: int | None = None
-        self._target, self._source = target_of(version.graph), ""
+        self._chosen_target, self._source = "cpu", ""
         self._message, self._failed = "", False
 
     @property
     def _stage(self) -> _Stage:
         return self._stages[self._at]
+
+    @property
+    def _target(self) -> str:
+        return "cuda" if self._stage.on_gpu else self._chosen_target
 
     @property
     def version(self) -> Version:
@@ -191,7 +196,7 @@ class Session:
                 self._message = f"The optimiser took {len(added)} step{'s' * (len(added) != 1)}"
             case {"do": "target", "target": str(target)}:
                 check_target(target)
-                self._target = target
+                self._chosen_target = target
             case {"do": "source", "show": "" | "plain" | "optimized" as show}:
                 self._source = show
             case {"do": "time" | "profile" as what, "sizes": str(text)}:
@@ -211,8 +216,8 @@ class Session:
             for other in self._stages:
                 other.seconds = other.profile = None
         if what == "profile":
-            stage.profile = sample.profile(stage.graph)
-        stage.seconds = sample.seconds(stage.graph)
+            stage.profile = sample.profile(stage.graph, self._target)
+        stage.seconds = sample.seconds(stage.graph, self._target)
         data = "random arguments" if sample.random else "your arguments"
         self._message = f"{quantity(stage.seconds, 's')} on {data}  {sizes(sample.symbols)}"
 

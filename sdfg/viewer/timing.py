@@ -107,13 +107,13 @@ class Sample:
             if spent > _SECONDS:
                 return
 
-    def seconds(self, graph: ir.Graph) -> float:
+    def seconds(self, graph: ir.Graph, target: str | None = None) -> float:
         """The time of the quickest of some runs."""
-        return min(self.runs(Compiled(graph, target_of(graph), optimize=False), graph))
+        return min(self.runs(Compiled(graph, target or target_of(graph), optimize=False), graph))
 
-    def profile(self, graph: ir.Graph) -> Profile:
+    def profile(self, graph: ir.Graph, target: str | None = None) -> Profile:
         """The times of the nodes in the quickest of some runs."""
-        target = target_of(graph)
+        target = target or target_of(graph)
 
         def tagged(node: ir.Node) -> ir.Node:
             return node.edit(location=ir.Location("", node.id)) if isinstance(node, ir.Call) else node
