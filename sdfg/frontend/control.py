@@ -1,0 +1,478 @@
+"""Runs the user's functions on stand-ins: plain statements by Python, and control flow by the tracer."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dis
+import inspect
+import weakref
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Unsupported
+from sdfg.frontend import source, syntax
+from sdfg.frontend.branches import HELPERS, DeadEnd, both_ways, conditional, settled
+from sdfg.frontend.inputs import MISSING, Inputs
+from sdfg.frontend.iteration import Counted, counted
+from sdfg.frontend.libraries import wrapped
+from sdfg.frontend.loops import Loop, forever
+from sdfg.frontend.masks import Selection
+from sdfg.frontend.merging import Conflict, Homes, Path, State, join, restore, state_of
+from sdfg.frontend.syntax import DONE, NEXT, VALUE
+from sdfg.frontend.trace import Buffer, Region, UserGlobals, current, flattened
+from sdfg.frontend.values import Traced, number, truth
+
+_MAX_CALL_DEPTH = 24
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
+_OUTER_STORE = "assigning to a global or nonlocal variable cannot be compiled; return the value instead"
+_PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.Function]] = weakref.WeakKeyDictionary()
+
+
+class Namespace(UserGlobals):
+    """The variables of a running function. Any other name is looked up by `outer`."""
+
+    def __init__(self, outer: Callable[[str], Any], own: frozenset[str], inputs: Inputs) -> None:
+        def load(*args: Any) -> Any:
+            return inputs.stand_in(builtins.__import__(args[0], None, None, *args[3:]), "module", False)
+
+        super().__init__(__builtins__={"__import__": load})
+        self.outer, self.own = outer, own
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.get(name, MISSING)
+        if isinstance(value, Conflict):
+            what = "the result" if name == VALUE else f"the variable {name.strip('<>')}"
+            raise Unsupported(f"{what} {value.why}")
+        if value is MISSING and name in self.own:
+            raise UnboundLocalError(
+                f"cannot access local variable {name!r} where it is not associated with a value"
+            )
+        return self.outer(name) if value is MISSING else value
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _look_up(inputs: Inputs, function: FunctionType, name: str) -> Any:
+    """The stand-in for a name that a function does not bind."""
+    if name in HELPERS:
+        return HELPERS[name]
+    free, scope = function.__code__.co_freevars, function.__globals__
+    if name in free and function.__closure__:
+        cell = function.__closure__[free.index(name)]
+        value = inputs.read(cell, name, partial(_contents, cell))
+    elif (value := inputs.read(scope, name, partial(scope.get, name, MISSING))) is MISSING:
+        value = wrapped(getattr(builtins, name, MISSING))
+    if value is MISSING:
+        raise NameError(f"name {name!r} is not defined")
+    return value
+
+
+def _check_bytecode(code: CodeType) -> None:
+    """Refuse what would go unnoticed in a function that Python runs by itself."""
+    for inner in source.nested_codes(code):
+        for step in dis.get_instructions(inner):
+            outer_cell = step.opname == "STORE_DEREF" and step.argval in inner.co_freevars
+            if outer_cell or step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "CHECK_EXC_MATCH"):
+                why = "`try` cannot be compiled; test with `if`" if step.opname[0] == "C" else _OUTER_STORE
+                raise Unsupported(f"{inner.co_filename}:{step.positions and step.positions.lineno}: {why}")
+
+
+def _prepared(function: FunctionType) -> syntax.Function | None:
+    code = function.__code__
+    if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        return None
+    known = _PREPARED.setdefault(code, {})
+    if code.co_filename not in known and (node := source.find(code, function.__globals__)):
+        known[code.co_filename] = syntax.Function(node, code.co_filename)
+    return known.get(code.co_filename)
+
+
+def _parts(function: FunctionType) -> tuple[Any, ...]:
+    return function.__code__, function.__defaults__, function.__kwdefaults__
+
+
+def enter(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Trace a call of one of the user's functions."""
+    trace, code, outer = current(), function.__code__, partial(_look_up, inputs, function)
+    _, defaults, keyword_defaults = inputs.read(function, "default", partial(_parts, function))
+    prepared = _prepared(function)
+    cells = tuple(CellType() if prepared else CellType(outer(name)) for name in code.co_freevars)
+    twin = FunctionType(code, Namespace(outer, frozenset(), inputs), function.__name__, defaults, cells)
+    twin.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
+    if prepared:
+        bound = inspect.signature(twin).bind(*args, **kwargs)
+        bound.apply_defaults()
+        return Frame(prepared, outer, inputs).call(bound.arguments)
+    _check_bytecode(code)
+    location, trace.location = trace.location, None
+    result = twin(*args, **kwargs)
+    trace.location = location
+    return result
+
+
+class _Jump(BaseException):
+    """Leaves a loop over a list, or a function, where that does not depend on the run."""
+
+    def __init__(self, kind: type[ast.stmt]) -> None:
+        self.kind = kind
+
+
+@dataclass
+class _Unrolled:
+    """A loop over the items of a list, whose body is traced once for each."""
+
+    region: Region
+
+
+class _Leave(ast.stmt):
+    """What follows once the function is known to have returned."""
+
+
+class Frame:
+    """One call of a function whose source is known."""
+
+    def __init__(self, function: syntax.Function, outer: Callable[[str], Any], inputs: Inputs) -> None:
+        self.function, self.inputs, self.trace = function, inputs, current()
+        self.variables = Namespace(
+            lambda name: self._sum if name == syntax.SUM else outer(name), function.variables, inputs
+        )
+        self.region = self.trace.here.region
+        self.loops: list[Loop | _Unrolled] = []
+        self.homes: dict[Path, Buffer] = {}
+        self.flags: dict[Loop, str] = {}
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        trace, location = self.trace, self.trace.location
+        if len(trace.frames) > _MAX_CALL_DEPTH:
+            raise Unsupported(
+                "recursion that the arguments' sizes do not end soon cannot be compiled; write a loop"
+            )
+        self.variables.update(arguments)
+        self.variables[DONE] = False
+        self._name(arguments)
+        trace.frames.append(self.variables)
+        try:
+            self.block(self.function.body)
+        except _Jump:
+            pass
+        finally:
+            trace.frames.pop()
+        result = self.variables[VALUE]
+        trace.location = location
+        return result
+
+    def _name(self, names: Any) -> None:
+        """Name buffers after the variables that hold them. A named formula is computed only once."""
+        for name in sorted(names):
+            value = self.variables.get(name)
+            if isinstance(value, Traced) and not isinstance(value, Selection) and name.isidentifier():
+                value.buffer.name = value.buffer.name or name
+
+    def evaluate(self, node: ast.stmt | ast.expr) -> Any:
+        try:
+            code = self.function.code(node)
+        except SyntaxError as error:
+            raise Unsupported(f"{error.msg} cannot be compiled; write it as a statement of its own") from None
+        value = eval(code, self.variables)
+        bound = syntax.stored(node)
+        if bound & self.function.outer_names:
+            raise Unsupported(_OUTER_STORE)
+        self._name(bound)
+        return value
+
+    def _sum(self, function: Any, at: int, terms: Callable[[], Any]) -> Any:
+        """`sum` of a comprehension, as loops."""
+        if function is not wrapped(sum):
+            return function(terms())
+        return Frame(self.function.sums[at], self.variables.__getitem__, self.inputs).call({})
+
+    def block(self, statements: list[ast.stmt]) -> None:
+        for at, node in enumerate(statements):
+            rest, live = statements[at + 1 :], self.function.live.get(statements[-1], frozenset())
+            if not isinstance(node, _Leave):
+                self.trace.location = ir.Location(self.function.file, node.lineno, node.col_offset)
+            if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return) and not self.loops and rest:
+                self.branch(self.evaluate(node.test), node.body, node.orelse + rest, live)
+                return
+            self.statement(node)
+            done = self.variables[DONE]
+            if done is not False and (rest or self.loops or done is True):
+                self.branch(done, [_Leave()], rest, live, resume=True)
+                return
+
+    def statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.If():
+                self.branch(self.evaluate(node.test), node.body, node.orelse, self.function.live[node])
+            case ast.For():
+                items = self.evaluate(node.iter)
+                if (own := counted(items)) is not None:
+                    self.loop(node, own)
+                else:
+                    self.unrolled(node, items)
+            case ast.While():
+                self.loop(node, None)
+            case ast.Break() | ast.Continue():
+                self.jump(type(node))
+            case ast.Return():
+                self.variables[VALUE] = self.evaluate(node.value) if node.value else None
+                self.leave()
+            case _Leave():
+                self.leave()
+            case ast.Raise(exc=ast.expr() as exception):
+                _raise(self.evaluate(exception))
+            case ast.Assert():
+                message = (lambda: [self.evaluate(node.msg)]) if node.msg else list
+                conditional(
+                    self.evaluate(node.test), lambda: None, lambda: _raise(AssertionError(*message()))
+                )
+            case ast.FunctionDef():
+                self.define(node)
+            case ast.With() if all(
+                isinstance(self.evaluate(x.context_expr), np.errstate) for x in node.items
+            ):
+                self.block(node.body)
+            case _ if isinstance(node, _SIMPLE):
+                self.evaluate(node)
+            case _ if not isinstance(node, ast.Pass | ast.Global | ast.Nonlocal):
+                word = type(node).__name__.lower().removesuffix("def")
+                raise Unsupported(f"`{word}` cannot be compiled; move it out of the function, or use `if`")
+
+    def define(self, node: ast.FunctionDef) -> None:
+        inner = self.function.inner(node)
+        if node.decorator_list or any(
+            isinstance(x, ast.Yield | ast.YieldFrom) for x in syntax.own_nodes(node.body)
+        ):
+            raise Unsupported(
+                "an inner function with a decorator or `yield` cannot be compiled; define it outside"
+            )
+        bind = eval(inner.header, self.variables)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return Frame(inner, self.variables.__getitem__, self.inputs).call(bind(*args, **kwargs))
+
+        self.variables[node.name] = call
+
+    def leave(self) -> None:
+        """Return. Inside a branch the path goes on, doing nothing, until it meets the others."""
+        self.variables[DONE] = True
+        if self.trace.here.region is self.region:
+            raise _Jump(ast.Return)
+        for name in self.function.variables - self.function.captured - {VALUE, DONE}:
+            self.variables.pop(name, None)
+        if loop := next((x for x in reversed(self.loops) if isinstance(x, Loop)), None):
+            self.variables[self.flags[loop]] = False
+            self._leave_by(loop, ast.Break)
+        raise _Jump(_Leave)
+
+    def jump(self, kind: type[ast.stmt]) -> None:
+        loop = self.loops[-1]
+        if isinstance(loop, Loop):
+            self.variables[self.flags[loop]] = kind is ast.Continue
+            self._leave_by(loop, kind)
+        elif loop.region is not self.trace.here.region:
+            raise Unsupported(
+                "`break` or `continue` on a condition of the run cannot be compiled in a loop over a list; "
+                "loop over a range or an array, or put the rest of the body under an `if`"
+            )
+        raise _Jump(kind)
+
+    def _leave_by(self, loop: Loop, kind: type[ast.stmt]) -> None:
+        loop.jump(kind is ast.Break)
+        self.trace.emit(ir.Break() if kind is ast.Break else ir.Continue())
+        raise DeadEnd
+
+    def _earlier(self, path: Path) -> Buffer | None:
+        """The home that a variable has already, if using it again ties no iterations together."""
+        loop = next((x for x in reversed(self.loops) if isinstance(x, Loop)), None)
+        home = (loop.homes.buffers.get(path) if loop else None) or self.homes.get(path)
+        if home is None or home.shape or not home.container or not self.trace.sees(home.place.region):
+            return None
+        return (
+            home
+            if (loop and path in loop.homes.buffers) or not self.trace.in_loop_since(home.place)
+            else None
+        )
+
+    def branch(
+        self,
+        test: Any,
+        then: list[ast.stmt],
+        otherwise: list[ast.stmt],
+        live: frozenset[str],
+        resume: bool = False,
+    ) -> None:
+        """An `if`. With `resume`, the test is whether the function has returned."""
+        condition = truth(test)
+        if (known := settled(condition)) is not None:
+            self.block(then if known else otherwise)
+            return
+        changed = syntax.stored(*then, *otherwise) | ({DONE, VALUE} if resume else set())
+        outside, names = dict(dict.items(self.variables)), changed & (live | {DONE, VALUE})
+
+        def side(statements: list[ast.stmt]) -> State:
+            self._reset(outside)
+            if resume and statements is otherwise:
+                self.variables[DONE] = False
+                self.variables.pop(VALUE, None)
+            try:
+                self.block(statements)
+            except _Jump as jump:
+                assert jump.kind is _Leave
+            return state_of(self.variables, names)
+
+        before, edges = both_ways(condition, (partial(side, then), partial(side, otherwise)))
+        state, homes = join(before, edges, self._earlier)
+        self._reset(outside)
+        self._settle(changed, state, homes)
+
+    def _reset(self, values: dict[str, Any]) -> None:
+        self.variables.clear()
+        self.variables.update(values)
+
+    def _settle(self, changed: frozenset[str], state: State, homes: Homes) -> None:
+        restore(self.variables, changed, state)
+        self.homes |= homes.buffers
+
+    def _iteration(self, node: ast.For | ast.While, item: Any) -> bool:
+        """Trace the body once, outside any loop of the graph. Returns whether to go on."""
+        self.loops.append(_Unrolled(self.trace.here.region))
+        try:
+            self._bind(node, item)
+            self.block(node.body)
+        except _Jump as jump:
+            if jump.kind not in (ast.Break, ast.Continue):
+                raise
+            return jump.kind is ast.Continue
+        finally:
+            self.loops.pop()
+        if self.variables[DONE] is not False:
+            raise Unsupported(
+                "`return` on a condition of the run cannot be compiled in a loop over a list; loop over a range"
+            )
+        return True
+
+    def _bind(self, node: ast.For | ast.While, item: Any) -> None:
+        if isinstance(node, ast.For):
+            self.variables[NEXT] = item
+            self.evaluate(node.target)
+
+    def unrolled(self, node: ast.For, items: Any) -> None:
+        if all(self._iteration(node, item) for item in items):
+            self.block(node.orelse)
+
+    def loop(self, node: ast.For | ast.While, items: Counted | None) -> None:
+        """A loop of the graph. If its variables only settle after one iteration, that one stands before it."""
+        trace, location = self.trace, self.trace.location
+        if any(
+            isinstance(self.variables.get(name), Iterator)
+            for name in syntax.loaded(*node.body, getattr(node, "test", node.body[0]))
+        ):
+            raise Unsupported(
+                "an iterator from outside a loop cannot be advanced in it; index an array instead"
+            )
+        outside, homes = dict(dict.items(self.variables)), dict(self.homes)
+        count, twins = len(trace.here.items), len(trace.twins)
+        try:
+            if not self._loop(node, items).has_conflict or not self._runs(node, items, outside):
+                return self._else(node)
+        except Unsupported:
+            failed_at = trace.location
+            if not self._runs(node, items, outside):
+                trace.location = failed_at
+                raise
+        trace.discard(count)
+        del trace.twins[twins:]
+        self._reset(outside)
+        self.homes, trace.location = homes, location
+        if self._iteration(node, items.nth(0) if items else None):
+            trace.location = location
+            self._loop(node, items and replace(items, start_=items.start_ + items.step_))
+            self._else(node)
+        return None
+
+    def _runs(self, node: ast.For | ast.While, items: Counted | None, outside: dict[str, Any]) -> bool:
+        """Whether a loop certainly has a first iteration that can stand on its own."""
+        if syntax.jumps(node):
+            return False
+        if items is not None:
+            return self.trace.nonnegative(items.count - 1)
+        after, count = dict(dict.items(self.variables)), len(self.trace.here.items)
+        self._reset(outside)
+        runs = (
+            isinstance(node, ast.While)
+            and not syntax.stored(node.test)
+            and self.trace.guards.holds(truth(self.evaluate(node.test)))
+        )
+        runs = runs and not any(True for _ in flattened(self.trace.here.items[count:]))
+        self.trace.discard(count)
+        self._reset(after)
+        return runs
+
+    def _loop(self, node: ast.For | ast.While, items: Counted | None) -> Loop:
+        names = self.function.carried[node]
+        if node.orelse:
+            names |= {_finished(node)}
+            self.variables[_finished(node)] = True
+        loop = Loop(self.variables, names, items.count if items else None, self._earlier)
+        self.flags[loop] = _finished(node)
+        location = self.trace.location
+
+        def enclose() -> Any:
+            self.trace.location = location
+            if items is None:
+                return forever()
+            plain = (
+                isinstance(node, ast.For) and isinstance(node.target, ast.Name) and items.item is Counted.item
+            )
+            return self.trace.loop(
+                ast.unparse(node.target) if plain else "at", items.start_, items.stop_, items.step_
+            )  # type: ignore[union-attr]
+
+        def body(at: Any) -> None:
+            self.loops.append(loop)
+            try:
+                self.variables[DONE] = False
+                self.variables.pop(VALUE, None)
+                if isinstance(node, ast.While):
+                    ends = number(~truth(self.evaluate(node.test)))
+                    conditional(ends, lambda: self._leave_by(loop, ast.Break), lambda: None)
+                self._bind(node, items.item(number(at)) if items else None)
+                self.block(node.body)
+            finally:
+                self.loops.pop()
+
+        self._settle(
+            syntax.stored(*node.body, getattr(node, "target", node.body[0])) | names,
+            loop.run(enclose, body),
+            loop.homes,
+        )
+        return loop
+
+    def _else(self, node: ast.For | ast.While) -> None:
+        finished = self.variables.pop(_finished(node), None)
+        if node.orelse:
+            self.branch(finished, node.orelse, [], self.function.live[node])
+
+
+def _finished(node: ast.stmt) -> str:
+    """The hidden variable that says whether a loop ran to its end, and so whether its `else` runs."""
+    return f"<finished_{node.lineno}>"
+
+
+def _raise(error: Any) -> None:
+    error = error() if isinstance(error, type) else error
+    error.raised_by_user = True
+    raise error

@@ -1,0 +1,223 @@
+"""`sdfg.tensor`: operators that only note what to do, until `.numpy()` compiles it all as one graph."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.frontend.arithmetic import OPERATORS
+from sdfg.frontend.inputs import as_leaf, dtype_of
+from sdfg.frontend.jitted import Jitted
+from sdfg.frontend.trace import ACTIVE, Trace
+from sdfg.frontend.values import Operators, Traced, call, is_number, traced, whole
+from sdfg.handle import SDFG
+from sdfg.symbolic import numpy_dtype
+
+
+def _replaced(value: Any, change: Callable[[Any], Any]) -> Any:
+    """Some arguments with `change` applied to each that is no tuple, list or dict."""
+    if type(value) in (tuple, list):
+        return type(value)(_replaced(item, change) for item in value)
+    return (
+        {key: _replaced(item, change) for key, item in value.items()}
+        if type(value) is dict
+        else change(value)
+    )
+
+
+class _Step(NamedTuple):
+    """A call of a function of NumPy, or with `part` one item of what it gives."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    part: int | None = None
+
+    def run(self, change: Callable[[Any], Any]) -> Any:
+        result = call(self.function, *_replaced(self.args, change), **_replaced(self.kwargs, change))
+        return result if self.part is None else result[self.part]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        found: list[Any] = []
+        _replaced((self.args, self.kwargs), found.append)
+        return [x for x in found if isinstance(x, Tensor)]
+
+
+class Tensor(Operators):
+    """An array expression that has not been computed. Its arrays are read when it is, and not copied."""
+
+    def __init__(self, source: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self._source, self.shape, self.dtype = source, shape, dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<lazy tensor of {self.dtype}, shape {self.shape}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[at] for at in range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.numpy(), dtype)
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if original == "item":
+            return self.numpy().item(*args[1:])
+        step = _Step(original, *_replaced((args, kwargs), _operand))
+        trace = Trace()
+        token = ACTIVE.set(trace)
+        try:
+            result = step.run(
+                lambda x: whole(trace.argument(x.shape, dtype_of(x), "x")) if isinstance(x, Tensor) else x
+            )
+            if any(buffer.writes for buffer in trace.buffers.values() if buffer.is_argument):
+                raise TypeError("a lazy tensor cannot be written to; call .numpy(), or use sdfg.jit")
+            if isinstance(result, tuple | list):
+                return type(result)(_made(step._replace(part=at), x) for at, x in enumerate(result))
+            return _made(step, result)
+        except InvalidGraph as error:
+            raise Unsupported(str(error)) from None
+        finally:
+            ACTIVE.reset(token)
+
+    def _nodes(self) -> list[Tensor]:
+        """All tensors of the expression, each after its operands."""
+        done: dict[int, Tensor] = {}
+        pending = [self]
+        while pending:
+            source = pending[-1]._source
+            missing = [x for x in source.operands if id(x) not in done] if isinstance(source, _Step) else []
+            if missing:
+                pending += reversed(missing)
+            else:
+                done.setdefault(id(pending[-1]), pending.pop())
+        return list(done.values())
+
+    def _recipe(self, pass_numbers: bool) -> tuple[Jitted, list[Any]]:
+        """A function that computes this tensor, and its arguments."""
+        arguments: dict[int, Any] = {}
+        places: dict[int, _Slot] = {}
+        steps: list[_Step] = []
+
+        def argument(value: Any) -> _Slot:
+            arguments.setdefault(id(value), value)
+            return _Slot(True, list(arguments).index(id(value)))
+
+        for node in self._nodes():
+            if not isinstance(step := node._source, _Step):
+                places[id(node)] = argument(step)
+                continue
+            given, options = _replaced(step[1:3], lambda x: places[id(x)] if isinstance(x, Tensor) else x)
+            ufunc = OPERATORS.get(step.function, step.function)
+            if pass_numbers and isinstance(ufunc, np.ufunc) and ufunc is not np.power:
+                given = tuple(argument(x) if is_number(x) else x for x in given)
+            places[id(node)] = _Slot(False, len(steps))
+            steps.append(step._replace(args=given, kwargs=options))
+        return _function(_Recipe(steps, places[id(self)])), list(arguments.values())
+
+    def numpy(self) -> Any:
+        """Compute the elements. A result with no axes is a NumPy scalar."""
+        if not isinstance(self._source, _Step):
+            return self._source
+        function, arguments = self._recipe(True)
+        return function(*arguments)
+
+    _evaluated = numpy
+
+    def to_sdfg(self) -> SDFG:
+        """The graph. Its arguments are the arrays, in the order of their first use, and then the result."""
+        function, arguments = self._recipe(False)
+        return function.to_sdfg(*arguments)
+
+
+class _Slot(NamedTuple):
+    """An argument, or the result of an earlier step."""
+
+    is_argument: bool
+    at: int
+
+
+class _Recipe:
+    """The steps of an expression, equal to those of any other that differs only in its arguments."""
+
+    def __init__(self, steps: list[_Step], result: _Slot) -> None:
+        self.steps, self.result = steps, result
+        self._key = result, *((step.function, repr(step[1:])) for step in steps)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Recipe) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+
+@lru_cache(maxsize=256)
+def _function(recipe: _Recipe) -> Jitted:
+    uses: list[Any] = []
+    _replaced([step[1:3] for step in recipe.steps], lambda x: isinstance(x, _Slot) and uses.append(x))  # type: ignore[func-returns-value]
+
+    def expression(*x: Any) -> Any:
+        results: list[Any] = []
+
+        def value(slot: Any) -> Any:
+            return (x if slot.is_argument else results)[slot.at] if isinstance(slot, _Slot) else slot
+
+        for at, step in enumerate(recipe.steps):
+            results.append(traced(step.run(value)))
+            if uses.count(_Slot(False, at)) > 1:
+                results[-1].buffer.name = results[-1].buffer.name or "shared"
+        return value(recipe.result)
+
+    return Jitted(expression)
+
+
+def _operand(value: Any) -> Any:
+    if isinstance(value, Tensor) or is_number(value) or as_leaf(value) is None:
+        return value
+    return tensor(value)
+
+
+def _made(step: _Step, result: Any) -> Any:
+    if not isinstance(result, Traced):
+        return result
+    if not all(isinstance(extent, int) for extent in result.extents):
+        raise Unsupported(
+            "the shape of a lazy tensor cannot depend on its data; use numpy.where, or sdfg.jit"
+        )
+    return Tensor(step, tuple(map(operator.index, result.extents)), result.dtype)  # type: ignore[arg-type]
+
+
+def tensor(array: Any) -> Tensor:
+    """An array, or anything array-like, as a lazy tensor."""
+    if isinstance(array, Tensor):
+        return array
+    leaf = as_leaf(array)
+    leaf = np.asarray(array) if leaf is None else leaf
+    return Tensor(leaf, tuple(leaf.shape), numpy_dtype(dtype_of(leaf)))

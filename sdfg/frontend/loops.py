@@ -1,0 +1,191 @@
+"""Loops. The body is traced again until the plan for the variables that it carries no longer changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from sdfg import ir
+from sdfg.frontend.branches import DeadEnd, both_ways, conditionally
+from sdfg.frontend.merging import (
+    ArrayPlan,
+    Conflict,
+    Edge,
+    Homes,
+    Path,
+    Plan,
+    State,
+    check_twins,
+    is_scalar,
+    is_visible,
+    join,
+    plan_for,
+    restore,
+    same,
+    state_of,
+)
+from sdfg.frontend.trace import Buffer, current
+from sdfg.frontend.values import Array, traced
+from sdfg.symbolic import Index, eq, index
+from sdfg.symbolic.values import TRUE
+
+# Arrays that only trade names, as two buffers do, stay in place: each arrangement gets a copy of the body.
+_MAX_PHASES = 6
+_PHASE: Path = ("<phase>",)
+
+
+@contextmanager
+def forever() -> Iterator[None]:
+    """A While, which only a jump can leave, around the statements of the `with`."""
+    trace = current()
+    header = ir.While(TRUE, ir.Sequence(), location=trace.where())
+    with trace.region(trace.knowledge, is_loop=True) as body:
+        yield
+    trace.nest(header, body)
+
+
+class Loop:
+    """One loop that carries some variables. `count` is the length of a `for`, and None for a `while`."""
+
+    def __init__(
+        self,
+        variables: dict[str, Any],
+        names: frozenset[str],
+        count: Index | None,
+        earlier: Callable[[Path], Buffer | None],
+    ) -> None:
+        self.variables, self.names, self.count, self.earlier = variables, names, count, earlier
+        self.entry = state_of(variables, names)
+        self.plans: dict[Path, Plan] = {path: plan_for([x]) for path, x in self.entry.items() if is_scalar(x)}
+        # The values of the other variables, which need no home, in each phase.
+        self.phases: list[State] = [{path: x for path, x in self.entry.items() if path not in self.plans}]
+        self.homes = Homes({}, earlier)
+        self.repeats: list[tuple[int, Edge]] = []
+        self.breaks: list[Edge] = []
+        self._phase = 0
+
+    def jump(self, leaves: bool) -> None:
+        """Note that the path that is being traced ends here."""
+        edge = Edge(current().mark(), state_of(self.variables, self.names))
+        if leaves:
+            self.breaks.append(edge)
+        else:
+            self.repeats.append((self._phase, edge))
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [*(edge for _, edge in self.repeats), *self.breaks]
+
+    def run(self, enclose: Callable[[], AbstractContextManager[Any]], body: Callable[[Any], None]) -> State:
+        """Trace the loop, and give the variables after it. `body` gets what `enclose` gives."""
+        trace, outside = current(), dict(dict.items(self.variables))
+        count, twins = len(trace.here.items), len(trace.twins)
+        while True:
+            rotates = len(self.phases) > 1
+            self.homes = Homes(self.plans | ({_PHASE: plan_for([0])} if rotates else {}), self.earlier)
+            start, self.repeats, self.breaks = trace.mark(), [], []
+            with enclose() as item:
+                phase = trace.store(self.homes.values()[_PHASE].buffer).at() if rotates else None
+                for self._phase, arrays in enumerate(self.phases):
+                    self.variables.clear()
+                    self.variables.update(outside)
+                    with trace.branch(eq(phase, self._phase)) if rotates else nullcontext(), conditionally():
+                        restore(self.variables, self.names, arrays | self.homes.values())
+                        body(item)
+                        self.jump(False)
+            self.variables.clear()
+            self.variables.update(outside)
+            if not self._widen():
+                break
+            trace.discard(count)
+            del trace.twins[twins:]
+        edges = [Edge(start, self.entry), *self.edges]
+        self.homes.fill([Edge(edge.place, edge.state | {_PHASE: self._phase_of(edge)}) for edge in edges])
+        self._note_twins(edges, start.time or 0)
+        if self.count is None and not self.breaks:
+            raise DeadEnd
+        after = self.homes.values()
+        return self._final_phase(after.pop(_PHASE, None)) | after
+
+    def _phase_of(self, edge: Edge) -> int | None:
+        for at, phase in enumerate(self.phases):
+            if all(same(value, edge.state.get(path, value)) for path, value in phase.items()):
+                return at
+        return None
+
+    def _may_stay(self, path: Path, value: Any) -> bool:
+        """Whether a variable can have a value without a home."""
+        if path in self.phases[0] and same(self.phases[0][path], value):
+            return True
+        return (
+            isinstance(value, Array)
+            and is_visible(value)
+            and value.buffer not in self.homes.buffers.values()
+            and path in self.phases[0]
+            and isinstance(self.phases[0][path], Array)
+        )
+
+    def _widen(self) -> bool:
+        """Make the plans fit what the paths brought. Returns whether they had to change."""
+        edges, plans = self.edges, dict(self.plans)
+        for path in dict.fromkeys(path for edge in edges for path in edge.state):
+            values = [edge.state[path] for edge in edges if path in edge.state]
+            if path not in self.entry and path not in plans and not any(map(is_scalar, values)):
+                if all(is_visible(x) and same(values[0], x) and not isinstance(x, Array) for x in values):
+                    self.entry[path] = self.phases[0][path] = values[0]
+                    return True
+            if path in plans or not all(self._may_stay(path, value) for value in values):
+                plans[path] = plan_for(
+                    [*([self.entry[path]] if path in self.entry else []), *values], plans.get(path)
+                )
+        if plans == self.plans:
+            new = next((edge for edge in edges if self._phase_of(edge) is None), None)
+            if new is None:
+                return False
+            self.phases.append({path: new.state.get(path, value) for path, value in self.phases[0].items()})
+            if len(self.phases) <= _MAX_PHASES:
+                return True
+            for path in self.phases[0]:
+                values = [phase[path] for phase in self.phases]
+                if not all(same(values[0], value) for value in values):
+                    plans[path] = plan_for(values)
+        if plans.keys() != self.plans.keys():
+            self.phases = [{path: x for path, x in self.entry.items() if path not in plans}]
+        self.plans = plans
+        return True
+
+    def _note_twins(self, edges: list[Edge], since: int) -> None:
+        trace = current()
+        if not any(isinstance(plan, ArrayPlan) for plan in self.plans.values()):
+            return
+        twins = self.homes.twins(edges, since)
+        check_twins(twins)
+        # After a first iteration, only what the body brings can share memory.
+        runs = self.count is not None and trace.nonnegative(self.count - 1)
+        homes = self.homes.buffers.values()
+        lasting = {x.buffer for edge in edges[1:] for x in edge.state.values() if isinstance(x, Array)}
+        lasting |= {x for twin in trace.twins if not lasting.isdisjoint(twin[:2]) for x in twin[:2]}
+        trace.twins += self.homes.twins(edges[1:], since) if runs and lasting.isdisjoint(homes) else twins
+
+    def _final_phase(self, phase: Any) -> State:
+        if phase is None:
+            return self.phases[0]
+        trace, period = current(), len(self.phases)
+        cycles = all(self._phase_of(edge) == (at + 1) % period for at, edge in self.repeats)
+        if cycles and not self.breaks and self.count is not None:
+            known = trace.guards.pin(index.remainder(self.count, period))
+            if known is not None:
+                return self.phases[known]
+
+        def among(at: int) -> State:
+            if at == period - 1:
+                return self.phases[at]
+            sides = (lambda: self.phases[at]), lambda: among(at + 1)
+            return join(*both_ways(traced(phase == at).at(), sides), lambda _: None)[0]
+
+        return among(0)
+
+    @property
+    def has_conflict(self) -> bool:
+        return any(isinstance(plan, Conflict) for plan in self.plans.values())

@@ -1,0 +1,336 @@
+"""Variables where paths meet: after a branch, at the head of a loop and after it.
+
+A variable that differs between the paths gets a *home*, which each path writes just before it arrives.
+For an array that is a copy, so the two are noted as twins, and a write that could tell them apart is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Unsupported
+from sdfg.frontend.arithmetic import Kind, as_kind, common_kind
+from sdfg.frontend.broadcasting import copy_into, show
+from sdfg.frontend.elementwise import in_order
+from sdfg.frontend.masks import Selection
+from sdfg.frontend.trace import Buffer, Place, Shape, current
+from sdfg.frontend.values import Array, Scalar, Traced, is_number, traced, whole
+from sdfg.symbolic import DType, Expr, IndexExpr, Load, loads
+from sdfg.symbolic.dtypes import BOOL
+
+# A variable, or an item of a tuple in one.
+Path = tuple[Any, ...]
+State = dict[Path, Any]
+
+
+class Edge(NamedTuple):
+    """The end of one path, and the variables there."""
+
+    place: Place
+    state: State
+
+
+@dataclass(frozen=True)
+class Conflict:
+    """The value of a variable whose values on the paths cannot be joined. Reading it is an error."""
+
+    why: str
+
+
+@dataclass(frozen=True)
+class _Items:
+    """Stands for a tuple, whose items have paths of their own."""
+
+    type: Any
+    count: int
+
+
+@dataclass(frozen=True)
+class ScalarPlan:
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    shape: Shape
+    dtype: DType
+    row_major: bool
+
+
+Plan = ScalarPlan | ArrayPlan | Conflict
+
+
+def state_of(variables: Mapping[str, Any], names: Iterable[str]) -> State:
+    """The values of those of some variables that have one."""
+    state: State = {}
+    pending: list[tuple[Path, Any]] = [
+        ((name,), dict.get(variables, name)) for name in sorted(names) if name in variables
+    ]  # type: ignore[arg-type]
+    for path, value in pending:
+        state[path] = _Items(type(value), len(value)) if isinstance(value, tuple) else value
+        if isinstance(value, tuple):
+            pending += [((*path, at), item) for at, item in enumerate(value)]
+    return state
+
+
+def restore(variables: dict[str, Any], names: Iterable[str], state: State) -> None:
+    """Give some variables the values of a state."""
+
+    def value(path: Path) -> Any:
+        own = state[path]
+        if not isinstance(own, _Items):
+            return own
+        items = [value((*path, at)) for at in range(own.count)]
+        conflict = next((item for item in items if isinstance(item, Conflict)), None)
+        return conflict or (own.type(*items) if hasattr(own.type, "_fields") else tuple(items))
+
+    for name in names:
+        variables.pop(name, None)
+        if (name,) in state:
+            variables[name] = value((name,))
+
+
+def same(first: Any, second: Any) -> bool:
+    """Whether two values are certain to be alike in every way."""
+    if first is second or type(first) is not type(second) or isinstance(first, Selection):
+        return first is second
+    if isinstance(first, Array):
+        mine, theirs = ((x.buffer, x.extents, x.subscripts, x.flat_, x.writable) for x in (first, second))
+        return mine == theirs
+    if isinstance(first, Scalar):
+        formula = first.buffer.formula
+        alike = isinstance(formula, IndexExpr) and not formula.reads and formula == second.buffer.formula
+        return alike and (first.weak, first.mixed) == (second.weak, second.mixed)
+    if is_number(first):
+        return repr(first) == repr(second)
+    return isinstance(first, str | _Items | np.dtype | Conflict) and bool(first == second)
+
+
+def is_visible(value: Any) -> bool:
+    """Whether a value can be used here as it is."""
+    trace = current()
+    if isinstance(value, Selection):
+        return trace.sees(value.region)
+    return not isinstance(value, Traced) or (
+        trace.sees(value.buffer.place.region) and trace.in_scope(*value.extents, *value.subscripts)
+    )
+
+
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, Scalar) or is_number(value)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Array):
+        return f"an array of {value.type} with the shape {show(value.extents)}"
+    if isinstance(value, _Items):
+        return f"a tuple of {value.count}"
+    return "a number" if is_scalar(value) else "None" if value is None else f"a {type(value).__name__}"
+
+
+def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
+    """How to hold a variable that has any of some values, or whatever an earlier plan allows."""
+    trace, first = current(), values[0]
+    if conflict := next((x for x in (known, *values) if isinstance(x, Conflict)), None):
+        return conflict
+    if all(map(is_scalar, values)) and not isinstance(known, ArrayPlan):
+        kinds = [_Typed.of(x) for x in values]
+        kind = common_kind(kinds, known.kind if known else None)
+        if kind[0] != BOOL and any(x.type == BOOL and not x.weak for x in kinds):
+            return Conflict("is a NumPy bool on one path and a number on another; convert it with int()")
+        return ScalarPlan(kind)
+    other = next((x for x in values if not _alike(first, x)), None)
+    if isinstance(first, Array) and all(_alike(first, x) for x in values):
+        shapes = [x.extents for x in values if trace.in_scope(*x.extents)]
+        if not shapes:
+            return Conflict(
+                "has a shape that changes inside a loop or a branch; write into a slice of a larger array"
+            )
+        if isinstance(known, ArrayPlan):
+            return ArrayPlan(known.shape, known.dtype, known.row_major and all(map(in_order, values)))
+        return ArrayPlan(shapes[0], first.type, all(map(in_order, values)))
+    return Conflict(
+        f"is {_describe(first)} on one path and {_describe(other)} on another; give it one type and shape "
+        "on all paths, or use two variables"
+    )
+
+
+class _Typed(NamedTuple):
+    type: DType
+    weak: bool
+    mixed: bool
+
+    @staticmethod
+    def of(value: Any) -> _Typed:
+        held: Any = traced(value)
+        return _Typed(held.type, held.weak, held.mixed)
+
+
+def _alike(first: Any, second: Any) -> bool:
+    if not (isinstance(first, Array) and isinstance(second, Array)):
+        return same(first, second) or (is_scalar(first) and is_scalar(second))
+    pairs = zip(first.extents, second.extents, strict=False)
+    return (first.type, first.ndim) == (second.type, second.ndim) and all(
+        current().equal(*pair) for pair in pairs
+    )
+
+
+class Homes:
+    """The homes for some plans. `earlier` may offer a scalar's home from before, to be used again."""
+
+    def __init__(self, plans: Mapping[Path, Plan], earlier: Callable[[Path], Buffer | None]) -> None:
+        self.plans, self.buffers = plans, dict[Path, Buffer]()
+        for path, plan in plans.items():
+            name = "_".join(map(str, path)).replace("<", "").replace(">", "")
+            if isinstance(plan, ArrayPlan):
+                self.buffers[path] = current().allocate(plan.shape, plan.dtype, name)
+                self.buffers[path].row_major = plan.row_major
+            elif isinstance(plan, ScalarPlan):
+                old, dtype = earlier(path), plan.kind[0]
+                self.buffers[path] = (
+                    old if old and old.dtype == dtype else current().allocate((), dtype, name, True)
+                )
+
+    def values(self) -> State:
+        """What the variables are, here."""
+        state: State = dict(self.plans)
+        for path, buffer in self.buffers.items():
+            if isinstance(plan := self.plans[path], ScalarPlan):
+                state[path] = Scalar(current().pending((), current().locate(buffer, ())), *plan.kind[1:])
+            else:
+                state[path] = whole(buffer)
+        return state
+
+    def fill(self, edges: list[Edge]) -> None:
+        """Make each path write the homes."""
+        trace = current()
+        moves = []
+        for edge in edges:
+            with trace.at(edge.place):
+                moves.append(
+                    {
+                        home: self._formula(home, edge.state[path])
+                        for path, home in self.buffers.items()
+                        if path in edge.state
+                    }
+                )
+        for edge, formulas in zip(edges, moves, strict=True):
+            with trace.at(edge.place):
+                _move_at_once({home: x for home, x in formulas.items() if x != _element(home)})
+
+    def _formula(self, home: Buffer, value: Any) -> Expr:
+        held = traced(value)
+        buffer = held.buffer
+        if (
+            isinstance(held, Scalar)
+            and buffer.formula == _element(home)
+            and current().unchanged(_element(home), buffer.place)
+        ):
+            return _element(home)
+        name, buffer.name = buffer.name, buffer.name if buffer.container or buffer.used else None
+        formula = as_kind(held, home.dtype) if isinstance(held, Scalar) else held.at()
+        buffer.name = name
+        return formula
+
+    def twins(self, edges: list[Edge], since: int) -> list[tuple[Buffer, Buffer, int]]:
+        """The pairs of buffers, one of them a home, that NumPy might hold as one."""
+        trace = current()
+        homes = {path: home for path, home in self.buffers.items() if isinstance(self.plans[path], ArrayPlan)}
+        pairs: dict[tuple[Buffer, Buffer], None] = {}
+
+        def related(buffer: Buffer) -> list[Buffer]:
+            known = [*pairs, *(twin[:2] for twin in trace.twins)]
+            return [buffer, *(pair[pair[0] is buffer] for pair in known if buffer in pair)]
+
+        count = -1
+        while count < len(pairs):
+            count = len(pairs)
+            for edge in edges:
+                sources = {
+                    home: edge.state[path].buffer for path, home in homes.items() if path in edge.state
+                }
+                for home, source in sources.items():
+                    outside = (
+                        x for x in related(source) if x not in homes.values() and trace.sees(x.place.region)
+                    )
+                    pairs.update({(home, x): None for x in outside})
+                for first, second in combinations(sources, 2):
+                    if sources[first] in related(sources[second]):
+                        pairs[first, second] = None
+        return [(*pair, since) for pair in pairs]
+
+
+def _element(home: Buffer) -> Load:
+    assert home.container is not None
+    return home.container.at(
+        *(
+            0 if extent == 1 else axis
+            for extent, axis in zip(home.shape, ir.axes(len(home.shape)), strict=True)
+        )
+    )
+
+
+def _move_at_once(formulas: dict[Buffer, Expr]) -> None:
+    """Store some formulas in homes, as if all were computed first."""
+    trace = current()
+
+    def is_read(home: Buffer) -> bool:
+        others = (formula for other, formula in formulas.items() if other is not home)
+        return any(trace.buffers[x.container] is home for formula in others for x in loads(formula))
+
+    while formulas:
+        home = next((home for home in formulas if not is_read(home)), None)
+        if home is None:
+            reading = next(
+                x
+                for x, formula in formulas.items()
+                if any(trace.buffers[y.container] in formulas for y in loads(formula))
+            )
+            formulas[reading] = whole(trace.pending(reading.shape, formulas[reading])).located()
+            continue
+        copy_into(home.shape, _element(home), formulas.pop(home))
+        home.changes.append(trace.now())
+
+
+def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | None]) -> tuple[State, Homes]:
+    """The variables after the branches that began at `before`."""
+    trace = current()
+    state: State = {}
+    plans: dict[Path, Plan] = {}
+    for path in dict.fromkeys(path for edge in edges for path in edge.state):
+        values = [edge.state[path] for edge in edges if path in edge.state]
+        kept = next((value for value in values if is_visible(value)), Conflict)
+        if kept is not Conflict and all(same(kept, value) for value in values):
+            state[path] = kept
+        else:
+            plans[path] = plan_for(values)
+    with trace.at(before):
+        homes = Homes(plans, earlier)
+    homes.fill(edges)
+    trace.twins += homes.twins(edges, trace.now())
+    return state | homes.values(), homes
+
+
+def check_twins(twins: Iterable[tuple[Buffer, Buffer, int]]) -> None:
+    """Refuse a write to one of two twins that NumPy would show in the other."""
+    for *pair, since in twins:
+        for written, other in (pair, pair[::-1]):
+            for time, region, location in written.writes:
+                loops = {x for x in region.chain() if x.is_loop and x.start > since}
+                seen = (
+                    at > time or not loops.isdisjoint(where.chain())
+                    for at, where in other.accesses
+                    if at > since
+                )
+                if time > since and (other.is_argument or any(seen)):
+                    raise Unsupported(
+                        f"{location}: this writes to an array that may or may not share its memory with "
+                        f"{other.name or 'another'}, depending on the path or the layout; make that explicit "
+                        "with .copy(), or assign with [...] instead of rebinding the name"
+                    )

@@ -1,0 +1,365 @@
+"""One trace of a function, finished: its graph, the calls that it fits, and how to build what it returns."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import linecache
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.analysis.memory import overlap
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.frontend.arithmetic import HUGE
+from sdfg.frontend.branches import DeadEnd
+from sdfg.frontend.broadcasting import assign
+from sdfg.frontend.control import enter
+from sdfg.frontend.dask import is_dask
+from sdfg.frontend.guards import reader
+from sdfg.frontend.inputs import Inputs, Same, describe, identical
+from sdfg.frontend.iteration import Counted
+from sdfg.frontend.libraries import StandIn, is_library, original
+from sdfg.frontend.merging import check_twins
+from sdfg.frontend.trace import ACTIVE, Buffer, Trace, UserGlobals, build
+from sdfg.frontend.values import PLACEHOLDER, Array, Scalar, is_number, whole
+from sdfg.frontend.views import copy_of, reshaped
+from sdfg.ir.traverse import rename
+from sdfg.runtime import Compiled
+from sdfg.symbolic import Const, Expr, Facts, IndexExpr, Load, Symbol, as_expr, eq, index, substitute
+from sdfg.symbolic.rewrite import parts
+
+
+@dataclass(frozen=True)
+class Result:
+    """The result number `at` of the graph: as an "array", a NumPy "scalar" or a "python" number.
+
+    If the shape depends on the run, `extents` are the results that hold it, and the array is flat.
+    """
+
+    at: int
+    form: str = "array"
+    extents: tuple[Result, ...] = ()
+
+
+@dataclass(frozen=True)
+class Given:
+    """The caller's own array, which is the leaf number `at`."""
+
+    at: int
+
+
+def assemble(template: Any, results: Any, leaves: Any) -> Any:
+    """What the function returns: a template with results and leaves in the place of Result and Given."""
+    own = type(template)
+    if own is Result:
+        value = results[template.at]
+        if template.extents:
+            shape = [assemble(extent, results, leaves) for extent in template.extents]
+            return value[: math.prod(shape)].reshape(shape).copy()
+        return (
+            value
+            if template.form == "array" or is_dask(value)
+            else value[()]
+            if template.form == "scalar"
+            else value.item()
+        )
+    if own is Given:
+        return leaves[template.at]
+    return _mapped(template, lambda item: assemble(item, results, leaves), template)
+
+
+def _mapped(value: Any, change: Callable[[Any], Any], otherwise: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(change, value))
+    if isinstance(value, list):
+        return [change(item) for item in value]
+    return {key: change(item) for key, item in value.items()} if isinstance(value, dict) else otherwise
+
+
+class _Results:
+    """Turns what the traced function returned into a template, and buffers that the graph gives back."""
+
+    def __init__(self, trace: Trace, inputs: Inputs) -> None:
+        self.trace, self.inputs, self.buffers = trace, inputs, list[Buffer]()
+
+    def template(self, value: Any) -> Any:
+        if isinstance(value, Scalar):
+            return Result(self._scalar(value), "python" if value.weak else "scalar")
+        if isinstance(value, Array):
+            own = next((at for at, array in self.inputs.arrays.items() if array is value), None)
+            return self._array(value) if own is None else Given(own)
+        if isinstance(value, tuple | list | dict):
+            return _mapped(value, self.template, None)
+        plain = is_number(value) or isinstance(value, StandIn | np.dtype | type | bytes | None)
+        if plain or (isinstance(value, str) and PLACEHOLDER not in value):
+            return original(value)
+        what = "range" if isinstance(value, Counted) else type(value).__name__
+        raise Unsupported(
+            f"this {what} cannot be returned; return arrays, numbers, and tuples, lists or dicts of them"
+        )
+
+    def _add(self, buffer: Buffer) -> int:
+        self.trace.locate(buffer, ir.axes(len(buffer.shape)))
+        if buffer not in self.buffers:
+            self.buffers.append(buffer)
+        return self.buffers.index(buffer)
+
+    def _scalar(self, value: Scalar) -> int:
+        element = value.at()
+        if isinstance(element, Load) and not element.indices:
+            buffer = self.trace.buffers[element.container]
+            if not (buffer.is_argument or buffer.changes):
+                return self._add(buffer)
+        return self._add(self.trace.pending((), element))
+
+    def _array(self, value: Array) -> Result:
+        closed = self.trace.guards.closed
+        if all(closed(extent) is not None for extent in value.extents):
+            own = value.is_whole and not value.buffer.is_argument
+            return Result(self._add(value.buffer if own else copy_of(value).buffer))
+        size = index.multiply(*value.extents)
+        bounds = (
+            [substitute(size, self.trace.limits)] if all(c > 0 for c in index.terms(size).values()) else []
+        )
+        if value.writable:  # and so no element is repeated
+            bounds.append(index.multiply(*value.buffer.shape))
+        room = next((bound for bound in bounds if closed(bound) is not None), None)
+        if room is None:
+            raise Unsupported(
+                "the shape of a result depends on array data; return a large enough array and the length that is used"
+            )
+        store = whole(self.trace.allocate((room,), value.type))
+        assign(reshaped(store.viewed((size,), ir.axes(1)), value.extents), value)
+        extents = (
+            Result(self._scalar(Scalar(self.trace.pending((), as_expr(n)))), "python") for n in value.extents
+        )
+        return Result(self._add(store.buffer), "array", tuple(extents))
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "x")
+    return names + [f"{rest}{at}" for at in range(count - len(names))]
+
+
+def _place_of(error: BaseException, trace: Trace, function: Any) -> ir.Location | None:
+    """The line of the user's code at which tracing failed."""
+    place, step = trace.location, error.__traceback__
+    deepest = None
+    while step:
+        if isinstance(step.tb_frame.f_globals, UserGlobals):
+            deepest = ir.Location(step.tb_frame.f_code.co_filename, step.tb_lineno)
+        step = step.tb_next
+    code = getattr(function, "__code__", None)
+    own = ir.Location(code.co_filename, code.co_firstlineno) if code and not is_library(function) else None
+    return place or deepest or own
+
+
+class Program:
+    """The graph of a function for arguments like some given ones.
+
+    The graph takes the leaves of a call, then constants, then derived symbols, and last its results.
+    """
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], merge: bool = False
+    ) -> None:
+        trace, inputs = Trace(), Inputs(enter, merge)
+        token = ACTIVE.set(trace)
+        try:
+            results = self._record(trace, inputs, function, args, kwargs)
+            self._finish(trace, inputs, results, getattr(function, "__name__", "function").strip("<>"))
+        except (Unsupported, InvalidGraph) as error:
+            place = _place_of(error, trace, function)
+            if place is None or re.match(r".+:\d+: ", str(error)):
+                raise Unsupported(str(error)) from error
+            line = linecache.getline(place.file, place.line).strip()
+            raise Unsupported(f"{place}: {error}" + (f"\n    {line}" if line else "")) from error
+        finally:
+            ACTIVE.reset(token)
+        self._compiled: dict[str, Compiled] = {}
+
+    def _record(self, trace: Trace, inputs: Inputs, function: Any, args: Any, kwargs: Any) -> list[Buffer]:
+        named = [*zip(_parameter_names(function, len(args)), args, strict=True), *kwargs.items()]
+        trace.names.taken.update(name for name, _ in named)
+        given = []
+        for name, value in named:
+            trace.names.taken.discard(name)
+            given.append(inputs.stand_in(value, name if name.isidentifier() else "x", True))
+        self.count = len(inputs.leaves)
+        ours = (
+            isinstance(function, FunctionType)
+            and is_library(function)
+            and function.__module__.startswith("sdfg.")
+        )
+        callee = function if ours else inputs.stand_in(function, "function", False)
+        try:
+            value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        except DeadEnd:
+            value = None
+        results = _Results(trace, inputs)
+        self.template = results.template(value)
+        check_twins(trace.twins)
+        return results.buffers
+
+    def _finish(self, trace: Trace, inputs: Inputs, results: list[Buffer], name: str) -> None:
+        guards = trace.guards
+        self.sources, self.failures = inputs.sources, trace.failures
+        self.constants = [values for _, values in trace.constants]
+        self.aliases = [(at, x) for at, x in enumerate(inputs.arguments) if isinstance(x, int)]
+        own = {at: x for at, x in enumerate(inputs.arguments) if not isinstance(x, int)}
+        declared: list[Any] = [
+            *own.values(),
+            *(buffer for buffer, _ in trace.constants),
+            *guards.derived.values(),
+        ]
+        declared = [x.container if isinstance(x, Buffer) else x for x in declared]
+        # The name of each leaf's argument, and of the symbols that a call's sizes give, in their order.
+        self.names = {at: x.name for at, x in zip(own, declared, strict=False)}
+        self.sizes = [
+            symbol
+            for at in range(self.count)
+            for symbol in (
+                [inputs.arguments[at]]
+                if isinstance(inputs.arguments[at], Symbol)
+                else inputs.shapes.get(at, ())
+            )
+        ]
+        self.derived = [(symbol.name, reader(value)) for value, symbol in guards.derived.items()]
+        renamed = {
+            container: trace.names.fresh(buffer.name or "result")
+            for container, buffer in trace.buffers.items()
+            if buffer.anonymous
+            and buffer.container
+            and buffer.container.name == container
+            and (buffer.name or buffer in results)
+        }
+        containers = (buffer.container for buffer in results if buffer.container)
+        declared += [replace(x, name=renamed.get(x.name, x.name), result=True) for x in containers]
+        self.results = [x.name for x in declared[len(declared) - len(results) :]]
+        symbols = [x for x in declared if isinstance(x, Symbol)]
+        extents = [x.name for shape in inputs.shapes.values() for x in shape]
+        solved = guards.solved([*extents, *(x.name for x in symbols)])
+        conditions = guards.remaining(solved, Facts().assuming(*map(Symbol, extents)))
+        equalities = {name: eq(Symbol(name), value) for name, value in solved.items()}
+        checks = [*conditions, *equalities.values()]
+        self._fixed = [reader(check) for check in checks if not self._varies(check, guards)]
+        self._varying = [reader(check) for check in checks if self._varies(check, guards)]
+        self._needs_values = bool(self._varying or self.derived)
+        shown = [x for x in conditions if not x.reads and not _is_about_overflow(x)]
+        shown += [equalities[x.name] for x in symbols if x.name in equalities]
+        body = rename(build(trace.root, results), renamed)
+        graph = ir.Graph.of(name, declared, body).substitute(solved)
+        asserts = (ir.Assert(x, f"this graph was traced for arguments with {x}") for x in shown)
+        self.graph = graph.edit(graph.body.edit(body=(*asserts, *graph.body.body)))
+        writes = self.graph.body.effects.writes
+        arrays = [at for at, x in own.items() if at in inputs.arrays]
+        self._written = [at for at in arrays if self.names[at] in writes]
+        self._pairs = [(a, b) for a in self._written for b in arrays if b not in self._written or b < a]
+        self._passed = list(own) if self.aliases else None
+
+    def _varies(self, condition: Expr, guards: Any) -> bool:
+        """Whether a condition may differ between calls with the same sizes and integers."""
+        return condition.reads or any(x.name in condition.symbols for x in guards.derived.values())
+
+    def fits_sizes(self, sizes: Any) -> bool:
+        """Whether the extents and integers of a call are as the trace assumed."""
+        values = {str(symbol): size for symbol, size in zip(self.sizes, sizes, strict=True)}
+        return all(check(values) for check in self._fixed)
+
+    def arguments(self, leaves: list[Any], sizes: Any) -> list[Any] | None:
+        """The arguments of the graph for a call whose sizes fit, or None if something else does not.
+
+        The leaves of what the function reads from outside are added to `leaves`.
+        """
+        del leaves[self.count :]
+        for get, key in self.sources:
+            value = get()
+            if (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
+                return None
+        for first, second in self._pairs:
+            if _shares(leaves[first], leaves[second]):
+                return None
+        values = leaves
+        if self._passed is not None:
+            if not all(identical(leaves[first], leaves[second]) for first, second in self.aliases):
+                return None
+            values = [leaves[at] for at in self._passed]
+        if self.constants:
+            values = values + self.constants
+        if self._needs_values:
+            known = self.symbols(leaves, sizes)
+            if known is None:
+                return None
+            values = values + [known[name] for name, _ in self.derived]
+        return values
+
+    def symbols(self, leaves: list[Any], sizes: Any) -> dict[str, Any] | None:
+        """The symbols and scalars of a call by name, or None if they break a guard."""
+        known: dict[str, Any] = {str(symbol): size for symbol, size in zip(self.sizes, sizes, strict=True)}
+        for at, name in self.names.items():
+            if is_number(leaves[at]) and name not in known:
+                known[name] = np.asarray(leaves[at])[()]
+        with np.errstate(all="ignore"):
+            for name, compute in self.derived:
+                known[name] = int(compute(known))
+            return known if all(check(known) for check in self._varying) else None
+
+    def overlapping(self, leaves: list[Any]) -> tuple[str, str] | None:
+        """The names of two arguments that share memory, of which the first is written."""
+        found = ((a, b) for a, b in self._pairs if _shares(leaves[a], leaves[b]))
+        return next(((self.names[a], self.names[b]) for a, b in found), None)
+
+    def compiled(self, target: str) -> Compiled:
+        if target not in self._compiled:
+            self._compiled[target] = Compiled(self.graph, target)
+        return self._compiled[target]
+
+    def run(self, compiled: Callable[..., Any], values: list[Any], leaves: list[Any]) -> Any:
+        """Call the graph, and return what the function would."""
+        try:
+            results = compiled(*values)
+        except ValueError as error:
+            if str(error) not in self.failures:
+                raise
+            raise copy.copy(self.failures[str(error)]) from None
+        if self._is_plain:
+            return results
+        return assemble(self.template, results if len(self.results) > 1 else (results,), leaves)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return bool(self.template == Result(0)) or self.template is None
+
+
+def _shares(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if (
+        type(first) is not np.ndarray
+        or type(second) is not np.ndarray
+        or (first.base is None and second.base is None)
+    ):
+        return False
+    return bool(np.may_share_memory(first, second)) and overlap(first, second)
+
+
+def _is_about_overflow(condition: Expr) -> bool:
+    sides = (
+        index.terms(x).get((), 0) if not isinstance(x, Const) else x.value
+        for x in parts(condition)
+        if isinstance(x, Const | IndexExpr)
+    )
+    return any(abs(float(side)) >= HUGE for side in sides)

@@ -1,0 +1,502 @@
+"""The record of one run over stand-ins: regions of statements, and the buffers that they use.
+
+An elementwise result is at first only a formula. It is written into the statement that uses it, unless
+that would repeat work or read memory that has changed since. In those cases it is stored, by a statement
+that is added afterwards at the place where the result was made.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import Unsupported
+from sdfg.frontend.guards import Guards, Knowledge
+from sdfg.symbolic import (
+    Const,
+    DType,
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Symbol,
+    as_expr,
+    as_index,
+    coerce,
+    eq,
+    free_symbols,
+    index,
+    loads,
+    substitute,
+)
+from sdfg.symbolic.dtypes import INT64, kind
+from sdfg.symbolic.expr import Op
+from sdfg.symbolic.facts import inequalities
+from sdfg.symbolic.values import FALSE, TRUE, nonnegative
+
+Shape = tuple[Index, ...]
+ACTIVE: ContextVar[Trace] = ContextVar("trace")
+# Beyond these, a formula is stored rather than grown further.
+_MAX_SIZE, _MAX_DEPTH = 400, 60
+_FAULTS: dict[type, ir.nodes.Fault] = {IndexError: "range", ValueError: "value", ZeroDivisionError: "zero"}
+
+
+def current() -> Trace:
+    """The trace that this thread is recording."""
+    trace = ACTIVE.get(None)
+    if trace is None:
+        raise Unsupported("a traced value is used after its function was compiled; return it instead")
+    return trace
+
+
+class UserGlobals(dict[str, Any]):
+    """Marks the globals under which the user's code runs, so that its frames can be told from ours."""
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of the function, of a loop or of a branch. `rival` is the branch that ran instead."""
+
+    parent: Region | None
+    knowledge: Knowledge
+    start: int
+    is_loop: bool = False
+    rival: Region | None = None
+    end: int | None = None
+    # Nodes, containers, places and nests, in the order of the program.
+    items: list[Any] = field(default_factory=list)
+
+    def chain(self) -> Iterator[Region]:
+        region: Region | None = self
+        while region:
+            yield region
+            region = region.parent
+
+
+@dataclass(eq=False)
+class Place:
+    """A point in a region to which statements can be added later. Without a `time` it is the region's end."""
+
+    region: Region
+    items: list[Any]
+    time: int | None = None
+    location: ir.Location | None = None
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop or a branch: its node, still without bodies, and their regions."""
+
+    header: ir.Statement
+    regions: list[Region]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The elements behind a stand-in: a formula in $0, $1, ..., a container, or both."""
+
+    shape: Shape
+    dtype: DType
+    place: Place
+    formula: Expr | None = None
+    container: ir.Array | None = None
+    # The variable that holds it, if any.
+    name: str | None = None
+    anonymous: bool = True
+    used: bool = False
+    is_argument: bool = False
+    # Whether NumPy would hold the elements in row-major order, which decides if a reshape is a view.
+    row_major: bool = True
+    flat_view: ir.View | None = None
+    index: Index | None = None
+    # When the container changed, and when and where the user's code wrote to it or touched it at all.
+    changes: list[int] = field(default_factory=list)
+    writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
+    accesses: list[tuple[int, Region]] = field(default_factory=list)
+
+
+class Trace:
+    """Collects the statements of one graph."""
+
+    def __init__(self) -> None:
+        self.names = ir.Names()
+        self.guards = Guards()
+        self.clock = 0
+        self.root = Region(None, Knowledge(), 0)
+        self.here = Place(self.root, self.root.items)
+        self._start = Place(self.root, [], 0)
+        self.root.items.append(self._start)
+        self.location: ir.Location | None = None
+        # The buffer of each container and view, and the region in which each symbol has a value.
+        self.buffers: dict[str, Buffer] = {}
+        self.scopes: dict[str, Region] = {}
+        # The exception for the message of each Assert whose class the IR has no name for.
+        self.failures: dict[str, BaseException] = {}
+        # An upper bound for each symbol that counts selected elements.
+        self.limits: dict[str, Index] = {}
+        # Copies that stand where NumPy might have one array under two names, and since when.
+        self.twins: list[tuple[Buffer, Buffer, int]] = []
+        # Arrays that were computed while tracing, and the variables of the functions that are running.
+        self.constants: list[tuple[Buffer, Any]] = []
+        self.frames: list[dict[str, Any]] = []
+        self._symbols: dict[Expr, tuple[Symbol, Place]] = {}
+
+    def where(self) -> ir.Location | None:
+        """The line of the user's code that is running."""
+        if known := self.here.location or self.location:
+            return known
+        frame: Any = sys._getframe()
+        while frame and not isinstance(frame.f_globals, UserGlobals):
+            frame = frame.f_back
+        return ir.Location(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+    def now(self) -> int:
+        self.clock += 1
+        return self.here.time or self.clock
+
+    def mark(self) -> Place:
+        """The present point, for statements that may have to be added later."""
+        place = Place(self.here.region, [], self.now(), self.where())
+        self.here.items.append(place)
+        return place
+
+    @contextmanager
+    def at(self, place: Place) -> Iterator[None]:
+        before, self.here = self.here, place
+        try:
+            yield
+        finally:
+            self.here = before
+
+    @contextmanager
+    def region(
+        self, knowledge: Knowledge, is_loop: bool = False, rival: Region | None = None
+    ) -> Iterator[Region]:
+        """Record the statements of a body. It becomes part of the graph through `nest`."""
+        region = Region(self.here.region, knowledge, self.now(), is_loop, rival)
+        try:
+            with self.at(Place(region, region.items, self.here.time, self.here.location)):
+                yield region
+        finally:
+            region.end = self.now()
+
+    def nest(self, header: ir.Statement, *regions: Region) -> None:
+        self.here.items.append(Nest(header.edit(location=header.location or self.where()), list(regions)))
+
+    def emit(self, node: ir.Node) -> None:
+        self.here.items.append(node.edit(location=self.where()))
+
+    @property
+    def knowledge(self) -> Knowledge:
+        return self.here.region.knowledge
+
+    def assume(self, *nonnegative: Index) -> None:
+        """Note what holds from here to the end of the region."""
+        self.here.region.knowledge = self.knowledge.assuming(*nonnegative)
+
+    def nonnegative(self, goal: Index) -> bool:
+        """Whether `goal >= 0` is certain here, perhaps by a new guard."""
+        return self.guards.nonnegative(goal, self.knowledge)
+
+    def equal(self, left: Index, right: Index) -> bool | None:
+        """Whether two indices are equal here, perhaps by a new guard, or None if only a run can tell."""
+        gap = left - right
+        if isinstance(gap, int):
+            return gap == 0
+        if (known := self.guards.decide(eq(*nonnegative(gap).args))) is not None:
+            return known
+        if self.knowledge.facts.equal(left, right):
+            return True
+        return False if self.nonnegative(gap - 1) or self.nonnegative(-gap - 1) else None
+
+    def require(self, condition: Any, error: type[BaseException], message: str) -> None:
+        """Raise an error unless a condition holds: now if the arguments decide it, and else in the run."""
+        condition = as_expr(condition)
+        known = self.guards.decide(condition)
+        if known is False:
+            raise error(message)
+        goals = list(inequalities(condition)) if condition.label == "greater_equal" else []
+        if not known and not (goals and self.nonnegative(goals[0])):
+            place = self.where()
+            text = f"{place}: {message}" if error is Unsupported else f"{message} ({place})"
+            self.fail(condition, error(text))
+
+    def require_nonnegative(self, goal: Index, error: type[BaseException], message: str) -> None:
+        self.require(nonnegative(goal), error, message)
+        self.assume(goal)
+
+    def fail(self, unless: Expr, error: BaseException) -> None:
+        """End the run with an exception, unless a condition holds."""
+        fault = _FAULTS.get(type(error))
+        message = str(error) if fault else f"{type(error).__name__}: {error}"
+        if not fault:
+            self.failures[message] = error.with_traceback(None)
+        self.emit(ir.Assert(unless, message, fault or "value"))
+
+    def sees(self, region: Region) -> bool:
+        """Whether what a region declares is visible here."""
+        return region in self.here.region.chain()
+
+    def in_scope(self, *values: Any) -> bool:
+        """Whether all symbols of some expressions have their values here."""
+        return all(self.sees(self.scopes[name]) for name in free_symbols(*values) if name in self.scopes)
+
+    def in_loop_since(self, place: Place) -> bool:
+        """Whether a loop that began after `place` is still running."""
+        for region in self.here.region.chain():
+            if region is place.region:
+                return False
+            if region.is_loop:
+                return True
+        raise Unsupported(
+            "a value that was made inside a loop or a branch is used outside it; hold it in a plain variable"
+        )
+
+    def unchanged(self, expr: Expr, place: Place) -> bool:
+        """Whether an expression certainly has the value here that it had at an earlier place."""
+        mutable = [self.buffers[x.container] for x in loads(expr) if x.container not in self.guards.hints]
+        if self.in_loop_since(place) and mutable:
+            return False
+        since, until = place.time or 0, self.now()
+        skipped = [(r.rival.start, r.rival.end or 0) for r in self.here.region.chain() if r.rival]
+        return not any(
+            since < time <= until and not any(start < time < end for start, end in skipped)
+            for buffer in mutable
+            for time in buffer.changes
+        )
+
+    def pending(self, shape: Shape, formula: Expr) -> Buffer:
+        """A buffer that is only a formula for now."""
+        buffer = Buffer(shape, formula.dtype, self.mark(), formula)
+        if formula.size > _MAX_SIZE or formula.depth > _MAX_DEPTH:
+            self.store(buffer)
+        return buffer
+
+    def allocate(self, shape: Shape, dtype: DType, name: str | None = None, zeroed: bool = False) -> Buffer:
+        """A buffer with memory of its own."""
+        buffer = Buffer(shape, dtype, self.mark(), name=name)
+        self.declare(buffer, zeroed)
+        return buffer
+
+    def argument(self, shape: Shape, dtype: DType, name: str) -> Buffer:
+        """A buffer that belongs to the caller."""
+        buffer = Buffer(shape, dtype, self._start, name=name, is_argument=True)
+        self.declare(buffer)
+        return buffer
+
+    def discard(self, count: int) -> None:
+        """Drop all but the first `count` items of this place, and free the names that they declare."""
+        pending = self.here.items[count:]
+        del self.here.items[count:]
+        while pending:
+            item, name = pending.pop(), None
+            if isinstance(item, Nest):
+                pending += (item.header, *item.regions)
+            elif isinstance(item, Place | Region):
+                pending += item.items
+            elif isinstance(item, Buffer) and item.container:
+                name, item.container = item.container.name, None
+            elif isinstance(item, ir.Loop | ir.Assign):
+                name = item.index if isinstance(item, ir.Loop) else item.symbol
+                pending += item.children
+            if name:
+                self.names.taken.discard(name)
+                self.guards.definitions.pop(name, None)
+                self.limits.pop(name, None)
+
+    def declare(self, buffer: Buffer, zeroed: bool = False) -> ir.Array:
+        name = self.names.fresh(buffer.name or "tmp")
+        buffer.container = ir.Array(name, buffer.shape, buffer.dtype, zeroed=zeroed or buffer.is_argument)
+        buffer.anonymous = buffer.name is None
+        self.buffers[name] = buffer
+        if not buffer.is_argument:
+            buffer.place.items.append(buffer)
+        return buffer.container
+
+    def store(self, buffer: Buffer) -> ir.Array:
+        """The container of a buffer. If it has none yet, its formula is computed where it was made."""
+        if buffer.container:
+            return buffer.container
+        formula = buffer.formula
+        assert formula is not None
+        is_zero = bool(buffer.shape) and isinstance(formula, Const) and not any(formula.value.tobytes())
+        container = self.declare(buffer, is_zero)
+        if not buffer.shape and (known := self.guards.closed(formula)) is not None and known.size < _MAX_SIZE:
+            self.guards.definitions[container.name] = known
+        if not is_zero:
+            with self.at(buffer.place):
+                self.fill(buffer.shape, container.at(*ir.axes(len(buffer.shape))), formula)
+        return container
+
+    def _inlines(self, buffer: Buffer, repeated: bool) -> bool:
+        formula = buffer.formula
+        if formula is None:
+            return False
+        if not buffer.shape and not buffer.writes:
+            if isinstance(formula, Const | IndexExpr) and not formula.reads:
+                return self.in_scope(formula) or self.in_loop_since(buffer.place)
+            if isinstance(formula, Load) and not formula.indices and not buffer.container:
+                return self.unchanged(formula, buffer.place)
+        if buffer.container or self.in_loop_since(buffer.place) or not self.unchanged(formula, buffer.place):
+            return False
+        cheap = not formula.reads and formula.size < 8 and (kind(formula.dtype) in "biu" or formula.size < 4)
+        cheap |= bool(buffer.shape) and isinstance(formula, Load) and len(loads(formula)) == 1
+        return cheap or not (repeated or buffer.used or buffer.name)
+
+    def read(self, buffer: Buffer, subscripts: Shape, flat: bool = False, repeated: bool = False) -> Expr:
+        """One element. `repeated` says that the statement reads each element more than once."""
+        if not flat and self._inlines(buffer, repeated):
+            buffer.used = True
+            buffer.accesses.append((self.now(), self.here.region))
+            return as_expr(bind(buffer.formula, subscripts))
+        return self.locate(buffer, subscripts, flat)
+
+    def locate(self, buffer: Buffer, subscripts: Shape, flat: bool = False) -> Load:
+        """One element in memory. With `flat`, the only subscript counts elements in row-major order."""
+        self.in_loop_since(buffer.place)
+        container = self.store(buffer)
+        buffer.accesses.append((self.now(), self.here.region))
+        if not flat:
+            return container.at(*subscripts)
+        if buffer.flat_view is None:
+            name = self.names.fresh(f"{container.name}_flat")
+            buffer.flat_view = ir.View(
+                name, (container.size,), buffer.dtype, container.name, ir.axes(1), True
+            )
+            buffer.place.items.append(buffer.flat_view)
+            self.buffers[name] = buffer
+        return buffer.flat_view.at(*subscripts)
+
+    def view(self, element: Load, shape: Shape) -> ir.View:
+        """A view whose element ($0, $1, ...) is `element`."""
+        name = self.names.fresh(f"{element.container}_view")
+        self.buffers[name] = self.buffers[element.container]
+        self.here.items.append(
+            view := ir.View(name, shape, element.dtype, element.container, element.indices)
+        )
+        return view
+
+    def wrote(self, container: str) -> None:
+        """Note that the user's code has just written to a container."""
+        buffer, time = self.buffers[container], self.now()
+        buffer.changes.append(time)
+        buffer.writes.append((time, self.here.region, self.where()))
+
+    def fill(
+        self, shape: Shape, target: Load, value: Expr, ordered: bool = False, reduce: Any = None
+    ) -> None:
+        """Emit `target = value` for each ($0, $1, ...) of a shape: as maps, or `ordered` as loops."""
+        names = [None if extent == 1 else self.names.fresh(f"i{axis}") for axis, extent in enumerate(shape)]
+        at = tuple(Symbol(name) if name else 0 for name in names)
+        place = self.where()
+        node: ir.Node = ir.Tasklet(bind(target, at), bind(value, at), reduce, location=place)
+        for name, extent in zip(reversed(names), reversed(shape), strict=True):
+            if name:
+                node = (ir.For if ordered else ir.Map)(name, 0, extent, 1, ir.sequence(node), location=place)
+        self.here.items.append(node)
+
+    @contextmanager
+    def loop(self, name: str, start: Index, stop: Index, step: Index = 1) -> Iterator[Symbol]:
+        """A For around the statements of the `with`."""
+        header = ir.For(self.names.fresh(name), start, stop, step, ir.Sequence(), location=self.where())
+        sign = 1 if self.nonnegative(step - 1) else -1 if self.nonnegative(-step - 1) else 0
+        with self.region(self.knowledge.within(header.index, start, stop, step, sign), True) as body:
+            self.scopes[header.index] = body
+            yield header.symbol
+        self.nest(header, body)
+
+    @contextmanager
+    def branch(self, condition: Expr) -> Iterator[None]:
+        """An IfElse, with no else, around the statements of the `with`."""
+        with self.region(self.knowledge.given(condition, True)) as body:
+            yield
+        self.nest(ir.IfElse(condition, ir.Sequence()), body)
+
+    def index(self, buffer: Buffer) -> Index:
+        """An integer scalar as an index. Any symbol for it is assigned where the scalar was made."""
+        if buffer.index is None:
+            assert buffer.formula is not None
+            with self.at(buffer.place):
+                buffer.index = self.symbol(coerce(buffer.formula, INT64), buffer.name)
+        if not self.in_scope(buffer.index):
+            self.in_loop_since(buffer.place)
+        return buffer.index
+
+    def symbol(self, value: Expr, name: str | None = None) -> Index:
+        """An integer value as an index that reads no data, and so keeps its meaning from here on."""
+        if isinstance(value, Const | IndexExpr) and not value.reads:
+            return as_index(value)
+        if isinstance(value, Op) and value.dtype == INT64:
+            if value.name in ("add", "subtract", "multiply", "negative", "minimum", "maximum"):
+                return index.INDEX_OPERATIONS[value.name](*(self.symbol(arg, name) for arg in value.args))
+            if value.name == "cast" and kind(value.args[0].dtype) in "iu":
+                return self.symbol(value.args[0], name)
+        if isinstance(value, Load) and not value.indices and value.container not in self.guards.hints:
+            if (buffer := self.buffers[value.container]).formula is not None:
+                return self.index(buffer)
+            name = value.container
+        if (known := self.guards.closed(value)) is not None:
+            if known not in self.guards.derived:
+                self.guards.derived[known] = made = Symbol(self.names.fresh(name or "size"))
+                self.guards.hints[made.name] = int(self.guards.value(known))
+            return self.guards.derived[known]
+        made, place = self._symbols.get(value, (None, None))
+        earlier = place and (place.time or 0) < self.now() and self.sees(place.region)
+        if made is None or place is None or not earlier or not self.unchanged(value, place):
+            made = Symbol(self.names.fresh(name or "at"))
+            self.emit(ir.Assign(made.name, as_index(value)))
+            self.scopes[made.name] = self.here.region
+            self._symbols[value] = made, self.mark()
+        return made
+
+
+def bind(formula: Any, subscripts: Iterable[Index]) -> Any:
+    """A formula with subscripts in place of $0, $1, ..."""
+    return substitute(formula, {f"${axis}": at for axis, at in enumerate(subscripts)})
+
+
+def flattened(items: list[Any]) -> Iterator[Any]:
+    """The items of a region, with those of its places spliced in."""
+    for item in items:
+        if isinstance(item, Place):
+            yield from flattened(item.items)
+        else:
+            yield item
+
+
+def build(region: Region, results: Iterable[Buffer] = ()) -> ir.Sequence:
+    """The statements of a region. The containers of `results` are left to the caller to declare."""
+    emitter, skipped = ir.Emitter(), set(results)
+    for item in flattened(region.items):
+        if isinstance(item, Buffer):
+            if item not in skipped and item.container:
+                emitter.declare(item.container)
+        elif isinstance(item, ir.View):
+            emitter.declare(item)
+        else:
+            emitter.emit(_finished(item) if isinstance(item, Nest) else item)
+    return emitter.result()
+
+
+def _finished(nest: Nest) -> ir.Node:
+    bodies = [build(region) for region in nest.regions]
+    node = nest.header.edit(**dict(zip(nest.header.nested, bodies, strict=False)))
+    if isinstance(node, ir.While) and node.condition == TRUE and node.body.body:
+        first, *rest = node.body.body
+        own = {container.name for container in node.body.containers}
+        leaves = isinstance(first, ir.IfElse) and first.then == ir.sequence(ir.Break())
+        if (
+            leaves
+            and isinstance(first, ir.IfElse)
+            and not first.otherwise.body
+            and not first.effects.reads & own
+        ):
+            test = first.condition
+            test = test.args[0] if test.label == "invert" else FALSE if test == TRUE else ~test
+            return node.edit(condition=test, body=node.body.edit(body=tuple(rest)))
+    return node
