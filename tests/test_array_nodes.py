@@ -186,7 +186,7 @@ def test_long_sums_are_as_accurate_as_numpy(dtype):
     total = node_graph(Reduce("sum"), True, X=np.ones(2, dtype), Y=np.ones((), dtype)).compile()
     for x in (np.full(3_000_001, 0.1, dtype), 1 + random_array(1_000_003, dtype)):
         exact = math.fsum(x.real.tolist())
-        allowed = max(abs(float(x.sum().real) - exact), 20 * np.finfo(dtype).eps * exact)
+        allowed = max(abs(float(x.sum().real) - exact), 8 * np.finfo(dtype).eps * exact)
         assert abs(float(total(X=x).real) - exact) <= allowed
 
 
