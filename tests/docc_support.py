@@ -89,7 +89,7 @@ def tasklet(name, target, *operands):
     return block(node, inputs, {"_out": target})
 
 
-def library(code, inputs, outputs=None, **fields):
+def library(code, inputs, outputs=None, /, **fields):
     return block(element("library_node", code=code, implementation_type="", **fields), inputs, outputs)
 
 
