@@ -67,6 +67,17 @@ def test_a_result_is_written_in_place_only_if_no_element_is_read_later(shift, in
     assert (not transients(simplified(b, N=7))) == in_place
 
 
+def test_an_update_stores_only_the_row_and_column_that_it_overwrites():
+    b = sdfg.Builder()
+    A, T = b.array("A", (N, N), "float64"), b.array("T", (N, N), "float64", transient=True)
+    with b.loop("k", 0, N) as k:
+        with b.map("i", 0, N) as i, b.map("j", 0, N) as j:
+            b.assign(T[i, j], A[i, j] - A[i, k] * A[k, j] / A[k, k])
+        with b.map("i", 0, N) as i, b.map("j", 0, N) as j:
+            b.assign(A[i, j], T[i, j] + 1)
+    assert [array.shape for array in transients(simplified(b))] == [(N,), (N,)]
+
+
 def test_a_copy_keeps_the_old_values_of_what_is_overwritten():
     b, A, B, T = vectors("A", "B", "T", transient="T")
     for source, target in ((A, T), (B, A), (T, B)):

@@ -267,8 +267,8 @@ def _check_order(parts: list[Summary], local: set[str], loop: ir.Loop, scope: Sc
             for one in parts[first].accesses[name]:
                 for other in parts[second].accesses[name]:
                     if (one.write or other.write) and not own_stretches([one, other], loop, facts):
-                        boxes = (hull(x._replace(spans=(span, *x.spans)), facts) for x in (one, other))
-                        if not disjoint(*boxes, facts=facts):  # type: ignore[misc]
+                        a, b = (hull(x._replace(spans=(span, *x.spans)), facts) for x in (one, other))
+                        if not disjoint(a, b, facts):
                             raise NoProduct(f"other statements in the loop {loop.index} use {name} meanwhile")
 
 

@@ -16,6 +16,7 @@ from sdfg.transformations.hoist import HoistTransients
 from sdfg.transformations.lift_matmul import LiftMatMul, may_hold_product
 from sdfg.transformations.planning import order, schedule
 from sdfg.transformations.planning.fusion import Fuser
+from sdfg.transformations.planning.products import better_as_loops
 from sdfg.transformations.planning.run import Run, outer_loops
 from sdfg.transformations.simplify import Simplify
 
@@ -60,10 +61,14 @@ def _gather_products(run: Run) -> None:
 def _open_nodes(run: Run, target: str) -> bool:
     """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
     calls = _calls(run.graph)
-    chosen = [x for x in calls if (x.node.pointwise if target == "cuda" else not isinstance(x.node, Product))]
-    if chosen and len(chosen) == len(calls) and target == "cpu":
+    if target == "cuda":
+        steps = [Expand(call.id, target=target) for call in calls if call.node.pointwise]
+    elif calls and not any(isinstance(call.node, Product) for call in calls):
         return run.apply(Expand())
-    return any([run.attempt(Expand(call.id, target=target)) for call in chosen])  # noqa: C419 (all must run)
+    else:
+        steps = [Expand(call.id) for call in calls if not isinstance(call.node, Product)]
+        steps += [Expand(id, "loops") for id in better_as_loops(run.graph)]
+    return sum(run.attempt(step) for step in steps) > 0
 
 
 def _arrange_loops(run: Run, target: str) -> None:

@@ -17,7 +17,7 @@ from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import widens
 from sdfg.transformations.dataflow.products import UNIT, Axis, flat_operand, operand, weights
 from sdfg.transformations.dataflow.regions import Access, disjoint, hull
-from sdfg.transformations.dataflow.stages import around, is_injective, positive_part
+from sdfg.transformations.dataflow.stages import around, is_injective, positive_part, store
 
 
 class NoProduct(Exception):
@@ -116,6 +116,7 @@ class Contraction:
         if any(isinstance(extent, Expr) and loop.index in extent.symbols for extent in others):
             return None
         extent = positive_part(axis.extent)
+        size: Index
         total: Index
         if isinstance(extent, Expr) and loop.index in extent.symbols:
             minima = [x for x in index.atoms(extent) if isinstance(x, Func) and x.label == "minimum"]
@@ -321,14 +322,7 @@ class Plan:
             return value
         own = [axis for axis in axes if axis.name in value.symbols]
         own = _in_memory_order(max(loads(value), key=lambda x: len(x.indices), default=value), own)
-        held = b.local(name, [axis.extent for axis in own], value.dtype, zeroed=False)
-        load = held.at(*(axis.symbol for axis in own))
-        nest = around(tuple(axis.span for axis in own), ir.Tasklet(load, value), b.names)
-        # Where the loops did not run, nothing says that the elements exist.
-        runs = (axis.extent - 1 for axis in axes if axis not in own)
-        guard = values.all_of(*(values.nonnegative(x) for x in runs if not b.scope.facts.nonnegative(x)))
-        b.emit(ir.IfElse(guard, ir.sequence(nest)))
-        return load
+        return store(b, name, value, [axis.span for axis in own], [axis.span for axis in axes])
 
 
 def _in_memory_order(value: Expr, axes: list[Axis]) -> list[Axis]:

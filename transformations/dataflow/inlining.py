@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
-from sdfg.ir.traverse import map_nodes
+from sdfg.ir.traverse import N, map_nodes
 from sdfg.library_nodes.reduce import Reduce
-from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads
+from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads, transform
+from sdfg.symbolic.rewrite import guarded_parts
 from sdfg.transformations.dataflow.formulas import NoFormula, reduced_term, wire
 from sdfg.transformations.dataflow.products import Axis, over
 from sdfg.transformations.dataflow.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
-from sdfg.transformations.dataflow.stages import Stage, is_injective, replace_loads, stage_of
+from sdfg.transformations.dataflow.stages import Stage, is_injective, replace_loads, stage_of, store
 from sdfg.transformations.dataflow.statements import items, perfect_nest, with_items
 
 # The largest expression that is inlined, and the largest statement that inlining makes, in parts.
@@ -236,42 +237,57 @@ class Inliner:
         return call.edit(node=node.edit(formula=formula), memlets=(*memlets, call.memlets[-1]))
 
     def _into_statement(self, node: Node, summary: Summary, definition: _Definition) -> Node:
-        stage, name = definition.stage, definition.stage.target.container
-        written = set(summary.written)
-        if name in written and not (isinstance(node, ir.Tasklet) or stage_of(node, self.scope)):
+        stage, written = definition.stage, set(summary.written)
+        simple = isinstance(node, ir.Tasklet)
+        if stage.target.container in written and not (simple or stage_of(node, self.scope)):
             return node
-        clashing = definition.sources & written
-        if clashing and (
-            definition.uses.repeated or not all(self._safe(node, summary, stage, x) for x in clashing)
-        ):
+        late = (
+            [] if simple else [x for x in loads(stage.value) if self.scope.array(x.container).name in written]
+        )
+        if late and definition.uses.repeated:
             return node
+        stale = [load for load in dict.fromkeys(late) if not self._stays(load, stage, node, summary)]
         try:
-            return _substituted(node, stage)
+            return self._with_snapshots(node, definition, stale) if stale else _substituted(node, stage)
         except (InvalidGraph, _TooLarge):
             return node
 
-    def _safe(self, node: Node, summary: Summary, stage: Stage, source: str) -> bool:
-        """Whether the stage may read `source` as late as within a statement that writes it."""
-        if isinstance(node, ir.Tasklet):
-            return True
-        in_place = _writes_once(node, self.scope)
+    def _stays(self, load: Load, stage: Stage, node: Node, summary: Summary) -> bool:
+        """Whether an element that a stage reads is unchanged when a statement that writes its array needs it."""
+        if not isinstance(self.scope[load.container], Array):
+            return False
         facts, tasklet = self.scope.facts, perfect_nest(node)[1][0]
-        writes = [hull(access, facts) for access in summary.writes(source)]
-        for load in loads(stage.value):
-            if self.scope.array(load.container).name != source:
-                continue
-            if load.container != source:
-                return False
-            if in_place and isinstance(tasklet, ir.Tasklet):
-                moved = Stage(stage.spans, stage.target, load, stage.box)
-                used = (x for x in loads(tasklet.value) if x.container == stage.target.container)
-                if all(moved.at(x.indices) == tasklet.target for x in used):
-                    continue
-            subscripts = tuple(None if loads(x) else x for x in load.indices)
-            box = hull(Access(subscripts, stage.spans, False, True, True), facts)
-            if not all(disjoint(box, other, facts) for other in writes):
-                return False
-        return True
+        if isinstance(tasklet, ir.Tasklet) and _writes_once(node, self.scope):
+            moved = Stage(stage.spans, stage.target, load, stage.box)
+            used = (x for x in loads(tasklet.value) if x.container == stage.target.container)
+            if all(moved.at(x.indices) == tasklet.target for x in used):
+                return True
+        subscripts = tuple(None if loads(x) else x for x in load.indices)
+        box = hull(Access(subscripts, stage.spans, False, True, True), facts)
+        return all(disjoint(box, hull(write, facts), facts) for write in summary.writes(load.container))
+
+    def _with_snapshots(self, node: Node, definition: _Definition, stale: list[Load]) -> Node:
+        """Where only a row, a column or a pivot is overwritten too early, that is stored instead of the whole."""
+        stage = definition.stage
+        guarded = {part for part, guards in guarded_parts(stage.value) if guards}
+        if not definition.single() or any(
+            stage.names <= x.symbols or x in guarded or len(loads(x)) > 1 for x in stale
+        ):
+            return node
+        b = ir.Emitter(self.scope, self.names)
+        held = {
+            load: store(
+                b,
+                f"{load.container}_old",
+                load,
+                [x for x in stage.spans if x.name in load.symbols],
+                stage.spans,
+            )
+            for load in stale
+        }
+        value = transform(stage.value, lambda e: held.get(e, e) if isinstance(e, Load) else e)
+        b.emit(_substituted(node, replace(stage, value=value)))
+        return b.result()
 
 
 class _TooLarge(Exception):
@@ -291,7 +307,7 @@ def _writes_once(node: Node, scope: Scope) -> bool:
     return is_injective(tasklet.target, tuple(map(span_of, loops)), scope)
 
 
-def _substituted(root: Any, stage: Stage) -> Any:
+def _substituted(root: N, stage: Stage) -> N:
     name = stage.target.container
 
     def inlined(expr: Any) -> Any:

@@ -10,7 +10,7 @@ from sdfg import ir
 from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import map_loads, map_nodes, rename
-from sdfg.symbolic import Expr, Facts, Index, Load, free_symbols, index
+from sdfg.symbolic import Facts, Index, IndexExpr, Load, free_symbols, index
 from sdfg.transformations.dataflow.forwarding import positions
 from sdfg.transformations.dataflow.regions import (
     REMEMBERED,
@@ -183,7 +183,7 @@ def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
     for subscripts in zip(*(access.subscripts for access in accesses), strict=True):
         first = subscripts[0]
         if (
-            isinstance(first, Expr)
+            isinstance(first, IndexExpr)
             and first.symbols.isdisjoint(inner)
             and all(x == first for x in subscripts)
         ):

@@ -24,6 +24,7 @@ from sdfg.symbolic import (
     loads,
     substitute,
     transform,
+    values,
 )
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import fold_value
@@ -89,6 +90,24 @@ def around(spans: tuple[Span, ...], body: Node, names: Names) -> Node:
         inner = ir.Map(fresh[span.name], low, high + 1, 1, ir.sequence(inner))
     result: Node = inner
     return result
+
+
+def store(b: ir.Emitter, name: str, value: Expr, own: Sequence[Span], spans: Sequence[Span]) -> Load:
+    """Emit a transient of the values over the spans `own`, for use in loops over all `spans`."""
+    facts = b.scope.facts
+    lows, counts = {}, {}
+    for span in spans:
+        low, high = span.ends
+        assert low is not None and high is not None
+        lows[span.name], counts[span.name] = low, high - low + 1
+    shape = [n if facts.nonnegative(n := counts[span.name]) else index.maximum(n, 0) for span in own]
+    held = b.local(name, shape, value.dtype, zeroed=False)
+    load = held.at(*(Symbol(span.name) - lows[span.name] for span in own))
+    # Where the other loops do not run, nothing says that the elements exist.
+    runs = (counts[span.name] - 1 for span in spans if span not in own)
+    guard = values.all_of(*(values.nonnegative(x) for x in runs if not facts.nonnegative(x)))
+    b.emit(ir.IfElse(guard, ir.sequence(around(tuple(own), ir.Tasklet(load, value), b.names))))
+    return load
 
 
 def spans_over(shape: tuple[Index, ...]) -> tuple[Span, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sdfg import ir
 from sdfg.ir import Loop, Node, Scope
+from sdfg.transformations.dataflow.inlining import work
 from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.regions import Regions, disjoint, hull, span_of
 from sdfg.transformations.dataflow.statements import perfect_nest
@@ -15,6 +16,8 @@ from sdfg.transformations.planning.run import Run, holds_settled, is_settled, is
 _REACH = 8
 # The most arrays that one fused loop may stream through.
 _MAX_ARRAYS = 24
+# The work, in additions, below which a statement waits for memory rather than for arithmetic.
+_CHEAP = 20
 
 
 class Fuser:
@@ -69,11 +72,7 @@ class Fuser:
         return any(ordered(first, node) and ordered(node, second) for node in between)
 
     def _pays(self, first: Loop, second: Loop, scope: Scope) -> bool:
-        if (
-            first.count != second.count
-            or first.step != second.step
-            or is_straight(first) != is_straight(second)
-        ):
+        if first.count != second.count or first.step != second.step or not _compatible(first, second):
             return False
         if not self.whole:
             return self._aligned([first], [second], scope)
@@ -112,3 +111,18 @@ class Fuser:
                         if not disjoint(hull(wide[0], scope.facts), hull(wide[1], scope.facts), scope.facts):
                             return False
         return shares
+
+
+def _compatible(first: Loop, second: Loop) -> bool:
+    """Whether neither of two loops would lose much speed in the company of the other.
+
+    A check, as of a gather, keeps a loop out of vector lanes. That costs less than a temporary would,
+    unless the loop has functions to evaluate.
+    """
+    bodies = [list(ir.walk(loop.body)) for loop in (first, second)]
+    nests = [any(isinstance(x, Loop | ir.While | ir.Call | ir.Jump) for x in body) for body in bodies]
+    if any(nests):
+        return all(nests)
+    return is_straight(first) == is_straight(second) or all(
+        work(node.value) < _CHEAP for node in bodies[is_straight(second)] if isinstance(node, ir.Tasklet)
+    )
