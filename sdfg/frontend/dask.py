@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import pickle
 import sys
@@ -59,12 +60,18 @@ class _Task:
     target: str
     names: tuple[str, ...]
     scalars: dict[str, Any]
+    failures: dict[str, BaseException]
 
     def __call__(self, *chunks: Any) -> tuple[Any, ...]:
         with _BUILDING:
             compiled, openmp = _build(self.pickled, self.target)
-        with _share_of_threads(openmp):
-            results = compiled(**self.scalars, **dict(zip(self.names, chunks, strict=True)))
+        try:
+            with _share_of_threads(openmp):
+                results = compiled(**self.scalars, **dict(zip(self.names, chunks, strict=True)))
+        except ValueError as error:
+            if str(error) not in self.failures:
+                raise
+            raise copy.copy(self.failures[str(error)]) from None
         return results if isinstance(results, tuple) else (results,)
 
 
@@ -105,8 +112,16 @@ def _regrouped(array: Any, directions: tuple[int | None, ...]) -> Any:
     return array.rechunk(tuple(chunks))
 
 
-def run_lazily(graph: Graph, arguments: Mapping[str, Any], target: str = "cpu") -> dict[str, Any]:
-    """A lazy Dask array for each array argument that is not given. `arguments` must hold all symbols too."""
+def run_lazily(
+    graph: Graph,
+    arguments: Mapping[str, Any],
+    target: str = "cpu",
+    failures: Mapping[str, BaseException] | None = None,
+) -> dict[str, Any]:
+    """A lazy Dask array for each array argument that is not given. `arguments` must hold all symbols too.
+
+    `failures` has the exception to raise in place of an Assert with each message.
+    """
     import cloudpickle
     import dask.array as da
 
@@ -135,7 +150,7 @@ def run_lazily(graph: Graph, arguments: Mapping[str, Any], target: str = "cpu") 
     part = directions.split(cut)
     wanted = (*part.symbols, *part.arrays)
     scalars = {name: value for name, value in arguments.items() if name in wanted and name not in arrays}
-    task = _Task(cloudpickle.dumps(part), target, tuple(arrays), scalars)
+    task = _Task(cloudpickle.dumps(part), target, tuple(arrays), scalars, dict(failures or {}))
     grid_labels = tuple(map(str, sorted(cut)))
     # Each block of the grid is a tuple with a chunk of each result.
     grid = da.blockwise(
