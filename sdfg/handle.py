@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,6 +16,7 @@ from sdfg.transformations import Expand, Transformation
 from sdfg.transformations.applicable import applicable
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
+from sdfg.tuning import tune
 
 # The viewer and the converters are loaded on first use.
 if TYPE_CHECKING:
@@ -112,6 +114,21 @@ class SDFG:
         """The graph after the default pipeline, whose steps show in the history."""
         check_target(target)
         return SDFG(optimize(self.version, target))
+
+    def tune(
+        self,
+        arguments: Mapping[str, Any] | Sequence[Any],
+        target: str = "cpu",
+        seconds: float = 30.0,
+        *,
+        progress: bool = True,
+        fresh: bool = False,
+    ) -> SDFG:
+        """The fastest version found in about `seconds` on these arguments, which stay as they are.
+
+        The choice is remembered for this machine and these shapes; `fresh` searches again.
+        """
+        return SDFG(tune(self.version, arguments, target, seconds, progress, fresh))
 
     def compile(self, target: str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""

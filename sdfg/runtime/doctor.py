@@ -12,6 +12,7 @@ import numpy as np
 from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache, dispatch, process, toolchain
+from sdfg.runtime.cuda import driver
 
 _THREADS = "int omp_get_max_threads(void);\nint threads(void) { return omp_get_max_threads(); }\n"
 
@@ -52,7 +53,11 @@ def _blas() -> str:
 
 
 def _gpu() -> str:
-    return "none"
+    try:
+        card = driver.device(0)
+    except (CompileError, ImportError) as error:
+        return f"none: {error}"
+    return f"{card.name} ({card.architecture})"
 
 
 def examine() -> tuple[dict[str, str], bool]:
