@@ -11,6 +11,7 @@ from sdfg.errors import (
     SlowPathWarning,
     Unsupported,
 )
+from sdfg.frontend import einsum, jit, matmul, matrix_transpose, tensor, tensordot, vecdot
 from sdfg.handle import SDFG, from_dace, from_json, load
 from sdfg.ir import (
     Assert,
@@ -33,7 +34,7 @@ from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
 __all__ = [
     "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
     "For", "FormatError", "IfElse", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused", "Return",
-    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "eq", "from_dace", "from_json", "load",
-    "maximum", "minimum",
-    "ne", "op", "symbols", "where",
+    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "einsum", "eq", "from_dace",
+    "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne", "op", "symbols",
+    "tensor", "tensordot", "vecdot", "where",
 ]  # fmt: skip

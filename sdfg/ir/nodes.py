@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal, Self
 
 from numpy.linalg import LinAlgError
@@ -108,7 +108,7 @@ class Block(Statement):
 class Sequence(Statement):
     """Statements in order. `containers` are transients and views, made anew on each entry."""
 
-    body: tuple[Statement, ...] = ()
+    body: tuple[Statement, ...] = field(default=(), repr=False)
     containers: tuple[Array | View, ...] = ()
 
     nested: ClassVar[tuple[str, ...]] = ("body",)
@@ -146,7 +146,7 @@ class Loop(Statement):
     start: Index
     stop: Index
     step: Index
-    body: Sequence
+    body: Sequence = field(repr=False)
     schedule: Schedule = "sequential"
     pinned: bool = False
 
@@ -198,7 +198,7 @@ class While(Statement):
     """Runs its body as long as the condition holds."""
 
     condition: Expr
-    body: Sequence
+    body: Sequence = field(repr=False)
 
     nested: ClassVar[tuple[str, ...]] = ("body",)
 
@@ -215,8 +215,8 @@ class IfElse(Statement):
     """Runs one of two sequences."""
 
     condition: Expr
-    then: Sequence
-    otherwise: Sequence = Sequence()
+    then: Sequence = field(repr=False)
+    otherwise: Sequence = field(default=Sequence(), repr=False)
 
     nested: ClassVar[tuple[str, ...]] = ("then", "otherwise")
 
