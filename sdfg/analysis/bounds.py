@@ -94,6 +94,16 @@ def _access(
                     yield _Check(goal, guards, f"{what} {cause}{_place(node)}")
 
 
+def _guarded_loads(node: Node) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
+    """A node's own accesses in order, with their conditions, but for those that an earlier one covers."""
+    certain: set[Load] = set()
+    for expr in evaluated(node):
+        for part, guards in guarded_parts(expr) if expr.reads else ():
+            if isinstance(part, Load) and part not in certain:
+                certain.update(() if guards else (part,))
+                yield part, guards
+
+
 def is_safe(load: Load, scope: Scope) -> bool:
     """Whether an element can be proved to exist."""
     return not any(_access(load.container, load.indices, scope, (), "", Node()))
@@ -139,11 +149,8 @@ class _Checker:
             return self.series(node, scope)
         checks = [
             check
-            for expr in evaluated(node)
-            if expr.reads
-            for part, guards in guarded_parts(expr)
-            if isinstance(part, Load)
-            for check in _access(part.container, part.indices, scope, guards, part, node)
+            for load, guards in _guarded_loads(node)
+            for check in _access(load.container, load.indices, scope, guards, load, node)
         ]
         match node:
             case Assert(error="range") if not node.condition.reads:
