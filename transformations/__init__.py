@@ -14,6 +14,7 @@ from sdfg.transformations.lift_matmul import LiftMatMul
 from sdfg.transformations.local_storage import LocalStorage
 from sdfg.transformations.parallelize import Parallelize
 from sdfg.transformations.peel import Peel
+from sdfg.transformations.prefer import Prefer
 from sdfg.transformations.simplify import Simplify
 from sdfg.transformations.skew import Skew
 from sdfg.transformations.specialize import Specialize
@@ -24,5 +25,5 @@ from sdfg.transformations.vectorize import Vectorize
 __all__ = [
     "Collapse", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
     "HoistTransients", "Interchange", "LiftMatMul", "LocalStorage", "Offload", "Parallelize", "Peel",
-    "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize", "register",
+    "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize", "register",
 ]  # fmt: skip
