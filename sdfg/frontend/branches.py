@@ -223,6 +223,7 @@ HELPERS: dict[str, Callable[..., Any]] = {
     syntax.AND: lambda *operands: _connect(True, *operands),
     syntax.OR: lambda *operands: _connect(False, *operands),
     syntax.NOT: _not,
+    syntax.TRUTH: lambda value: number(truth(value)),
     syntax.IF: conditional,
     syntax.CHAIN: _chain,
     syntax.ITEM: _item,

@@ -22,6 +22,7 @@ from sdfg.frontend.values import (
     Traced,
     as_array,
     call,
+    check_gathers,
     computed,
     constant,
     implements,
@@ -33,6 +34,7 @@ from sdfg.symbolic import (
     Const,
     DType,
     Expr,
+    Symbol,
     as_dtype,
     as_expr,
     coerce,
@@ -125,6 +127,13 @@ def _power(base: Expr, exponent: Expr) -> Expr:
     return primitive("power", base, exponent)
 
 
+def _small_exponent(value: Any) -> Any:
+    """An exponent, as a constant if it is an integer argument for which multiplying is quicker."""
+    if isinstance(value, Scalar) and isinstance(formula := value.buffer.formula, Symbol):
+        return next((n for n in (2, 3, 4) if current().guards.holds(op("equal", formula, n))), value)
+    return value
+
+
 def _truth(value: Expr) -> Expr:
     return value if value.dtype == BOOL else as_expr(ne(value, constant(0, value.dtype)))
 
@@ -194,6 +203,8 @@ def apply(
     if out is None and where is True and all(map(is_number, args)):
         return ufunc(*args, dtype=dtype, casting=casting)
     operands = [x if is_number(x) else traced(x) for x in args[: ufunc.nin]]
+    if ufunc is np.power and isinstance(operands[0], Array) and is_python(operands[1]):
+        operands[1] = _small_exponent(operands[1])
     *inputs, output = _loop_types(ufunc, operands, out, dtype, casting)
     if ufunc is np.power and kind(output) == "i" and kind(traced(operands[1]).type) == "i":
         negative = traced(call(np.any, operands[1] < 0)).at()
@@ -260,6 +271,8 @@ def select(condition: Any, *choices: Any) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [x if is_number(x) else traced(x) for x in choices]
     dtype = result_type(*operands)
+    for x in operands:
+        check_gathers(x)
 
     def formula(test: Expr, *elements: Any) -> Any:
         # Unlike a ufunc, `where` lets a Python integer wrap.

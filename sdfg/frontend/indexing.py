@@ -29,6 +29,7 @@ from sdfg.frontend.values import (
     array_of,
     as_array,
     call,
+    check_gathers,
     computed,
     implements,
     is_number,
@@ -163,6 +164,7 @@ def _basic(array: Array, keys: list[Any], element: bool) -> tuple[Array, bool]:
     extents: list[Index] = []
     indices: list[Index] = []
     unchecked = False
+    check_gathers(array)
     for part in keys:
         axis = len(indices)
         if part is None:
@@ -261,11 +263,11 @@ def getitem(value: Any, key: Any) -> Any:
     array, trace = as_array(value), current()
     keys = _keys(array, key)
     if (mask := _only_mask(array, keys)) is not None:
+        check_gathers(array)
         return Selection.of(array, mask)
     if any(map(_is_array, keys)):
         result = array_of(*_advanced(array, keys))
         result.buffer.row_major = _is_array(keys[0]) and array.buffer.row_major
-        trace.store(result.buffer)
         return result
     view, unchecked = _basic(array, keys, _is_element(keys))
     if not _is_element(keys):

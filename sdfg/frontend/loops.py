@@ -131,10 +131,10 @@ class Loop:
         edges, plans = self.edges, dict(self.plans)
         for path in dict.fromkeys(path for edge in edges for path in edge.state):
             values = [edge.state[path] for edge in edges if path in edge.state]
-            if path not in self.entry and path not in plans and not any(map(is_scalar, values)):
-                if all(is_visible(x) and same(values[0], x) and not isinstance(x, Array) for x in values):
-                    self.entry[path] = self.phases[0][path] = values[0]
-                    return True
+            is_new = path not in self.entry and path not in plans
+            if is_new and all(same(values[0], x) and not (is_scalar(x) or isinstance(x, Array)) for x in values):
+                self.entry[path] = values[0]
+                self.phases = [phase | {path: values[0]} for phase in self.phases]
             if path in plans or not all(self._may_stay(path, value) for value in values):
                 plans[path] = plan_for(
                     [*([self.entry[path]] if path in self.entry else []), *values], plans.get(path)

@@ -24,6 +24,7 @@ from sdfg.frontend.values import (
     as_array,
     call,
     constant,
+    gathers,
     implements,
     number,
     returned,
@@ -33,7 +34,7 @@ from sdfg.frontend.values import (
 )
 from sdfg.frontend.views import array_at, expand_dims, flattened, library, one_axis, some_axes
 from sdfg.library_nodes import Reduce, Scan, Sort
-from sdfg.symbolic import DType, Expr, Load, as_dtype, as_expr, free_symbols, index, loads, transform
+from sdfg.symbolic import DType, Expr, Load, as_dtype, as_expr, coerce, free_symbols, index, loads, transform
 from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, HALF, INT64, UINT64, kind, promote
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.operations import identity
@@ -109,6 +110,15 @@ def _inputs(value: Expr, shape: Shape) -> tuple[ir.Formula | None, dict[str, Tra
     return None, {"X": array_of(shape, value)}
 
 
+def _gathered_sum(value: Expr, shape: Shape, dtype: DType) -> Array:
+    """The sum of a formula that a Reduce cannot take, in double precision."""
+    trace = current()
+    wide = promote(dtype, FLOAT64) if kind(dtype) in "fc" else dtype
+    total = trace.locate(trace.allocate((), wide, "total", zeroed=True), ())
+    trace.fill(shape, total, coerce(value, dtype), reduce="sum")
+    return array_of((), coerce(total, dtype))
+
+
 def _reduce(operation: Any, array: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     trace, shape = current(), array.extents
     if operation in ("min", "max", "argmin", "argmax"):
@@ -116,6 +126,8 @@ def _reduce(operation: Any, array: Array, axes: tuple[int, ...], dtype: DType) -
             trace.require(as_expr(shape[axis]) > 0, ValueError, f"a zero-size array has no {operation}")
     value = array.at()
     result = _as_product(value, shape, axes, dtype) if operation == "sum" else None
+    if operation == "sum" and gathers(value) and len(axes) == len(shape) and kind(dtype) != "b":
+        result = _gathered_sum(value, shape, dtype)
     if result is None:
         formula, operands = _inputs(value, shape)
         result = whole(trace.allocate(tuple(n for axis, n in enumerate(shape) if axis not in axes), dtype))

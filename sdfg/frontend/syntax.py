@@ -15,7 +15,7 @@ from typing import Any
 from sdfg.frontend.source import Definition
 
 AND, OR, NOT, IF, CHAIN = "<and>", "<or>", "<not>", "<if>", "<chain>"
-CALLEE, ITEM, SUM = "<callee>", "<item>", "<sum>"
+CALLEE, ITEM, SUM, TRUTH = "<callee>", "<item>", "<sum>", "<truth>"
 # Hidden variables: the value to return, whether that has happened, and the item of a `for`.
 VALUE, DONE, NEXT = "<result>", "<done>", "<next>"
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -84,6 +84,13 @@ def _definition(arguments: ast.arguments, body: list[ast.stmt], like: ast.AST) -
     return result
 
 
+def _as_test(node: ast.expr) -> ast.expr:
+    """An expression of which only the truth matters. The operands of `and` and `or` may then differ in type."""
+    if isinstance(node, ast.BoolOp):
+        node.values = [ast.copy_location(_call(TRUTH, _as_test(value)), value) for value in node.values]
+    return node
+
+
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -106,11 +113,11 @@ class _Rewriter(ast.NodeTransformer):
         return _call(name, self.visit(node.values[0]), *map(self.later, node.values[1:]))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
-        return _call(IF, self.visit(node.test), self.later(node.body), self.later(node.orelse))
+        return _call(IF, self.visit(_as_test(node.test)), self.later(node.body), self.later(node.orelse))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         return (
-            _call(NOT, self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+            _call(NOT, self.visit(_as_test(node.operand))) if isinstance(node.op, ast.Not) else self.generic_visit(node)
         )
 
     def visit_Compare(self, node: ast.Compare) -> Any:
@@ -169,6 +176,7 @@ class Function:
         declared = (
             name for x in own_nodes(self.body) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names
         )
+        self._tests = {x.test for x in own_nodes(self.body) if isinstance(x, ast.If | ast.While | ast.Assert)}
         self.outer_names = frozenset(declared)
         parameters = {x.arg for x in own_nodes([node.args]) if isinstance(x, ast.arg)}
         self.variables = (stored(*self.body) | parameters) - self.outer_names
@@ -225,6 +233,8 @@ class Function:
             elif isinstance(part, ast.AnnAssign):
                 plain = ast.Assign([part.target], part.value) if part.value else ast.Pass()
                 part = ast.copy_location(plain, node)
+            elif node in self._tests:
+                part = _as_test(part)
             part = _Rewriter(self).visit(part)
             is_value = isinstance(part, ast.expr)
             tree: Any = ast.fix_missing_locations(

@@ -22,6 +22,7 @@ from sdfg.symbolic import (
     as_dtype,
     as_expr,
     index,
+    loads,
     ne,
     numpy_dtype,
 )
@@ -284,6 +285,17 @@ class Array(Traced):
         _in_place(np.bitwise_xor),
     )
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+
+
+def gathers(formula: Expr | None) -> bool:
+    """Whether a formula has a subscript that is read from data."""
+    return any(len(loads(element)) > 1 for element in loads(formula))
+
+
+def check_gathers(value: Any) -> None:
+    """Compute all of an array of which only a part may be used, if a subscript in it could be out of range."""
+    if type(value) is Array and gathers(value.buffer.formula):
+        current().store(value.buffer)
 
 
 def whole(buffer: Buffer) -> Array:
