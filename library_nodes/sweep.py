@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from sdfg.ir import Emitter
+from sdfg.ir import Emitter, Map
 from sdfg.ir.nodes import Reduction
 from sdfg.library_nodes.function import variable
 from sdfg.library_nodes.shapes import Place, Shape, over, placed
-from sdfg.symbolic import DType, Expr, Index, Load, as_expr, cast, dtypes, index, op, where
+from sdfg.symbolic import DType, Expr, Index, Load, as_expr, cast, dtypes, free_symbols, index, op, where
 from sdfg.symbolic.operations import REDUCTIONS, identity
 
 # Gives the value for an element. It may emit statements.
@@ -77,7 +77,7 @@ class Sweep:
         if isinstance(count, int) and count <= _BLOCK:
             return self.fold("sum", dtype, values)
         b, extent = self.b, self.shape[self.reduced[0]]
-        if any(position != 0 for position in self.at):
+        if not self._stands_alone(count):
             total = self._blocks(dtype, values, 0, extent)
             return lambda at: total
         # With a single result, only parts of the sum can run side by side.
@@ -92,6 +92,13 @@ class Sweep:
         with b.loop("part", 0, parts) as part:
             whole.add(sums.at(part))
         return lambda at: whole.value
+
+    def _stands_alone(self, count: Index) -> bool:
+        """Whether a sum may be worth threads of its own: it is in no map, nor one of many of varying length."""
+        loops = self.b.scope.loops
+        varying = {name for loop in loops for name in (loop.index, *loop.body.effects.assigns)}
+        small = isinstance(count, int) and count <= _PART_LENGTH
+        return not (small or free_symbols(count) & varying or any(isinstance(loop, Map) for loop in loops))
 
     def _blocks(self, dtype: DType, values: Values, start: Index, stop: Index) -> Expr:
         """The sum of the elements from `start` to `stop` on the first reduced axis."""
