@@ -126,7 +126,7 @@ def test_names_stay_text_in_every_display():
         b.assign(x[i], 1)
     g = b.finish()
     assert texts(g._repr_svg_())[0].startswith('<script>alert("x")</script> & \\x00')
-    assert any("<script>" in text for text in texts(g.nodes(sdfg.Assert)[0]._repr_svg_()))
+    assert ElementTree.fromstring(g._repr_svg_()).findtext(f".//{SVG}title").startswith("<script>")
     refusal = sdfg.Refused("<script>", 1, "<script>", "<script>")
     for markup in (
         g.diff(g)._repr_svg_(),

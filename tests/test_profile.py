@@ -40,6 +40,14 @@ def test_without_arrays_a_profile_makes_random_ones():
     assert two_parts().profile().symbols["N"] >= 100
 
 
+def test_random_flat_buffers_are_as_long_as_the_graph_needs():
+    b = sdfg.Builder("flat")
+    x = b.array("x", (sdfg.symbols("length"),), "float32", flat=True)
+    with b.map("i", 0, N) as i, b.map("j", 0, N) as j:
+        b.assign(x[i * N + j], x[i * N + j] + 1)
+    assert b.finish().profile(N=7).symbols == {"N": 7, "length": 49}
+
+
 def test_wrong_arguments_are_named():
     with pytest.raises(TypeError, match="needs the argument y"):
         two_parts().profile(np.ones((3, 3)))

@@ -63,7 +63,7 @@ class _Access:
 
 
 def _label(text: str) -> list[str]:
-    return svg.wrap(text, 40, 3)
+    return svg.wrap(text, 48, 3)
 
 
 def _bundled(wires: list[_Wire]) -> list[_Wire]:
@@ -135,7 +135,10 @@ def _call(call: ir.Call) -> _Computation:
     inputs = [wire(name) for name in (*node.inputs, *node.updates)]
     hidden = (x.container for expr in ir.expressions_in(call) for x in loads(expr))
     inputs += [_Wire(name, []) for name in dict.fromkeys(hidden)]
-    return _Computation(call, "library", library_lines(node), inputs, [wire(name) for name in node.outputs])
+    name, *fields = library_lines(node)
+    return _Computation(
+        call, "library", [f"{name} #{call.id}", *fields], inputs, [wire(name) for name in node.outputs]
+    )
 
 
 class Dataflow:

@@ -101,9 +101,11 @@ class _Box(Part):
         inner: Part,
         tags: Iterable[str] = (),
         mark: Mark = PLAIN,
+        tip: str = "",
     ) -> None:
         self.colour, self.attributes, self.inner, self.mark = colour, attributes, inner, mark
         self.lines = svg.wrap(head, _COLUMNS)
+        self.tip = f"<title>{svg.escape(svg.wrap(tip, 300, 1)[0])}</title>" * bool(tip)
         self.tags = [tag for tag in tags if tag]
         beside = sum(svg.width(tag) + 18 for tag in (*self.tags, mark.note) if tag)
         self.head = LINE * len(self.lines) + 10
@@ -114,7 +116,7 @@ class _Box(Part):
         self.height = self.top + (inner.height + _PAD if inner.height else 0)
 
     def draw(self, x: float, y: float, w: float) -> Iterator[str]:
-        yield f"<g{self.attributes}>" + svg.rect(x, y, w, self.height, f"{self.colour} shape")
+        yield f"<g{self.attributes}>{self.tip}" + svg.rect(x, y, w, self.height, f"{self.colour} shape")
         yield self.mark.tint(x, y, w, self.head)
         ink = "bold" if self.mark.change or self.mark.heat > 0.2 else f"bold on-{self.colour}"
         for at, line in enumerate(self.lines):
@@ -274,6 +276,8 @@ class Drawing:
             on_gpu = node.schedule.startswith("gpu_")
             colour = node.schedule if on_gpu else "map" if isinstance(node, ir.Map) else "for"
             tags = [_SCHEDULES.get(node.schedule, node.schedule), "pinned" * node.pinned, f"#{node.id}"]
+        elif isinstance(node, ir.Assert):
+            return _Box(f"assert {node.condition}", colour, attributes, Part(), tags, mark, node.message)
         elif isinstance(node, ir.Barrier):
             colour = "gpu_block"
         if not node.nested:

@@ -10,6 +10,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis.cost import Cost, Costs, Count
 from sdfg.errors import suggestion
+from sdfg.symbolic import Symbol
 from sdfg.viewer.displays import html_table, text_table
 from sdfg.viewer.marks import Key, Mark
 from sdfg.viewer.picture import picture
@@ -25,8 +26,26 @@ def amount(count: Count, unit: str = "") -> str:
     return ("" if count.exact else "~ ") + quantity(float(count), unit)
 
 
-def sizes(symbols: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in sorted(symbols.items()))
+def checked_symbols(graph: ir.Graph, symbols: Mapping[str, Any]) -> dict[str, int]:
+    """Values that a user gave to symbols, as integers."""
+    known = {*graph.symbols, *(item.name for item in graph.arguments if isinstance(item, Symbol))}
+    for name, value in symbols.items():
+        if name not in known:
+            raise TypeError(f"{graph.name} has no symbol {name!r}{suggestion(name, known)}")
+        if isinstance(value, bool) or not hasattr(value, "__index__"):
+            raise TypeError(f"the symbol {name} must be an integer, not a {type(value).__name__}")
+    return {name: operator.index(value) for name, value in symbols.items()}
+
+
+def buffer_lengths(graph: ir.Graph) -> set[str]:
+    """The symbols that only stand for the length of a flat buffer."""
+    extents = (array.shape[0] for array in graph.arrays.values() if array.flat)
+    return {x.name for x in extents if isinstance(x, Symbol) and x not in graph.arguments}
+
+
+def sizes(graph: ir.Graph, symbols: Mapping[str, int]) -> str:
+    """The values of the symbols that matter, as text."""
+    return ", ".join(f"{name}={symbols[name]}" for name in sorted(symbols.keys() - buffer_lengths(graph)))
 
 
 def _scopes(node: ir.Node, depth: int = 0) -> Iterator[tuple[ir.Node, str]]:
@@ -64,10 +83,10 @@ class _Report:
         return rows
 
     def __repr__(self) -> str:
-        return text_table(self.head, self._rows, caption=sizes(self.symbols))
+        return text_table(self.head, self._rows, caption=sizes(self.graph, self.symbols))
 
     def _repr_html_(self) -> str:
-        return html_table(self.head, self._rows, caption=sizes(self.symbols))
+        return html_table(self.head, self._rows, caption=sizes(self.graph, self.symbols))
 
 
 class CostReport(_Report):
@@ -76,12 +95,7 @@ class CostReport(_Report):
     head = ("scope", "operations", "bytes moved")
 
     def __init__(self, graph: ir.Graph, symbols: Mapping[str, Any]) -> None:
-        for name, value in symbols.items():
-            if name not in graph.symbols:
-                raise TypeError(f"{graph.name} has no symbol {name!r}{suggestion(name, graph.symbols)}")
-            if isinstance(value, bool) or not hasattr(value, "__index__"):
-                raise TypeError(f"the symbol {name} must be an integer, not a {type(value).__name__}")
-        super().__init__(graph, {name: operator.index(value) for name, value in symbols.items()})
+        super().__init__(graph, checked_symbols(graph, symbols))
         self.operations, self.bytes = self._costs.total
 
     def __getitem__(self, id: int) -> Cost:
@@ -123,7 +137,9 @@ class Profile(_Report):
 
     def picture(self) -> Picture:
         """The graph, redder where more time goes."""
-        return picture(self.graph, f"{quantity(self.total, 's')}  {sizes(self.symbols)}", marks=self.marks)
+        return picture(
+            self.graph, f"{quantity(self.total, 's')}  {sizes(self.graph, self.symbols)}", marks=self.marks
+        )
 
     def _repr_html_(self) -> str:
         return f'{super()._repr_html_()}<div style="overflow-x:auto">{self.picture().svg}</div>'

@@ -191,4 +191,4 @@ def roofline(version: Version, args: tuple[Any, ...], kwargs: Mapping[str, Any])
     )
     on_cpu = all(target_of(each.graph) == "cpu" for each in versions)
     roofs = measure_roofs("float64" if wide else "float32") if on_cpu else None
-    return Roofline(version.graph.name, sizes(sample.symbols), points, roofs)
+    return Roofline(version.graph.name, sizes(version.graph, sample.symbols), points, roofs)

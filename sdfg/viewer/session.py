@@ -206,7 +206,7 @@ class Session:
 
     def _measure(self, what: str, text: str) -> None:
         stage, sample = self._stage, self._sample
-        if sample is None or (sample.random and text.strip() != sizes(sample.symbols)):
+        if sample is None or (sample.random and text.strip() != sizes(stage.graph, sample.symbols)):
             pairs = [part.partition("=") for part in text.split(",") if part.strip()]
             if not all(sign for _, sign, _ in pairs):
                 raise ValueError(f"give the sizes as in M=256, N=512, not as {text!r}")
@@ -219,7 +219,7 @@ class Session:
             stage.profile = sample.profile(stage.graph, self._target)
         stage.seconds = sample.seconds(stage.graph, self._target)
         data = "random arguments" if sample.random else "your arguments"
-        self._message = f"{quantity(stage.seconds, 's')} on {data}  {sizes(sample.symbols)}"
+        self._message = f"{quantity(stage.seconds, 's')} on {data}  {sizes(stage.graph, sample.symbols)}"
 
     def _candidates(self, node: ir.Node | None) -> Iterator[Transformation]:
         """The steps that name a node, or with None those that name none."""
@@ -300,7 +300,7 @@ class Session:
             "code": self.code,
             "target": self._target,
             "source": self._generated() if self._source else "",
-            "sizes": sizes(self._sample.symbols) if self._sample else "",
+            "sizes": sizes(stage.graph, self._sample.symbols) if self._sample else "",
             "random": self._sample is None or self._sample.random,
             "message": self._message,
             "failed": self._failed,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +18,7 @@ from sdfg.ir.traverse import map_nodes
 from sdfg.library_nodes.expansion import expand
 from sdfg.runtime import Compiled
 from sdfg.symbolic import dtypes, evaluate, numpy_dtype
-from sdfg.viewer.reports import Profile
+from sdfg.viewer.reports import Profile, buffer_lengths, checked_symbols
 
 _SECONDS, _MOST_RUNS = 0.2, 200
 # Random arguments are the largest that stay below these.
@@ -35,11 +36,23 @@ def target_of(graph: ir.Graph) -> str:
     return "cuda" if any(array.storage.startswith("gpu") for array in arrays) else "cpu"
 
 
-def sample_sizes(graph: ir.Graph, given: Mapping[str, Any]) -> dict[str, Any]:
+def _least(name: str, signature: Signature, values: Mapping[str, int]) -> int:
+    """The smallest value of a flat buffer's length that a call accepts, if any check concerns it."""
+    checks = [check.condition for check in signature.preconditions if name in check.condition.symbols]
+
+    def enough(length: int) -> bool:
+        return all(evaluate(condition, {**values, name: length}) for condition in checks)
+
+    return bisect.bisect_left(range(2**48), True, key=enough) if checks else values[name]
+
+
+def sample_sizes(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
     """The given symbols, and for the others one value at which a run is short but can be timed."""
-    needed = Signature(graph).needed
+    graph = signature.graph
+    lengths = buffer_lengths(graph) - given.keys()
     for size in (digit * 10**power for power in range(6, -1, -1) for digit in (5, 2, 1)):
-        values = dict.fromkeys(needed, size) | dict(given)
+        values = dict.fromkeys(signature.needed, size) | dict(given)
+        values |= {name: _least(name, signature, values) for name in lengths}
         memory = sum(evaluate(a.size, values) * dtypes.itemsize(a.dtype) for a in graph.arrays.values())
         if memory <= _SAMPLE_BYTES:
             work = Costs(graph, values).total.operations
@@ -77,7 +90,9 @@ class Sample:
     def _invented(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
         graph, generator = signature.graph, np.random.default_rng(0)
         signature.collect((), dict.fromkeys(graph.arrays, 0) | dict(given))
-        symbols = sample_sizes(graph, {name: given[name] for name in given if name not in graph.arrays})
+        symbols = sample_sizes(
+            signature, checked_symbols(graph, {k: given[k] for k in given.keys() - graph.arrays})
+        )
         symbols = signature.infer({}, symbols)
         arrays = {}
         for name, array in graph.arrays.items():
