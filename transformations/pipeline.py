@@ -85,6 +85,8 @@ def _arrange_loops(run: Run, target: str) -> None:
     if target == "cuda":
         each(schedule.prove_maps)
     else:
+        each(order.owners_outside)
         each(order.tile_transposes)
+        each(order.unroll_short)
         each(schedule.schedule)
         run.commit_schedules()

@@ -158,7 +158,7 @@ class Inliner:
         return found[::-1]
 
     def _define(self, node: Node, summary: Summary, uses: _Uses) -> None:
-        stage = stage_of(node, self.scope)
+        stage = stage_of(node, self.scope, checking=True)
         if stage is None:
             return
         definition = _Definition(stage, uses, set(summary.accesses) - {stage.target.container})
@@ -168,7 +168,7 @@ class Inliner:
                 self.dependents.setdefault(name, set()).add(stage.target.container)
 
     def _into(self, node: Node) -> Node:
-        summary = self.regions.of(node, self.scope)
+        summary, waiting = self.regions.of(node, self.scope), 0
         for name in [name for name in summary.accesses if name in self.available]:
             definition, summary = self.available[name], self.regions.of(node, self.scope)
             reads = summary.reads(name)
@@ -180,8 +180,19 @@ class Inliner:
             if isinstance(node, ir.Call):
                 node = self._into_call(node, summary, definition)
             elif definition.pays() and all(access.plain for access in reads):
-                node = self._into_statement(node, summary, definition)
-        return node
+                before, node = node, self._into_statement(node, summary, definition)
+                early = definition.stage.spans and definition.sources & set(summary.written)
+                waiting += bool(node is before and early and definition.single())
+        return self._buffered(node) if waiting > 1 else node
+
+    def _buffered(self, node: Node) -> Node:
+        """An update that needs several transients of old values, as one that fills a single one and copies it."""
+        if (stage := stage_of(node, self.scope)) is None:
+            return node
+        b = ir.Emitter(self.scope, self.names)
+        held = store(b, f"{stage.target.container}_new", stage.value, stage.spans, stage.spans)
+        b.emit(replace(stage, value=held).loops(self.names, node.location))
+        return b.result()
 
     def _into_call(self, call: ir.Call, summary: Summary, definition: _Definition) -> Node:
         """A copy that a library node reads becomes a view of the original."""

@@ -157,17 +157,18 @@ def _of_call(call: ir.Call, scope: Scope) -> tuple[tuple[Span, ...], Load, Expr]
     return spans_over(result.shape), fold_value(target, inner), value
 
 
-def stage_of(node: Node, scope: Scope, scattered: bool = False) -> Stage | None:
+def stage_of(node: Node, scope: Scope, scattered: bool = False, checking: bool = False) -> Stage | None:
     """An item as a stage. Of the array that it writes, a stage reads only the element at hand.
 
     If it may be `scattered`, its distinct targets only lie within the box, so that it defines no values.
+    If it may be `checking`, Asserts among its loops are left out, and it is for the caller to keep them.
     """
     if isinstance(node, ir.Call):
         if (found := _of_call(node, scope)) is None:
             return None
         spans, target, value = found
     else:
-        loops, inner = perfect_nest(node)
+        loops, inner = perfect_nest(node, (ir.Assert,) if checking else ())
         if len(inner) != 1 or not isinstance(tasklet := inner[0], ir.Tasklet) or any(map(is_pinned, loops)):
             return None
         spans, target, value = tuple(map(span_of, loops)), tasklet.target, tasklet.stored

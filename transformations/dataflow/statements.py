@@ -56,16 +56,17 @@ def map_inner(body: Sequence, scope: Scope, change: Callable[[Sequence, Scope], 
     return with_items(body, [map_bodies(node, scope, change) for node in items(body)])
 
 
-def perfect_nest(node: Node) -> tuple[list[ir.Loop], list[Node]]:
+def perfect_nest(node: Node, ignored: tuple[type, ...] = ()) -> tuple[list[ir.Loop], list[Node]]:
     """The loops that hold nothing but each other, and the items of the innermost.
 
-    A body that declares containers is its own only item.
+    A body that declares containers is its own only item. Items of the `ignored` classes do not count.
     """
     loops: list[ir.Loop] = []
     inner = [node]
     while len(inner) == 1 and isinstance(loop := inner[0], ir.Loop):
         loops.append(loop)
         inner = [loop.body] if loop.body.containers else items(loop.body)
+        inner = [item for item in inner if not isinstance(item, ignored)]
     return loops, inner
 
 

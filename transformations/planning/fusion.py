@@ -117,12 +117,11 @@ def _compatible(first: Loop, second: Loop) -> bool:
     """Whether neither of two loops would lose much speed in the company of the other.
 
     A check, as of a gather, keeps a loop out of vector lanes. That costs less than a temporary would,
-    unless the loop has functions to evaluate.
+    unless the loop has functions to evaluate. Beside a whole nest, a single loop does not count.
     """
     bodies = [list(ir.walk(loop.body)) for loop in (first, second)]
-    nests = [any(isinstance(x, Loop | ir.While | ir.Call | ir.Jump) for x in body) for body in bodies]
-    if any(nests):
-        return all(nests)
+    if any(isinstance(node, Loop | ir.While | ir.Call) for body in bodies for node in body):
+        return True
     return is_straight(first) == is_straight(second) or all(
         work(node.value) < _CHEAP for node in bodies[is_straight(second)] if isinstance(node, ir.Tasklet)
     )

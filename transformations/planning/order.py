@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import math
+
 from sdfg import ir
 from sdfg.ir import Loop, Scope
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
+from sdfg.transformations.dataflow.regions import Regions
 from sdfg.transformations.distribute import Distribute
 from sdfg.transformations.interchange import Interchange
-from sdfg.transformations.planning.run import Run, holds_settled, is_settled, outer_loops
+from sdfg.transformations.planning.run import Run, holds_settled, is_settled, is_straight, outer_loops
 from sdfg.transformations.tile import Tile
+from sdfg.transformations.unroll import Unroll
 
 # The price of an access that moves to another cache line in each iteration; one to the next element costs 1.
 _JUMP = 8
 # A loop with at most this many iterations is too short to be vectorised.
 SHORT = 4
 _TILE = 32
+# The most statements that unrolling a loop may make.
+_MAX_UNROLLED = 32
 
 
 def _chain(loop: Loop) -> list[Loop]:
@@ -106,6 +112,49 @@ def _reorder(run: Run, nest: list[Loop]) -> None:
             Interchange(nest[at].id, last.id, pin=False)
         ):
             return
+
+
+def owners_outside(run: Run, id: int) -> None:
+    """Where the outermost loop of a nest goes over the same results again and again, swap it with a later one.
+
+    Each row of results is then finished while it is in cache, and threads do not share it.
+    """
+    if is_settled(loop := run.loop(id)):
+        return
+    nest = _chain(loop)
+    inner = outer_loops(nest[-1])
+    if len(nest) > 2 and not holds_settled(loop):
+        scope = run.graph.scope_of(id)
+        writes = [x for x in written_elements(nest[-1], run.graph.scope_of(nest[-1].id), scope) if x]
+        owners = [x for x in nest[:-1] if all(x.index in free_symbols(*subscripts) for subscripts in writes)]
+        owner = next((x for x in owners if not is_short(x)), loop)
+        if owner is not loop and all(loop.index not in free_symbols(*subscripts) for subscripts in writes):
+            run.attempt(Interchange(id, owner.id, pin=False))
+    for child in inner:
+        owners_outside(run, child.id)
+
+
+def written_elements(loop: Loop, scope: Scope, outer: Scope) -> list[tuple[Index | None, ...]]:
+    """The subscripts with which the body of a loop writes arrays that `outer` knows."""
+    summary = Regions().of(loop.body, scope.inside(loop))
+    return [x.subscripts for name in summary.written if outer.get(name) for x in summary.writes(name)]
+
+
+def unroll_short(run: Run, id: int) -> None:
+    """Unroll the innermost loops of a few iterations, so that the loops around them can be vectorised."""
+    if is_settled(loop := run.loop(id)):
+        return
+    for child in outer_loops(loop):
+        unroll_short(run, child.id)
+    loop = run.loop(id)
+    if is_short(loop) and is_straight(loop) and run.graph.scope_of(id).loops:
+        statements = sum(
+            math.prod(x.count for x in where.loops)
+            for node, where in ir.walk_scoped(loop, Scope({}))
+            if isinstance(node, ir.Tasklet)
+        )
+        if isinstance(statements, int) and statements <= _MAX_UNROLLED:
+            run.attempt(Unroll(id, pin=False))
 
 
 def tile_transposes(run: Run, id: int) -> None:

@@ -107,6 +107,9 @@ def holds_settled(node: Node) -> bool:
 
 
 def is_straight(loop: Loop) -> bool:
-    """Whether the body of a loop is such as SIMD lanes can run: no loops, calls, checks or jumps."""
-    awkward = (Loop, ir.While, ir.Call, ir.Assert, ir.Jump)
-    return not any(isinstance(node, awkward) for node in ir.walk(loop.body))
+    """Whether the body of a loop is such as SIMD lanes can run: no rolled loops, calls, checks or jumps."""
+    return not any(
+        isinstance(node, ir.While | ir.Call | ir.Assert | ir.Jump)
+        or (isinstance(node, Loop) and node.schedule != "unroll")
+        for node in ir.walk(loop.body)
+    )

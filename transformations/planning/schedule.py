@@ -6,6 +6,7 @@ from sdfg import ir
 from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
 from sdfg.symbolic import free_symbols
+from sdfg.transformations.dataflow.regions import Regions
 from sdfg.transformations.parallelize import Parallelize
 from sdfg.transformations.planning.order import is_short
 from sdfg.transformations.planning.run import Run, is_straight, outer_loops
@@ -23,7 +24,9 @@ def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> 
     inner = outer_loops(loop)
     parallel = loop.schedule == "parallel"
     if not loop.pinned and not parallel:
-        wanted = (joins and isinstance(loop, ir.Map)) or (not threaded and _repays_threads(run, loop))
+        wanted = (joins and isinstance(loop, ir.Map)) or (
+            not threaded and _repays_threads(run, loop) and not _updates_part(run, loop)
+        )
         if wanted and not (is_short(loop) and is_straight(loop)) and not _holds_threads(loop):
             parallel = run.schedule(Parallelize(id, pin=False), loop)
         elif is_straight(loop) and not is_short(loop):
@@ -35,6 +38,22 @@ def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> 
 
 def _holds_threads(loop: Loop) -> bool:
     return any(isinstance(node, Loop) and node.schedule == "parallel" for node in ir.walk(loop.body))
+
+
+def _updates_part(run: Run, loop: Loop) -> bool:
+    """Whether all iterations update one part of an array and read another, so that no copies would do."""
+    if is_straight(loop):
+        return False
+    summary = Regions().of(loop.body, run.graph.scope_of(loop.id).inside(loop))
+    return any(
+        write.spans
+        and None not in write.subscripts
+        and loop.index
+        not in free_symbols(*write.subscripts, *(end for span in write.spans for end in span.ends))
+        and any(read.subscripts != write.subscripts for read in summary.reads(name))
+        for name in summary.written
+        for write in summary.writes(name)
+    )
 
 
 def _repays_threads(run: Run, loop: Loop) -> bool:
