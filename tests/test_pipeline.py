@@ -123,6 +123,50 @@ def test_a_transposing_copy_is_tiled():
     assert any(isinstance(step, Tile) for step in optimized(b, M=35, N=33).history)
 
 
+def test_the_threads_of_a_convolution_own_its_rows():
+    b, A, Y = matrices("A", "Y")
+    with b.loop("di", 0, 3) as di, b.loop("dj", 0, 3) as dj:
+        with b.map("i", 0, M - 2) as i, b.map("j", 0, N - 2) as j:
+            b.assign(Y[i, j], Y[i, j] + A[i + di, j + dj] * A[di, dj])
+    found = schedules(optimized(b, M=5, N=6))
+    assert (found[0], found[-1]) == (("i", "parallel"), ("j", "vector"))
+
+
+def test_a_short_loop_is_unrolled_inside_a_long_one():
+    b = sdfg.Builder()
+    X, Y = b.array("X", (N, 3), "float64"), b.array("Y", N, "float64")
+    with b.loop("i", 0, N) as i, b.loop("axis", 0, 3) as axis:
+        b.assign(Y[i], Y[i] + X[i, axis] * X[i, axis])
+    after = optimized(b)
+    assert schedules(after) == [("i", "parallel"), ("axis", "unroll")]
+    assert_same_meaning(after, after, after.compile(), N=37)
+
+
+def test_a_gather_needs_no_temporary_and_is_still_checked():
+    def sparse(entries, columns, x):
+        return entries @ x[columns] + entries[0] * x[columns[0]]
+
+    compiled, x = sdfg.jit(sparse), np.arange(5.0)
+    arguments = np.array([1.0, 2.0, 3.0]), np.array([4, -1, 2]), x
+    assert compiled(*arguments) == sparse(*arguments)
+    assert not transients(compiled.to_sdfg(*arguments).optimize())
+    with pytest.raises(IndexError):
+        compiled(arguments[0], np.array([0, 5, 1]), x)
+
+
+def test_a_stencil_with_named_terms_needs_one_buffer():
+    def diffuse(u):
+        across, down = u[1:-1, 2:] + u[1:-1, :-2], u[2:, 1:-1] + u[:-2, 1:-1]
+        u[1:-1, 1:-1] += 0.1 * (across + down)
+
+    expected = np.random.default_rng(0).random((6, 7))
+    actual = expected.copy()
+    diffuse(expected)
+    sdfg.jit(diffuse)(actual)
+    np.testing.assert_array_equal(actual, expected)
+    assert len(transients(sdfg.jit(diffuse).to_sdfg(actual).optimize())) == 1
+
+
 def test_a_recurrence_stays_in_order():
     b = sdfg.Builder()
     A = b.array("A", N, "float64")

@@ -12,7 +12,7 @@ from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import N, map_nodes
 from sdfg.library_nodes.reduce import Reduce
 from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads, transform
-from sdfg.symbolic.rewrite import guarded_parts
+from sdfg.symbolic.rewrite import guarded_parts, parts
 from sdfg.transformations.dataflow.formulas import NoFormula, reduced_term, wire
 from sdfg.transformations.dataflow.products import Axis, over
 from sdfg.transformations.dataflow.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
@@ -20,11 +20,11 @@ from sdfg.transformations.dataflow.stages import Stage, is_injective, replace_lo
 from sdfg.transformations.dataflow.statements import items, perfect_nest, with_items
 
 # The largest expression that is inlined, and the largest statement that inlining makes, in parts.
-_MAX_SIZE = 240
-_MAX_GROWN = 1200
+_MAX_SIZE = 800
+_MAX_GROWN = 4000
 _MAX_DEPTH = 60
 # The work that may be repeated for each element to save storing it and reading it back, in additions.
-_SPARE_WORK = 36
+_SPARE_WORK = 72
 
 _QUICK = {
     *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "fma", "where", "cast"),
@@ -34,13 +34,15 @@ _QUICK = {
 
 
 def work(value: Expr) -> int:
-    """Roughly how many additions take as long as a value."""
-    if isinstance(value, Load):
-        return bool(value.indices) + 4 * sum(len(loads(x)) for x in value.indices)
-    if not isinstance(value, Op):
-        return 0
-    own = 1 if value.name in _QUICK else 20 if value.name in ("divide", "sqrt") else 80
-    return own * (4 if dtypes.kind(value.dtype) == "c" else 1) + sum(map(work, value.args))
+    """Roughly how many additions take as long as a value, of which equal parts are computed once."""
+    total = 0
+    for part in set(parts(value)):
+        if isinstance(part, Load):
+            total += bool(part.indices) + 4 * any(map(loads, part.indices))
+        elif isinstance(part, Op):
+            own = 1 if part.name in _QUICK else 20 if part.name in ("divide", "sqrt") else 80
+            total += own * (4 if dtypes.kind(part.dtype) == "c" else 1)
+    return total
 
 
 @dataclass
@@ -100,7 +102,7 @@ class _Definition:
             return True
         if uses.repeated or (uses.fixed and not isinstance(value, Load)):
             return False
-        return (uses.count - 1) * work(value) <= _SPARE_WORK
+        return uses.count == 1 or (uses.count - 1) * work(value) <= _SPARE_WORK
 
 
 class Inliner:

@@ -31,24 +31,33 @@ def _chain(loop: Loop) -> list[Loop]:
     return nest
 
 
-def _prices(inner: Loop, scope: Scope, candidates: list[Loop]) -> list[list[int]] | None:
-    """For each candidate for the innermost place, the price of each access in an innermost loop."""
+def _strides(inner: Loop, scope: Scope, candidates: list[Loop]) -> list[list[Index | None]]:
+    """For each candidate for the innermost place, the stride of each access in an innermost loop."""
     found: dict[tuple[Load, bool], Scope] = {}
     for node, where in ir.walk_scoped(inner.body, scope.inside(inner)):
         if isinstance(node, ir.Call | ir.While | Loop):
-            return None
+            return []
         if isinstance(node, ir.Tasklet):
             found[node.target, True] = where
         for expr in () if isinstance(node, ir.Sequence) else ir.expressions_in(node):
             found.update({(load, False): where for load in loads(expr)})
     addresses = [where.address(x.container, x.indices)[1] for (x, _), where in found.items() if x.indices]
 
-    def price(address: Index, loop: Loop) -> int:
+    def stride(address: Index, loop: Loop) -> Index | None:
         linear = index.linear(address, [loop.symbol])
-        stride = linear[0][0] * loop.step if linear else None
-        return min(abs(stride), _JUMP) if isinstance(stride, int) else _JUMP
+        return index.multiply(linear[0][0], loop.step) if linear else None
 
-    return [[price(address, loop) for address in addresses] for loop in candidates]
+    return [[stride(address, loop) for address in addresses] for loop in candidates]
+
+
+def _prices(strides: list[list[Index | None]]) -> list[list[int]]:
+    return [[min(abs(x), _JUMP) if isinstance(x, int) else _JUMP for x in row] for row in strides]
+
+
+def _reach(strides: list[Index | None]) -> tuple[int, int]:
+    """Orders strides by their likely size."""
+    terms = (term for stride in strides if stride is not None for term in index.terms(stride).items())
+    return max(((len(monomial), abs(factor)) for monomial, factor in terms), default=(0, 0))
 
 
 def is_short(loop: Loop) -> bool:
@@ -71,16 +80,25 @@ def interchange(run: Run, id: int) -> None:
     if not inner:
         _reorder(run, nest)
     elif len(nest[-1].body.body) > 1 and _wants_distribution(run, nest[-1], inner):
-        parent = run.graph.parent(nest[-1].id)
-        assert parent is not None
-        before = {x.id for x in outer_loops(parent)} - {nest[-1].id}
-        if run.attempt(Distribute(nest[-1].id, pin=False)):
-            inner = [x for x in outer_loops(run.graph.node(parent.id)) if x.id not in before]
-            for part in inner:
-                _reorder(run, _chain(part))
-            return
+        parts = _distributed(run, nest[-1])
+        inner = inner if parts is None else parts
     for child in inner:
         interchange(run, child.id)
+
+
+def _distributed(run: Run, loop: Loop) -> list[Loop] | None:
+    """The loops inside the parts of a loop, if distributing it lets one of those be reordered."""
+    start, parent = run.version, run.graph.parent(loop.id)
+    assert parent is not None
+    others = {x.id for x in outer_loops(parent)} - {loop.id}
+
+    def made() -> list[Loop]:
+        return [x for x in outer_loops(run.graph.node(parent.id)) if x.id not in others]
+
+    if run.attempt(Distribute(loop.id, pin=False)) and sum(_reorder(run, _chain(x)) for x in made()):
+        return [inner for part in made() for inner in outer_loops(_chain(part)[-1])]
+    run.version = start
+    return None
 
 
 def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
@@ -88,7 +106,7 @@ def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
         return False
     for child in inner:
         last = _chain(child)[-1]
-        prices = _prices(last, run.graph.scope_of(last.id), [loop, last])
+        prices = _prices(_strides(last, run.graph.scope_of(last.id), [loop, last]))
         if (
             prices
             and any(x is child for x in loop.body.body)
@@ -99,19 +117,22 @@ def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
     return False
 
 
-def _reorder(run: Run, nest: list[Loop]) -> None:
+def _reorder(run: Run, nest: list[Loop]) -> bool:
     last = nest[-1]
-    if (
-        len(nest) < 2
-        or any(map(is_settled, nest))
-        or not (prices := _prices(last, run.graph.scope_of(last.id), nest))
-    ):
-        return
-    for at in sorted(range(len(nest) - 1), key=lambda at: (sum(prices[at]), -at)):
-        if _better(nest[at], prices[at], prices[-1]) and run.attempt(
-            Interchange(nest[at].id, last.id, pin=False)
-        ):
-            return
+    if len(nest) < 2 or any(map(is_settled, nest)):
+        return False
+    strides = _strides(last, run.graph.scope_of(last.id), nest)
+    prices = _prices(strides)
+    for at in sorted(range(len(prices) - 1), key=lambda at: (sum(prices[at]), -at)):
+        if not _better(nest[at], prices[at], prices[-1]):
+            continue
+        # The other loops keep their order, unless the innermost of them takes the longest steps.
+        swap = [Interchange(nest[at].id, last.id, pin=False)]
+        sink = [Interchange(nest[at].id, loop.id, pin=False) for loop in nest[at + 1 :]]
+        swaps = at == len(nest) - 2 or _reach(strides[-1]) > _reach(strides[-2])
+        if (not swaps and run.attempt(*sink)) or run.attempt(*swap):
+            return True
+    return False
 
 
 def owners_outside(run: Run, id: int) -> None:
@@ -172,6 +193,6 @@ def tile_transposes(run: Run, id: int) -> None:
         pair[1].count
     ):
         return
-    prices = _prices(pair[1], scope, pair)
+    prices = _prices(_strides(pair[1], scope, pair))
     if prices and (1, _JUMP) in zip(*prices, strict=True):
         run.attempt(Tile((pair[0].id, pair[1].id), _TILE, pin=False))
