@@ -125,9 +125,13 @@ def test_a_transposing_copy_is_tiled():
 
 def test_the_threads_of_a_convolution_own_its_rows():
     b, A, Y = matrices("A", "Y")
-    with b.loop("di", 0, 3) as di, b.loop("dj", 0, 3) as dj:
-        with b.map("i", 0, M - 2) as i, b.map("j", 0, N - 2) as j:
-            b.assign(Y[i, j], Y[i, j] + A[i + di, j + dj] * A[di, dj])
+    with (
+        b.loop("di", 0, 3) as di,
+        b.loop("dj", 0, 3) as dj,
+        b.map("i", 0, M - 2) as i,
+        b.map("j", 0, N - 2) as j,
+    ):
+        b.assign(Y[i, j], Y[i, j] + A[i + di, j + dj] * A[di, dj])
     found = schedules(optimized(b, M=5, N=6))
     assert (found[0], found[-1]) == (("i", "parallel"), ("j", "vector"))
 
