@@ -325,6 +325,8 @@ def test_a_scalar_set_on_both_branches_is_private_but_not_on_one():
         return b.finish()
 
     same(build(True), Interchange("ia", "ja"), Parallelize("ja"), Parallelize("ib"))
+    for step in (Interchange("ia", "ja"), Tile("ia", (2, 2)), Collapse("ia", "ja")):
+        same(build(True), Parallelize("ia"), step)
     with pytest.raises(sdfg.Refused):
         build(False).apply(Parallelize("ib"))
 

@@ -13,7 +13,7 @@ from sdfg.ir.traverse import substitute_symbols
 from sdfg.symbolic import Symbol, index
 from sdfg.transformations import legality, loops
 from sdfg.transformations.base import register
-from sdfg.transformations.loops import LoopName, LoopStep, find_loop
+from sdfg.transformations.loops import LoopName, LoopStep
 
 
 @register
@@ -25,8 +25,8 @@ class Collapse(LoopStep):
     inner: LoopName
 
     def apply(self, graph: ir.Graph) -> ir.Graph:
-        outer, inner = find_loop(graph, self.outer), find_loop(graph, self.inner)
-        nest = loops.perfect_nest(graph, outer, inner)
+        graph, nest = legality.find_nest(graph, self.outer, self.inner)
+        outer, inner = nest[0], nest[-1]
         doing = f"collapsing {outer.index} and {inner.index}"
         legality.require_no_jump(nest[-1], ["break"], doing)
         legality.require_no_barrier(outer, doing)

@@ -29,8 +29,8 @@ class Interchange(Reordering):
     inner: LoopName
 
     def apply(self, graph: ir.Graph) -> ir.Graph:
-        outer, inner = find_loop(graph, self.outer), find_loop(graph, self.inner)
-        nest = loops.perfect_nest(graph, outer, inner)
+        graph, nest = legality.find_nest(graph, self.outer, self.inner)
+        outer, inner = nest[0], nest[-1]
         doing = f"swapping {outer.index} and {inner.index}"
         legality.require_free_order(graph, nest, doing)
         old = list(range(len(nest)))
@@ -51,7 +51,7 @@ class Interchange(Reordering):
             )
 
         graph = legality.without_conflicts(graph, find, [inner.id], refuse)
-        nest = loops.perfect_nest(graph, find_loop(graph, outer.id), find_loop(graph, inner.id))
+        graph, nest = legality.find_nest(graph, outer.id, inner.id)
         names, context = ir.Names(graph.names), Context(graph, outer.id)
         before, nest[0] = loops.steady(nest[0], context.scope, names)
         spans, guards = _permuted([Span.of(loop) for loop in nest], new, context)

@@ -13,7 +13,7 @@ from sdfg.analysis.liveness import live_after, reads_old_values
 from sdfg.errors import Refused
 from sdfg.ir.traverse import map_nodes, rename
 from sdfg.symbolic import loads
-from sdfg.transformations.loops import changing, nested, skewed
+from sdfg.transformations.loops import LoopName, changing, find_loop, nested, perfect_nest, skewed
 
 LEAVING = ("break", "return")
 _LARGEST_HINTED_SKEW = 3
@@ -147,6 +147,24 @@ def privatised(graph: ir.Graph, id: int, name: str) -> ir.Graph:
         return graph.replace(id, loop.edit(body=rename(body, {name: ir.Names(graph.names).fresh(name)})))
     others = tuple(item for item in owner.containers if item is not array)
     return graph.replace(owner.id, with_body(body).edit(containers=others))
+
+
+def tightened(graph: ir.Graph, outer: ir.Loop, depth: int) -> ir.Graph:
+    """The graph in which temporaries between the loops of a nest have moved inside, where they can."""
+    for _ in range(depth):
+        if len(outer.body.body) != 1 or not isinstance(inner := outer.body.body[0], ir.Loop):
+            break
+        for item in outer.body.containers:
+            graph = privatised(graph, inner.id, item.name)
+        outer = find_loop(graph, inner.id)
+    return graph
+
+
+def find_nest(graph: ir.Graph, outer: LoopName, inner: LoopName) -> tuple[ir.Graph, list[ir.Loop]]:
+    """The loops of a perfect nest, from `outer` down to `inner`, and the graph in which they are one."""
+    top, bottom = find_loop(graph, outer), find_loop(graph, inner)
+    graph = tightened(graph, top, len(graph.scope_of(bottom.id).loops) - len(graph.scope_of(top.id).loops))
+    return graph, perfect_nest(graph, find_loop(graph, top.id), find_loop(graph, bottom.id))
 
 
 def _mentions(owner: ir.Sequence, name: str) -> bool:

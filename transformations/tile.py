@@ -37,6 +37,10 @@ class Tile(Reordering):
     name: str | None = None
 
     def apply(self, graph: ir.Graph) -> ir.Graph:
+        levels = max(len(x) if isinstance(x, tuple) else 1 for x in (self.loop, self.size))
+        if levels > 1 and self.loop != ():
+            outer = find_loop(graph, self.loop[0] if isinstance(self.loop, tuple) else self.loop)
+            graph = legality.tightened(graph, outer, levels - 1)
         nest, sizes = self._nest(graph)
         if len(nest) > 1:
             return self._tile_nest(graph, nest, sizes)

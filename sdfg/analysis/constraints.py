@@ -67,7 +67,8 @@ def _small_point(text: str, count: int) -> tuple[int, ...] | None:
     try:
         with _parsed(text) as points:
             natural = points.intersect(isl.Set.nat_universe(points.get_space()))
-            point = (points if natural.is_empty() else natural.lexmin()).sample_point()
+            # isl's lexmin can come back empty for a set that is not.
+            point = next(x for x in (natural.lexmin(), natural, points) if not x.is_empty()).sample_point()
             return tuple(
                 point.get_coordinate_val(isl.dim_type.set, axis).to_python() for axis in range(count)
             )
