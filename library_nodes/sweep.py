@@ -94,7 +94,7 @@ class Sweep:
         return lambda at: whole.value
 
     def _stands_alone(self, count: Index) -> bool:
-        """Whether a sum may be worth threads of its own: it is in no map, nor one of many of varying length."""
+        """Whether a sum may be worth threads of its own: it is in no map, and its length is steady."""
         loops = self.b.scope.loops
         varying = {name for loop in loops for name in (loop.index, *loop.body.effects.assigns)}
         small = isinstance(count, int) and count <= _PART_LENGTH

@@ -173,3 +173,20 @@ def test_the_loss_of_a_worker_changes_nothing(client):
         time.sleep(0.05)
     gate.set()
     assert_close(client.compute(product).result(timeout=120), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("function", "blocks"),
+    [
+        (lambda x, w: x @ w[:4], (4, 2, 1)),
+        (lambda x, w: np.tanh(x @ w[:4]) @ w.T, (4, 2, 1)),
+        (lambda x, w: np.einsum("kr,ijk->rij", w[:4], x), (1, 4, 2)),
+        (lambda x, w: x.reshape(len(x), -1) @ w, (4, 1)),
+        (lambda x, w: np.tensordot(x, w.reshape(6, 4, 5)), (4, 1)),
+    ],
+)
+def test_axes_that_a_product_merges_stay_split(function, blocks):
+    x, w = random_array((10, 6, 4), "float64"), random_array((24, 5), "float64", 1)
+    lazy = sdfg.jit(function)(da.from_array(x, (3, 3, 2)), w)
+    assert lazy.numblocks == blocks
+    assert_close(lazy.compute(), function(x, w))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.analysis.memory import host_array
-from sdfg.errors import Unsupported
+from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.splitting import Directions
 from sdfg.ir import Graph
 from sdfg.runtime import Compiled
@@ -112,6 +112,24 @@ def _regrouped(array: Any, directions: tuple[int | None, ...]) -> Any:
     return array.rechunk(tuple(chunks))
 
 
+def _directions(graph: Graph, arguments: Mapping[str, Any]) -> Directions:
+    """The directions for all sizes, or those for the present sizes if that leaves more axes split."""
+
+    def gathered(directions: Directions) -> int:
+        arrays = ((name, value) for name, value in arguments.items() if is_dask(value))
+        pairs = (pair for name, x in arrays for pair in zip(directions.of(name), x.numblocks, strict=True))
+        return sum(way is None and count > 1 for way, count in pairs)
+
+    general = Directions(graph)
+    if not gathered(general):
+        return general
+    try:
+        special = Directions(graph.substitute({name: int(arguments[name]) for name in graph.symbols}))
+    except InvalidGraph:  # a part that these sizes never reach would be invalid for them
+        return general
+    return min(general, special, key=gathered)
+
+
 def run_lazily(
     graph: Graph,
     arguments: Mapping[str, Any],
@@ -130,7 +148,7 @@ def run_lazily(
             f"{graph.name} changes its argument {changed[0]}, which a lazy call on Dask arrays cannot do; "
             "work on a copy and return it"
         )
-    directions = Directions(graph)
+    directions = _directions(graph, arguments)
     given = {name: arguments[name] for name in graph.arrays if name in arguments}
     arrays = {name: _regrouped(x, directions.of(name)) for name, x in given.items() if is_dask(x)}
     cut = {

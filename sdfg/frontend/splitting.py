@@ -13,7 +13,7 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.ir import Array, Call, Graph, Scope, View
+from sdfg.ir import Array, Call, Container, Graph, Scope, View
 from sdfg.ir.traverse import evaluated, map_nodes
 from sdfg.library_nodes import Formula, MatMul, Reduce, Scan, Search, Softmax, Sort, Transpose
 from sdfg.library_nodes.elementwise import Pointwise
@@ -44,14 +44,12 @@ def _plain(graph: Graph) -> Graph:
         operands = {name: operand_container(b, name, memlet) for name, memlet in call.connected.items()}
         if isinstance(node, MatMul):
             operands |= dict(zip("ABY", node.matrices(b, **operands), strict=True))
-            node = _dense(node, node.shape_a, node.shape_b)
+            for axis, sides in () if node.epilogue else ((-2, "AY"), (-1, "BY")):
+                operands = _unmerged(b, operands, axis, sides)
+            node = _dense(node, operands["A"].shape, operands["B"].shape)
         for name, operand in operands.items():
             if isinstance(operand, View):
-                at = (
-                    0 if n == 1 else i
-                    for i, n in zip(ir.axes(len(operand.shape)), operand.shape, strict=True)
-                )
-                element = b.scope.over(operand.shape).resolve(operand.at(*at))
+                element = _element(b.scope, operand)
                 view = View(
                     names.fresh(name), operand.shape, operand.dtype, element.container, element.indices
                 )
@@ -74,6 +72,45 @@ def _plain(graph: Graph) -> Graph:
         )
 
     return graph.edit(map_nodes(ir.rewrite(graph.body, graph.scope, change), without_old_views))
+
+
+def _element(scope: Scope, operand: Container) -> Load:
+    """The element ($0, $1, ...) of a container, named through its array."""
+    pairs = zip(ir.axes(len(operand.shape)), operand.shape, strict=True)
+    return scope.over(operand.shape).resolve(operand.at(*(0 if n == 1 else axis for axis, n in pairs)))
+
+
+def _unmerged(b: ir.Emitter, operands: dict[str, Container], axis: int, sides: str) -> dict[str, Container]:
+    """The matrices of a product whose rows or columns run over several axes, with those as a batch."""
+    for operand in (operands[side] for side in sides):
+        element, own = _element(b.scope, operand), f"${len(operand.shape) + axis}"
+        pairs = zip(b.scope[element.container].shape, element.indices, strict=True)
+        factors = tuple(extent for extent, subscript in pairs if own in free_symbols(subscript))
+        if len(factors) > 1 and index.multiply(*factors) == operand.shape[axis]:
+            break
+    else:
+        return operands
+    added, strides = len(factors) - 1, index.dense_strides(factors)
+
+    def batched(name: str, operand: Container) -> Container:
+        rank = len(operand.shape) - 2
+        shape = [
+            *operand.shape[:rank],
+            *(factors[:-1] if name in sides else [1] * added),
+            *operand.shape[rank:],
+        ]
+        if name in sides:
+            shape[axis] = factors[-1]
+
+        def subscripts(*at: Index) -> list[Index]:
+            old = [*at[:rank], *at[-2:]]
+            if name in sides:
+                old[axis] = index.dot((*at[rank:-2], at[axis]), strides)
+            return old
+
+        return b.view(name, operand, shape, subscripts=subscripts)
+
+    return {name: batched(name, operand) for name, operand in operands.items()}
 
 
 def _dense(node: MatMul, shape_a: tuple[Index, ...], shape_b: tuple[Index, ...]) -> MatMul:
