@@ -19,6 +19,7 @@ from sdfg.symbolic import Index, index, values
 _TINY = 16
 # The multiplications that repay a call of cuBLAS of their own.
 _WORTH_A_CALL = 2**29
+_BRIEF = 2**21
 
 _IMPLEMENTATIONS: dict[str, Callable[[Emitter, Problem], None]] = {
     "cublas": emit_cublas,
@@ -97,5 +98,7 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
         else:
             call = values.TRUE
         tiny = at_most((m, _TINY), (n, _TINY), (k, _TINY))
-        options = [(tiny, emit_loops), (call, emit_cublas), (values.TRUE, own)]
+        # A launch of our own costs less than a call of cuBLAS.
+        brief = at_most((k, 128), (k * index.multiply(*problem.Y.shape), _BRIEF))
+        options = [(tiny, emit_loops), (brief, own), (call, emit_cublas), (values.TRUE, own)]
         choose(b, [(condition, partial(emit, b, problem)) for condition, emit in options])

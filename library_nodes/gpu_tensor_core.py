@@ -51,6 +51,8 @@ def emit_tensor_core(b: Emitter, problem: Problem) -> None:
         why = f"tensor cores multiply two float16 or two bfloat16 operands and sum in float32, not {found}"
         lossy = ', or "tf32" to round the operands to 11 bits' if problem.acc == "float32" else ""
         raise Refused("unsupported-dtype", why=why, hint=f'use "gpu_tiled" or "cublas"{lossy}')
+    if 0 in problem.Y.shape:
+        return
     problem = shared.with_row_major_result(b, problem)
     sources = [_Source.of(b, x) for x in (problem.A, problem.B)]
     narrow = _staged_dtype(problem) in dtypes.HALF

@@ -31,7 +31,9 @@ def test_graphs_agree_with_the_cpu(name):
     scheduled = any(loop.schedule.startswith("gpu") for loop in graph.nodes(sdfg.Map))
     reference = graph.interpret if scheduled else graph.compile()
     for function in (graph.compile("cuda"), graph.compile("cuda", optimize=False)):
-        for m, n in [(1, 1), (5, 70), (300, 33), (3, 1500)]:
+        for m, n in [(1, 1), (5, 70), (300, 33), (3, 1500), (2, 40_000)][
+            : 4 if name in ("triangle", "warps") else 5
+        ]:
             assert_agrees(graph, function, reference, M=m, N=n, K=19)
 
 

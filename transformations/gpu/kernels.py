@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.ir import Array, Map, Node, Scope, Tasklet
 from sdfg.ir.scope import unravel
-from sdfg.ir.traverse import evaluated, map_nodes, rebuild, substitute_symbols
-from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, substitute
+from sdfg.ir.traverse import evaluated, map_loads, map_nodes, rebuild, substitute_symbols
+from sdfg.symbolic import (
+    Expr,
+    Index,
+    Load,
+    Symbol,
+    as_expr,
+    free_symbols,
+    index,
+    loads,
+    op,
+    substitute,
+    values,
+)
 from sdfg.symbolic.operations import identity
 
 # A map with fewer iterations is not worth a warp, and one with more is worth a block.
@@ -18,6 +31,7 @@ _SHORT, _LONG = 16, 1024
 # How many contributions a block, or one thread, combines before it touches the shared result.
 _BLOCK_CHUNK, _THREAD_CHUNK = 16384, 128
 _ELEMENTS_PER_THREAD = 4
+_FEW_THREADS, _FEW_BLOCKS = 65536, 256
 
 
 def without_cpu_schedules(root: Any) -> Any:
@@ -102,25 +116,66 @@ class KernelMaker:
             reads = [ir.Assign(symbol.name, getattr(outer, name)) for name, symbol in held.items()]
             return ir.sequence(*reads, self.kernel(outer.edit(**held), scope))
         maps, body = _perfect_nest(outer)
-        maps, body = self._with_partial_results(maps, body, scope)
-        inside = gpu.scope_inside(maps, scope)
-        inner = list(_inner_maps(body))
-        if not inner:
-            return self._thread_each(maps, body, scope)
-        along_rows = sum(_neighbours(_perfect_nest(m)[0][-1].index, body, inside) for m in inner)
-        if _neighbours(maps[-1].index, body, inside) > along_rows:
-            return self._thread_each(maps, body, scope)
-        length = index.maximum(*(index.multiply(*(m.count for m in _perfect_nest(x)[0])) for x in inner))
-        longest = gpu.outer_bound(length, inside.facts, gpu.inner_symbols(gpu.around(maps, body)))
+        fused = self._dealt(*self._with_partial_results(maps, body, scope), scope)
+        length = self._longest(maps, body, scope)
+        if length is None or not _can_distribute(maps, body):
+            return fused
+        # A few long rows cannot fill the card, unless each step is a kernel over all their elements.
+        across = self._runs_across(maps, body, scope)
         rows = index.multiply(*(loop.count for loop in maps))
-        by_warps, by_blocks = self._warp_each(maps, body, scope), self._block_each(maps, body)
-        if rows == 1 or (isinstance(longest, int) and longest > _LONG and isinstance(length, int)):
-            return by_blocks
-        if longest is None or (isinstance(longest, int) and longest <= _LONG):
+        few = values.all_of(
+            as_expr(op("less", rows, _FEW_THREADS if across else _FEW_BLOCKS)),
+            as_expr(op("greater", length, 2 * _THREAD_CHUNK if across else 2 * _BLOCK_CHUNK)),
+        )
+        if few == values.FALSE:
+            return fused
+        steps = self._distributed(maps, body, scope)
+        return steps if few == values.TRUE else ir.IfElse(few, steps, ir.sequence(fused))
+
+    def _distributed(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> ir.Sequence:
+        """A kernel for each statement of a body, whose scalars become arrays over the nest."""
+        shape, at = tuple(_count(loop, scope) for loop in maps), [loop.symbol for loop in maps]
+        arrays = {
+            x.name: Array(self.names.fresh(f"{x.name}_all"), shape, x.dtype, None, "gpu_global", x.zeroed)
+            for x in body.containers
+            if isinstance(x, Array)
+        }
+        inner = Scope({array.name: array for array in arrays.values()}, scope)
+        kernels = []
+        for _, run in groupby(body.body, lambda node: id(node) if isinstance(node, Map) else None):
+            step = map_loads(
+                ir.sequence(*run), lambda x: arrays[x.container].at(*at) if x.container in arrays else x
+            )
+            kernels.append(
+                self._dealt(*self._with_partial_results(*_perfect_nest(gpu.around(maps, step)), inner), inner)
+            )
+        return ir.sequence(*kernels, containers=arrays.values())
+
+    @staticmethod
+    def _longest(maps: list[Map], body: ir.Sequence, scope: Scope) -> Index | None:
+        """A bound, known before the launch, on the iterations of the maps in a body."""
+        lengths = [index.multiply(*(m.count for m in _perfect_nest(x)[0])) for x in _inner_maps(body)]
+        facts, unknown = gpu.scope_inside(maps, scope).facts, gpu.inner_symbols(gpu.around(maps, body))
+        return gpu.outer_bound(index.maximum(*lengths), facts, unknown) if lengths else None
+
+    @staticmethod
+    def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:
+        """Whether neighbours in memory belong to iterations of the nest, rather than of the maps in its body."""
+        inside = gpu.scope_inside(maps, scope)
+        along = sum(_neighbours(_perfect_nest(m)[0][-1].index, body, inside) for m in _inner_maps(body))
+        return _neighbours(maps[-1].index, body, inside) > along
+
+    def _dealt(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Node:
+        """Each iteration for a thread, a warp or a block."""
+        if not any(True for _ in _inner_maps(body)) or self._runs_across(maps, body, scope):
+            return self._thread_each(maps, body, scope)
+        longest = self._longest(maps, body, scope)
+        if all(loop.count == 1 for loop in maps) or (isinstance(longest, int) and longest > _LONG):
+            return self._block_each(maps, body)
+        by_warps = self._warp_each(maps, body, scope)
+        if not isinstance(longest, Expr):
             return by_warps
-        if isinstance(longest, int):
-            return by_blocks
-        return ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(by_blocks))
+        return ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body)))
 
     def _with_partial_results(
         self, maps: list[Map], body: ir.Sequence, scope: Scope
@@ -231,6 +286,18 @@ class KernelMaker:
         flat = block.symbol * warps + warp.symbol
         work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")), scope)
         return gpu.around([block, warp], ir.sequence(ir.IfElse(flat < total, work)))
+
+
+def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:
+    """Whether a body is maps and tasklets that hand each other scalars."""
+    scalars = body.containers and all(isinstance(x, Array) and not x.shape for x in body.containers)
+    nested = (node for node in ir.walk(body) if isinstance(node, ir.Sequence) and node is not body)
+    viewed = any(isinstance(x, ir.View) for node in nested for x in node.containers)
+    plain = all(isinstance(node, Map | ir.Block) for node in body.body) and not body.effects.assigns
+    steady = not any(loads(end) for node in body.body for end in ir.expressions_in(node))
+    return (
+        bool(scalars) and plain and steady and not viewed and all((m.start, m.step) == (0, 1) for m in maps)
+    )
 
 
 def _may_stop(body: ir.Sequence) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from sdfg import ir
@@ -217,6 +218,14 @@ class _InThreads:
         before, after = node.body[:at], node.body[at + 1 :]
         if guard != values.TRUE and any(map(gpu.has_barrier, (*before, *after))):
             raise self._refuse(node)
+        kinds = [kind for kind, _ in groupby(map(type, before))][-3:]
+        if (
+            kinds == [ir.Barrier, ir.For, ir.Barrier]
+            and isinstance(inner, ir.Sequence)
+            and inner.body[0] is fill[0]
+        ):
+            # The copy of an earlier step ends here, so this one joins it between the same two barriers.
+            before, inner = before[:-1], inner.edit(body=inner.body[1:])
         first, last = (
             [loops.guarded([guard], ir.sequence(*part))] if part else [] for part in (before, after)
         )

@@ -33,6 +33,7 @@ typedef unsigned long uint64_t;
 #ifndef SDFG_ALIGNED
 #define SDFG_ALIGNED true
 #endif
+SDFG_INLINE double copysign(int size, double sign) { return copysign((double)size, sign); }
 extern __shared__ __align__(1024) unsigned char sdfg_shared[];
 """
 

@@ -10,6 +10,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -107,11 +108,12 @@ def _torch(torch: Any) -> Library:
         return DeviceArray(x.data_ptr(), tuple(x.shape), strides, _name(x.dtype), x.get_device(), x)
 
     def maker(shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:
-        like = torch.empty(0, dtype=getattr(torch, dtype), device=f"cuda:{device}").new_empty
-        return lambda: like(shape)
+        # This is the quickest way to allocate. The result is contiguous, as the model overlaps itself.
+        model = torch.empty((), dtype=getattr(torch, dtype), device=f"cuda:{device}").expand(shape)
+        return partial(torch.empty_like, model)
 
     def outline(x: Any) -> Any:
-        return x.shape, x.stride(), x.dtype, x.device, x.requires_grad or x.is_conj() or x.is_neg()
+        return x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad or x.is_conj() or x.is_neg()
 
     slow = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
     return Library(

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ctypes import byref, c_int, c_int64, c_void_p
 from functools import cache
 from itertools import product
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -170,12 +171,20 @@ class GemmCall:
         self._fixed = None if variable else self._scalars({})
         indices = (x for _, offset, strides, shape in self._layouts for x in (offset, *strides, *shape))
         self._symbols = sorted(free_symbols(*indices))
-        self._prepared: dict[tuple[int, ...], Callable[..., None]] = {}
+        self._prepared: dict[tuple[Any, ...], Callable[..., None]] = {}
 
     def _scalars(self, env: Environment) -> list[bytes]:
         return [
             np.asarray(dtypes.convert(factor(env), self._accumulator)).tobytes() for factor in self._factors
         ]
+
+    def fixed(self, known: Environment) -> Callable[[Environment], None]:
+        """A quicker form of this call, for environments that have the `known` values."""
+        run, factors = self._prepared.get(tuple(known.get(name) for name in self._symbols)), self._fixed
+        if run is None or factors is None:
+            return self
+        bases = itemgetter(*(array.name for array in self._arrays))
+        return lambda env: run(bases(env), factors, env[STREAM])
 
     def __call__(self, env: Environment) -> None:
         key, stream = tuple([env[name] for name in self._symbols]), env[STREAM]

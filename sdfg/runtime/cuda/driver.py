@@ -19,6 +19,7 @@ _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_LIMIT = 16, 75, 76, 97
 _RELEASE_THRESHOLD = 4
 # Freed memory up to this much is kept for the next call.
 _KEPT_BYTES = 2**30
+_OnePointer = c_void_p * 1
 _ALTERNATIVE = "g.source(target='cuda') and g.interpret() need no GPU, and target='cpu' runs the graph here"
 
 
@@ -127,9 +128,9 @@ class Device:
 
     def enter(self) -> bool:
         """Make this the thread's device. Returns what `leave` needs."""
-        current = c_void_p()
-        self._cuda.cuCtxGetCurrent(byref(current))
-        if current.value == self._context.value:
+        current = _OnePointer()
+        self._cuda.cuCtxGetCurrent(current)
+        if current[0] == self._context.value:
             return False
         call("cuCtxPushCurrent_v2", self._context)
         return True

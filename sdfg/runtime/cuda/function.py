@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -61,11 +62,20 @@ class Function:
         self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool = False
     ) -> None:
         driver.library()
+        # An output stays on the device even in a build that finds it unchanged.
+        checked = checked.edit(
+            arguments=(
+                replace(x, storage="gpu_global")
+                if isinstance(x, ir.Array) and x.name in signature.outputs
+                else x
+                for x in checked.arguments
+            )
+        )
         self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
         self.seconds: dict[int, float] = {}
         self.graphs = {Variant(): lower(checked, "cuda", optimize)}
         self._sizes = SizePolicy(checked)
-        self._runners: dict[tuple[Variant, driver.Device], Runner] = {}
+        self._hosts: dict[tuple[Variant, driver.Device], Host] = {}
         self._plans: dict[tuple[Any, ...], _Plan] = {}
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -94,7 +104,7 @@ class Function:
             if low < pointers[first] - pointers[second] < high:
                 return self._checked_call(args, kwargs, None)
         env = env.copy()
-        env.update(zip(names, pointers, strict=True))
+        env.update(zip(names, pointers))  # noqa: B905 (the keyword costs time)
         env[STREAM] = stream = library.stream(device.ordinal)
         for position, declared in scalars:
             env[declared.name] = self.signature.array(declared, values[position])
@@ -267,13 +277,13 @@ class Function:
         results = self._provide(
             call, {name: x for name, x in used.items() if name not in call.on_device}, space, env
         )
-        if (variant, device) not in self._runners:
-            graph = self.graphs[variant]
-            self._runners[variant, device] = Host(device, self._profile).statement(graph.body, graph.scope)
+        if (variant, device) not in self._hosts:
+            self._hosts[variant, device] = Host(self.graphs[variant], device, self._profile)
+        host = self._hosts[variant, device]
         self.seconds.clear()
         env[SECONDS] = self.seconds
         with np.errstate(all="ignore"):
-            self._runners[variant, device](env)
+            host.run(env)
         for name in outputs:
             if name in copies:
                 space.copy(used[name], copies[name])
@@ -289,7 +299,7 @@ class Function:
             and call.on_device.keys() == used.keys() - results.keys()
         ):
             if all(name in call.on_device or type(call.given.get(name)) not in LIBRARIES for name in order):
-                self._remember(key, call, home, order, self._runners[variant, device], constants)
+                self._remember(key, call, home, order, host.fixed(constants), constants)
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
     def _provide(

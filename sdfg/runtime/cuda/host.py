@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import time
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from sdfg.runtime.cuda.cublas import GemmCall
 from sdfg.runtime.cuda.driver import Device
 from sdfg.runtime.cuda.launch import STREAM, Launch
 from sdfg.runtime.cuda.tensors import TensorLaunch
-from sdfg.symbolic import Index, dtypes, numpy_dtype
+from sdfg.symbolic import Index, dtypes, evaluate, free_symbols, loads, numpy_dtype
+from sdfg.symbolic.rewrite import Evaluator
 
 # The key in an environment of the seconds by node id, when a run is profiled.
 SECONDS = "$seconds"
@@ -30,8 +32,29 @@ SECONDS = "$seconds"
 class Host(Interpreter):
     """Makes the closures of a graph whose accesses are all safe."""
 
-    def __init__(self, device: Device, profile: bool) -> None:
-        self.device, self.profile = device, profile
+    def __init__(self, graph: ir.Graph, device: Device, profile: bool) -> None:
+        self.graph, self.device, self.profile = graph, device, profile
+        self._launchers: dict[int, Launch | TensorLaunch | GemmCall] = {}
+        self._known: Environment = {}
+        self.run = self.statement(graph.body, graph.scope)
+
+    def fixed(self, symbols: Mapping[str, Any]) -> Runner:
+        """A quicker form of `run` for these values of the graph's symbols, once it has run with them."""
+        twin = copy.copy(self)
+        twin._known = {
+            name: symbols[name] for name in set(self.graph.symbols) - self.graph.body.effects.assigns
+        }
+        return twin.statement(self.graph.body, self.graph.scope)
+
+    def _is_known(self, expr: Any) -> bool:
+        return not loads(expr) and free_symbols(expr) <= self._known.keys()
+
+    def value(self, expr: Any, scope: Scope) -> Evaluator:
+        if self._known and self._is_known(expr):
+            with np.errstate(all="ignore"):
+                constant = evaluate(expr, self._known)
+            return lambda env: constant
+        return super().value(expr, scope)
 
     def locate(self, name: str, indices: tuple[Index, ...], scope: Scope, write: bool) -> Locator:
         array, address = scope.address(name, indices)
@@ -49,10 +72,20 @@ class Host(Interpreter):
         return fetch
 
     def statement(self, node: ir.Node, scope: Scope) -> Runner:
+        if isinstance(node, ir.IfElse) and self._is_known(node.condition):
+            holds = self.value(node.condition, scope)({})
+            return self.statement(node.then if holds else node.otherwise, scope)
         if not (gpu.is_kernel(node) or isinstance(node, ir.Call)):
             return super().statement(node, scope)
-        # Of several kernels for different sizes, most never run.
-        runner = cache(partial(self._launcher, node, scope))
+        if node.id in self._launchers and not self.profile:
+            return self._launchers[node.id].fixed(self._known)
+
+        def runner() -> Runner:
+            # Of several kernels for different sizes, most never run.
+            return self._launchers.get(node.id) or self._launchers.setdefault(
+                node.id, self._launcher(node, scope)
+            )
+
         if not self.profile:
             return lambda env: runner()(env)
 
@@ -66,8 +99,10 @@ class Host(Interpreter):
 
         return timed
 
-    def _launcher(self, node: ir.Node, scope: Scope) -> Callable[[Environment], None]:
-        value = partial(self.value, scope=scope)
+    def _launcher(self, node: ir.Node, scope: Scope) -> Launch | TensorLaunch | GemmCall:
+        general = copy.copy(self)
+        general._known = {}
+        value = partial(general.value, scope=scope)
         if isinstance(node, ir.Map):
             launch = Launch(node, scope, self.device, value)
             return TensorLaunch(launch) if launch.kernel.tensors else launch

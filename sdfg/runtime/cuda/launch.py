@@ -147,6 +147,33 @@ class Launch:
             kind, message = kernel.failures[status[0] - 1]
             raise kind(message)
 
+    def fixed(self, known: Environment) -> Callable[..., None]:
+        """A quicker form of this launch, for environments that have the `known` values."""
+        kernel = self.kernel
+        plain = not (self._changeable or kernel.scratch or kernel.failures or kernel.values)
+        if not plain or not known.keys() >= set(self._symbols):
+            return self
+        shape, names, aligned = self._shape(known), kernel.pointers, not kernel.alignment
+        if not shape.blocks or (aligned := aligned or shape.aligned) not in self._functions:
+            return self
+        (function, limit), mask = self._functions[aligned], 15 if kernel.alignment and aligned else 0
+        rest = (*shape.symbols, min(shape.blocks, limit), 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
+        pack, buffer, lock, launch = self._pack, self._buffer, self._lock, self._launch
+        configuration, parameters = self._configuration, self._parameters
+
+        def run(env: Environment, tensors: tuple[bytes, ...] = ()) -> None:
+            pointers = [*map(env.__getitem__, names)]
+            if reduce(or_, pointers, 0) & mask:
+                self(env, tensors)
+                return
+            with lock:
+                pack(buffer, 0, *tensors, *pointers, *rest, env[STREAM], 0, 0)
+                status = launch(configuration, function, parameters, None)
+            if status:
+                driver.check(status, f"launching {ir.describe(self.node)}")
+
+        return run
+
     def _start(self, function: c_void_p, blocks: int, parameters: tuple[Any, ...], env: Environment) -> None:
         kernel = self.kernel
         if kernel.values:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Callable
 from ctypes import c_uint32, c_uint64, c_void_p
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from sdfg.codegen.cuda.device import Tensor
 from sdfg.errors import Unsupported
@@ -49,10 +50,14 @@ class TensorLaunch:
         self._inputs = [*sorted(symbols), *(tensor.array.name for tensor in tensors)]
         self._known: dict[tuple[int, ...], tuple[bytes, ...]] = {}
 
-    def __call__(self, env: Environment) -> None:
+    def fixed(self, known: Environment) -> Callable[[Environment], None]:
+        """A quicker form of this launch, for environments that have the `known` values."""
+        return partial(self, start=self.launch.fixed(known))
+
+    def __call__(self, env: Environment, start: Callable[..., None] | None = None) -> None:
         key = tuple([env[name] for name in self._inputs])
         if known := self._known.get(key):
-            self.launch(env, known)
+            (start or self.launch)(env, known)
             return
         with Workspace(self.launch.device, env[STREAM]) as space:
             tensors, copied = zip(
