@@ -170,7 +170,8 @@ _C_MATH = {
     },
     "atan2": "arctan2", "fabs": "absolute", "nearbyint": "rint", "ceiling": "ceil",
 }  # fmt: skip
-_SPELLINGS: dict[str, Callable[..., Any]] = {
+# The meaning of each function, under all its names.
+_LIBRARY: dict[str, Callable[..., Any]] = {
     **{name: _ufunc(ufunc, _floating) for name, ufunc in _C_MATH.items()},
     **{
         f"{name}f": _ufunc(ufunc, lambda *values: [cast(value, "float32") for value in values])
@@ -186,6 +187,8 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
         names: _operator(name)
         for names, name in zip(("Lt", "Le LtE", "Gt", "Ge GtE", "Eq", "Ne NotEq"), COMPARISONS, strict=True)
     },
+}
+_RUNTIME: dict[str, Callable[..., Any]] = {
     "bitwise_invert BitwiseNot": lambda value: unary("invert", value),
     "And AND": lambda *values: all_of(*map(truth, values)),
     "Or OR": lambda *values: any_of(*map(truth, values)),
@@ -213,7 +216,7 @@ _SPELLINGS: dict[str, Callable[..., Any]] = {
     "deg2rad radians": lambda value: op("multiply", *_floating(value), math.pi / 180),
     "rad2deg degrees": lambda value: op("multiply", *_floating(value), 180 / math.pi),
 }
-_FUNCTIONS = {name: meaning for names, meaning in _SPELLINGS.items() for name in names.split()}
+_FUNCTIONS = {name: meaning for names, meaning in (_LIBRARY | _RUNTIME).items() for name in names.split()}
 _MODULES = ("", "math", "cmath", "numpy", "np", "std", "dace", "dace.math", "dace.cmath", "builtins")
 
 

@@ -74,10 +74,8 @@ class Routine:
         """The memory that a pointer such as `_a + i*N` leads to."""
         pointer, offset = self.args[at], 0
         while isinstance(pointer, ast.BinOp) and isinstance(pointer.op, ast.Add):
-            pointer, offset = (
-                _bare(pointer.left),
-                offset + self.frame.steady(to_index(self.value(pointer.right))),
-            )
+            offset += self.frame.steady(to_index(self.value(pointer.right)))
+            pointer = _bare(pointer.left)
         window = self.connector(dotted(pointer))
         if window is None or window.array.dtype != self.dtype:
             raise Unsupported(f"{self.name} on something other than a connector of {self.dtype}")

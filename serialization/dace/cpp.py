@@ -76,7 +76,7 @@ def _loop(
 ) -> list[ast.stmt]:
     """A `for` statement: over a range if it plainly counts upwards, and else as a `while`."""
     inside = [node for statement in body for node in ast.walk(statement)]
-    targets = [node.target for node in inside if isinstance(node, ast.AugAssign)]
+    targets: list[ast.expr] = [node.target for node in inside if isinstance(node, ast.AugAssign)]
     targets += [node.targets[0] for node in inside if isinstance(node, ast.Assign)]
     changed = {
         node.id

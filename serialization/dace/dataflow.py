@@ -20,6 +20,7 @@ from sdfg.serialization.dace.stores import copy
 from sdfg.serialization.dace.tasklets import Port, tasklet
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.symbolic import index
 
 _COMPUTATIONS = ("Tasklet", "NestedSDFG", "LibraryNode")
 _IN_ORDER = ("Sequential", "Unrolled")
@@ -33,7 +34,7 @@ _SCHEDULES: dict[str, Schedule] = {
     **dict.fromkeys(("FPGA_Device", "FPGA_Multi_Pumped", "Snitch", "Snitch_Multicore"), "sequential"),
 }
 
-# Emits a nested SDFG, given its node's attributes and, for each connector, the part and the whole of its data.
+# Emits a nested SDFG, given its node's attributes and the part and the whole of each connector's data.
 Inliner = Callable[[Json, dict[str, tuple[Window, Window]]], None]
 
 
@@ -82,7 +83,7 @@ class Dataflow:
         foreign = [edge for edge in candidates if edge.data != view.data]
         if len(foreign) == 2 and not before[0].source.is_entry and after[0].target.is_exit:
             return after[0]
-        return (foreign or candidates or [None])[0]
+        return next(iter(foreign or candidates), None)
 
     def whole(self, access: Vertex) -> Window:
         """All the data of an access node."""
@@ -212,19 +213,19 @@ class Dataflow:
             attributes["schedule"].unsupported(f"the schedule {schedule}")
         inputs = {}
         for edge in (*entry.incoming, *(entry.exit.outgoing if entry.exit else ())):
-            with edge.place.blame():
-                if edge.target is entry and edge.data and not edge.target_connector.startswith("IN_"):
-                    value = self.operand(edge, edge.first.source)[0].at(self.b)
-                    name = edge.target_connector
-                    inputs[name] = frame.steady(to_index(value) if is_integer(value) else value, name)
-                for end in (edge.source, edge.target):
-                    if end in self.view_edges:
+            if edge.target is entry and edge.data and not edge.target_connector.startswith("IN_"):
+                name, value = edge.target_connector, self.operand(edge, edge.first.source)[0].at(self.b)
+                inputs[name] = frame.steady(to_index(value) if is_integer(value) else value, name)
+            # A view is bound where it stands, since a parameter of the map may hide one of its symbols.
+            for end in (edge.source, edge.target):
+                if end in self.view_edges:
+                    with end.place.blame():
                         self.whole(end)
         with ExitStack() as stack:
             stack.enter_context(frame.bound(inputs))
             for name, (first, last, by) in zip(parameters, ranges, strict=True):
                 start, end, step = (frame.steady(frame.index(text), "bound") for text in (first, last, by))
-                stop = end - 1 if frame.nonnegative(-step) else end + 1
+                stop = index.add(end, -1 if frame.nonnegative(-step) else 1)
                 loop = self.b.loop if schedule in _IN_ORDER else self.b.map
                 at = stack.enter_context(
                     loop(name, start, stop, step, _SCHEDULES.get(schedule, "sequential"))

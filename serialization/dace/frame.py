@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from sdfg.serialization.document import Json, quoted
 from sdfg.symbolic import DType, Index, Load, Symbol, cast, free_symbols, index
 from sdfg.symbolic.dtypes import INT64, itemsize, kind
 
+S = TypeVar("S")
+T = TypeVar("T")
 _MAX_PROPAGATED = 32
 
 
@@ -44,7 +46,7 @@ class Program:
     fields: dict[str, dict[str, Array]] = field(default_factory=dict)
     tables: list[Array] = field(default_factory=list)
     prologue: list[Node] = field(default_factory=list)
-    indices: dict[tuple[Any, ...], Index] = field(default_factory=dict)
+    known: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     def location(self, attributes: Json) -> Location | None:
         """The source line of a node, if the file records one."""
@@ -131,19 +133,28 @@ class Frame(Namespace):
         return FormatError(f"{quoted(name)} is not defined{suggestion(name, {*self.types, *self.values})}")
 
     def nonnegative(self, value: Index) -> bool:
+        if isinstance(value, int):
+            return value >= 0
         return self.program.mutable.isdisjoint(free_symbols(value)) and self.b.scope.facts.nonnegative(value)
 
     def index(self, text: str) -> Index:
         """The integer that a symbolic expression stands for here."""
         if len(text) < 19 and text.isascii() and text.isdigit():
             return int(text)
-        names = syntax.names_in(text)
-        if "%" in text or "CMod" in text or "[" in text or any(name in self.arrays for name in names):
-            return self.formulas.index(syntax.symbolic(text))
-        key = (text, *[self.lookup(name) for name in names])
-        found = self.program.indices.get(key)
+        return self._cached(text, syntax.names_in(text), _varies(text), self._index)
+
+    def _index(self, text: str) -> Index:
+        return self.formulas.index(syntax.symbolic(text))
+
+    def _cached(self, source: S, names: tuple[str, ...], varies: bool, read: Callable[[S], T]) -> T:
+        """What `read` makes of some text. A file repeats few expressions many times."""
+        if varies or not self.arrays.keys().isdisjoint(names):
+            return read(source)
+        values = self.values
+        key = (source, *[values[name] if name in values else self.lookup(name) for name in names])
+        found: T | None = self.program.known.get(key)
         if found is None:
-            found = self.program.indices[key] = self.formulas.index(syntax.symbolic(text))
+            found = self.program.known[key] = read(source)
         return found
 
     def value(self, given: Json) -> Any:
@@ -153,6 +164,9 @@ class Frame(Namespace):
         return self.formulas.value(syntax.symbolic(model.formula(given)))
 
     def ranges(self, subset: Subset) -> list[Range]:
+        return self._cached(subset, model.words(subset), _varies(str(subset)), self._ranges)
+
+    def _ranges(self, subset: Subset) -> list[Range]:
         found = []
         for first, last, by in subset:
             start, step = self.index(first), self.index(by)
@@ -348,6 +362,11 @@ class Frame(Namespace):
             self.program.tables.append(array)
             places = zip(np.ndindex(*shape), numbers, strict=True)
             self.program.prologue += [Tasklet(array.at(*at), value) for at, value in places]
+
+
+def _varies(text: str) -> bool:
+    """Whether the meaning of an expression may depend on more than the values of its symbols."""
+    return "%" in text or "[" in text or "CMod" in text
 
 
 def _typed(value: Any, dtype: DType) -> Any:

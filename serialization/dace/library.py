@@ -125,7 +125,7 @@ class Site:
 
     @contextmanager
     def result(self, shape: tuple[Index, ...]) -> Iterator[Window]:
-        """The place for a result of some shape, which is merged into the output if that resolves conflicts."""
+        """The place for a result of some shape. It is merged into an output that resolves conflicts."""
         target = conformed(self.frame, self.target, shape)
         if self.wcr is None:
             yield target
@@ -240,7 +240,7 @@ def _matmul(site: Site) -> None:
     turned = site.flag("transA"), site.flag("transB")
     # DaCe tells vectors from matrices by their extents, so try the readings until the shapes agree.
     ranks = [[*dict.fromkeys((len(w.shape), 2, len(w.squeezed().shape), 1))] for w in (left, right)]
-    readings = []
+    readings: list[tuple[tuple[bool, bool], int, Window, Window]] = []
     for first, second in ((a, b) for a in ranks[0] for b in ranks[1]):
         if first >= max(len(left.squeezed().shape), 1) and second >= max(len(right.squeezed().shape), 1):
             a = _transposed(site.ranked(left.squeezed(first), max(first, 2)), turned[0] and first > 1)

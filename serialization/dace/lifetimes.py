@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from sdfg.serialization.dace.flow import Assignment
-from sdfg.serialization.dace.model import Descriptor, State, Vertex, scope_after
+from sdfg.serialization.dace.model import Descriptor, Edge, State, Vertex, scope_after, words
 from sdfg.serialization.dace.structure import Branch, Item, Repeat, flatten
 from sdfg.serialization.dace.syntax import Code
 
@@ -58,12 +58,18 @@ class Use:
             for item in below
         ):
             return True
-        return not self.written_first and not (
-            self.first
-            and self.first.outgoing
-            and not self.first.incoming
-            and all(edge.target.kind in ("NestedSDFG", "MapEntry") for edge in self.first.outgoing)
-        )
+        # A nested SDFG often takes as an input what it only overwrites.
+        readers = self.first.outgoing if self.first and not self.first.incoming else []
+        passed_on = bool(readers) and all(_is_nested(edge) for edge in readers)
+        return not self.written_first and not passed_on
+
+
+def _is_nested(edge: Edge) -> bool:
+    """Whether an edge leads only to nested SDFGs."""
+    if not edge.target.is_entry:
+        return edge.target.kind == "NestedSDFG"
+    connector = "OUT_" + edge.target_connector[3:]
+    return all(_is_nested(inner) for inner in edge.target.outgoing if inner.source_connector == connector)
 
 
 def _common_scope(first: Vertex | None, second: Vertex | None) -> Vertex | None:
@@ -98,8 +104,9 @@ class Lifetimes:
                     if vertex.data:
                         self.note(vertex.data, path, vertex, vertex.scope)
                 for edge in item.edges:
-                    for name in edge.mentioned:
-                        self.note(name, path, None, scope_after(edge.source))
+                    for name in words(edge.subset or ()):
+                        if name in self.arrays:
+                            self.note(name, path, None, scope_after(edge.source))
             elif isinstance(item, Repeat):
                 self.visit(item.body, path)
             elif isinstance(item, Assignment | Branch):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from sdfg.errors import Unsupported
 from sdfg.serialization.dace.syntax import Code, names_in
@@ -13,27 +13,28 @@ from sdfg.symbolic import DType
 from sdfg.symbolic.dtypes import DTYPES
 
 
-def _keys(text: str) -> frozenset[str]:
+def keys(text: str) -> frozenset[str]:
+    """A set of names, given with spaces between them."""
     return frozenset(text.split())
 
 
-_NODE = _keys("type label attributes id scope_entry scope_exit classpath")
+_NODE = keys("type label attributes id scope_entry scope_exit classpath")
 _COMMON = "label in_connectors out_connectors guid debuginfo instrument location environments is_collapsed"
 NODE_ATTRIBUTES = {
-    "AccessNode": _keys(f"{_COMMON} data setzero access"),
-    "Tasklet": _keys(f"{_COMMON} code state_fields code_global code_init code_exit side_effects"),
-    "NestedSDFG": _keys(f"{_COMMON} sdfg symbol_mapping ext_sdfg_path schedule unique_name no_inline"),
-    "MapEntry": _keys(f"{_COMMON} params range schedule unroll collapse"),
-    "MapExit": _keys(_COMMON),
-    "LibraryNode": _keys(f"{_COMMON} name implementation schedule"),
+    "AccessNode": keys(f"{_COMMON} data setzero access"),
+    "Tasklet": keys(f"{_COMMON} code state_fields code_global code_init code_exit side_effects"),
+    "NestedSDFG": keys(f"{_COMMON} sdfg symbol_mapping ext_sdfg_path schedule unique_name no_inline"),
+    "MapEntry": keys(f"{_COMMON} params range schedule unroll collapse"),
+    "MapExit": keys(_COMMON),
+    "LibraryNode": keys(f"{_COMMON} name implementation schedule"),
 }
-_OTHER_NODES = _keys("ConsumeEntry ConsumeExit PipelineEntry PipelineExit RTLTasklet UnregisteredLibraryNode")
-_EDGE = _keys("type attributes src dst src_connector dst_connector")
-_MEMLET = _keys(
+_OTHER_NODES = keys("ConsumeEntry ConsumeExit PipelineEntry PipelineExit RTLTasklet UnregisteredLibraryNode")
+_EDGE = keys("type attributes src dst src_connector dst_connector")
+_MEMLET = keys(
     "data subset other_subset src_subset dst_subset is_data_src wcr wcr_nonatomic dynamic volume "
     "num_accesses allow_oob debuginfo guid"
 )
-_DESCRIPTOR = _keys(
+_DESCRIPTOR = keys(
     "dtype shape strides offset start_offset total_size transient storage lifetime location debuginfo "
     "optional may_alias allow_conflicts alignment pool"
 )
@@ -44,11 +45,11 @@ _KINDS = {
     "View": "view",
     "ArrayView": "view",
 }
-_OTHER_DATA = _keys(
+_OTHER_DATA = keys(
     "Stream Structure StructureView StructureReference Reference ArrayReference ContainerArray ContainerView "
     "ContainerArrayReference StructArray Tensor ProcessGrid SubArray RedistrArray"
 )
-_OTHER_DTYPES = _keys("pyobject string void float8_e4m3fn float8_e5m2")
+_OTHER_DTYPES = keys("pyobject string void float8_e4m3fn float8_e5m2")
 _LIFETIMES = ("Scope", "State", "SDFG", "Global", "Persistent", "External", "Undefined")
 
 # The first subscript, the last one and the step, for each axis.
@@ -99,10 +100,30 @@ def fields(value: Json) -> dict[str, DType]:
     return {name.text(): dtype(own) for name, own in pairs}
 
 
+def _plain_range(raw: Any) -> Subset | None:
+    """A Range of the usual form. Most of a file is such ranges, so they are read without their places."""
+    try:
+        spans = tuple(
+            [(item["start"], item["end"], item["step"]) for item in raw["ranges"] if item["tile"] == "1"]
+        )
+        plain = raw["type"] == "Range" and type(raw["ranges"]) is list and len(spans) == len(raw["ranges"])
+    except (KeyError, TypeError):
+        return None
+    return spans if plain and {type(text) for span in spans for text in span} <= {str} else None
+
+
+@lru_cache(maxsize=4096)
+def words(subset: Subset) -> tuple[str, ...]:
+    """The words of a subset, which include all the names that it uses."""
+    return names_in(" ".join(text for span in subset for text in span))
+
+
 def subset(value: Json) -> Subset | None:
     """A Range or Indices, or None for null."""
     if value.value is None:
         return None
+    if (plain := _plain_range(value.value)) is not None:
+        return plain
     kind = value["type"].choice(("Range", "Indices", "SubsetUnion"))
     if kind == "Indices":
         return tuple((at, at, "1") for at in formulas(value["indices"]))
@@ -150,7 +171,8 @@ def descriptor(value: Json) -> Descriptor:
     if name in _OTHER_DATA:
         return Descriptor(value, name, attributes, transient=attributes.get("transient", False).flag())
     attributes.expect(_DESCRIPTOR)
-    shape = strides = offset = ()  # type: tuple[str, ...]
+    shape: tuple[str, ...] = ()
+    strides = offset = shape
     if name != "Scalar":
         shape, strides = formulas(attributes["shape"]), formulas(attributes["strides"])
         offset = formulas(attributes.get("offset", ["0"] * len(shape)))
@@ -176,19 +198,13 @@ class Vertex:
     place: Json
     kind: str
     attributes: Json
-    data: str = ""
+    data: str
+    is_entry: bool
+    is_exit: bool
     incoming: list[Edge] = field(default_factory=list)
     outgoing: list[Edge] = field(default_factory=list)
     scope: Vertex | None = None
     exit: Vertex | None = None
-
-    @property
-    def is_entry(self) -> bool:
-        return self.kind.endswith("Entry")
-
-    @property
-    def is_exit(self) -> bool:
-        return self.kind.endswith("Exit")
 
 
 @dataclass(eq=False, slots=True)
@@ -206,18 +222,12 @@ class Edge:
     subset: Subset | None
 
     @property
-    def mentioned(self) -> list[str]:
-        """The words of the subset, which may name data."""
-        texts = (text for span in self.subset or () for text in span if not text.isdigit())
-        return [name for text in texts for name in names_in(text)]
-
-    @property
     def other_subset(self) -> Subset | None:
         return subset(self.memlet.get("other_subset"))
 
     @property
     def dynamic(self) -> bool:
-        return self.memlet.get("dynamic", False).flag()
+        return "dynamic" in self.memlet.value and self.memlet.get("dynamic", False).flag()
 
     @property
     def first(self) -> Edge:
@@ -245,35 +255,42 @@ class Edge:
 
 def _vertex(value: Json, arrays: dict[str, Descriptor]) -> Vertex:
     kind = value.expect(_NODE)["type"].text()
-    if "classpath" in value:
+    if value.value.get("classpath") is not None:
         kind = "LibraryNode"
-    elif kind not in _OTHER_NODES:
+    elif kind not in NODE_ATTRIBUTES and kind not in _OTHER_NODES:
         value["type"].choice(NODE_ATTRIBUTES)
     attributes = value["attributes"].expect(NODE_ATTRIBUTES.get(kind, ()))
-    return Vertex(value, kind, attributes, _data(attributes["data"], arrays) if kind == "AccessNode" else "")
+    data = _data(attributes, arrays) if kind == "AccessNode" else ""
+    return Vertex(value, kind, attributes, data, kind[-5:] == "Entry", kind[-4:] == "Exit")
 
 
-def _data(name: Json, arrays: dict[str, Descriptor]) -> str:
+def _data(owner: Json, arrays: dict[str, Descriptor]) -> str:
     """The name of a container; for a member of a structure, that of the structure."""
-    owner = name.text().partition(".")[0]
-    return owner if owner in arrays and arrays[owner].kind in _OTHER_DATA else name.choice(arrays)
+    if type(name := owner.value.get("data")) is str and name in arrays:
+        return name
+    outer = owner["data"].text().partition(".")[0]
+    return outer if outer in arrays and arrays[outer].kind in _OTHER_DATA else owner["data"].choice(arrays)
 
 
-def _edge(value: Json, vertices: list[Vertex], arrays: dict[str, Descriptor]) -> Edge:
+def _end(edge: Json, key: str, numbered: dict[str, Vertex]) -> tuple[Vertex, str]:
+    """The node and the connector at one end of an edge."""
+    number, connector = edge.value.get(key), edge.value.get(f"{key}_connector")
+    if type(number) is not str or number not in numbered:
+        number = str(position(edge[key], len(numbered), "node"))
+    if connector is not None and type(connector) is not str:
+        edge[f"{key}_connector"].text()
+    return numbered[number], connector or ""
+
+
+def _edge(value: Json, numbered: dict[str, Vertex], arrays: dict[str, Descriptor]) -> Edge:
     value.expect(_EDGE)
-    source, target = (vertices[position(value[end], len(vertices), "node")] for end in ("src", "dst"))
+    (source, out), (target, into) = _end(value, "src", numbered), _end(value, "dst", numbered)
     memlet = value["attributes"]["data"]["attributes"].expect(_MEMLET)
-    edge = Edge(
-        value,
-        source,
-        target,
-        value.get("src_connector", "").text(),
-        value.get("dst_connector", "").text(),
-        memlet,
-        _data(memlet["data"], arrays) if "data" in memlet else "",
-        code(memlet["wcr"]) if "wcr" in memlet else None,
-        subset(memlet.get("subset")),
-    )
+    raw = memlet.value
+    data = "" if raw.get("data") is None else _data(memlet, arrays)
+    wcr = None if raw.get("wcr") is None else code(memlet["wcr"])
+    part = _plain_range(raw.get("subset")) or subset(memlet.get("subset"))
+    edge = Edge(value, source, target, out, into, memlet, data, wcr, part)
     if not edge.data and edge.subset:
         raise memlet.error("the memlet has a subset, but the key 'data' is missing")
     source.outgoing.append(edge)
@@ -287,11 +304,12 @@ class State:
     def __init__(self, value: Json, arrays: dict[str, Descriptor]) -> None:
         self.place = value
         listed = [_vertex(node, arrays) for node in value["nodes"].elements()]
-        self.edges = [_edge(edge, listed, arrays) for edge in value["edges"].elements()]
+        numbered = {str(at): vertex for at, vertex in enumerate(listed)}
+        self.edges = [_edge(edge, numbered, arrays) for edge in value["edges"].elements()]
         waiting = {vertex: len(vertex.incoming) for vertex in listed}
         self.vertices = [vertex for vertex in listed if not vertex.incoming]
         for vertex in self.vertices:
-            self._place(vertex, listed)
+            self._place(vertex, numbered)
             for edge in vertex.outgoing:
                 waiting[edge.target] -= 1
                 if not waiting[edge.target]:
@@ -303,14 +321,15 @@ class State:
                 raise vertex.place.error("the map has no exit")
 
     @staticmethod
-    def _place(vertex: Vertex, listed: list[Vertex]) -> None:
+    def _place(vertex: Vertex, numbered: dict[str, Vertex]) -> None:
         scopes = {scope_after(edge.source) for edge in vertex.incoming}
         if len(scopes) > 1:
             raise vertex.place.error("the edges into this node come from different map scopes")
         vertex.scope = scopes.pop() if scopes else None
         for key in ("scope_entry", "scope_exit"):
-            if key in vertex.place:
-                position(vertex.place[key], len(listed), "node")
+            stated = vertex.place.value.get(key)
+            if stated is not None and (type(stated) is not str or stated not in numbered):
+                position(vertex.place[key], len(numbered), "node")
         if vertex.is_exit:
             if vertex.scope is None or vertex.scope.exit is not None:
                 raise vertex.place.error("this exit closes no map")

@@ -62,6 +62,8 @@ class State:
                 "end_line": line,
                 "filename": file,
             }
+        if kind not in ("AccessNode", "MapExit"):
+            attributes["label"] = label
         node = {"type": kind, "label": label, "attributes": attributes, "id": len(self.nodes)}
         self.nodes.append({**node, "scope_entry": None, "scope_exit": None})
         return len(self.nodes) - 1
@@ -94,6 +96,15 @@ class State:
             {**edge, "src": str(source), "dst": str(target), "src_connector": out, "dst_connector": into}
         )
 
+    def join(self, inner: int, connector: str, access: Access, reads: bool) -> int:
+        """Join a connector of a node to a new access node, and give that."""
+        outer = self.access(access.data)
+        if reads:
+            self.edge(outer, None, inner, connector, access)
+        else:
+            self.edge(inner, connector, outer, None, access, reads=False)
+        return outer
+
     def connect(
         self, node: int, inputs: list[Access], outputs: list[Access], over: dict[str, tuple[str, str, str]]
     ) -> None:
@@ -103,7 +114,6 @@ class State:
             label = "map_" + "_".join(over)
             entry = self.node("MapEntry", label, params=list(over), range=ranges(list(over.values())))
             exit = self.node("MapExit", label)
-            self.nodes[entry]["attributes"]["label"] = label
             self.nodes[entry]["scope_exit"] = str(exit)
             for inner in (node, exit):
                 self.nodes[inner] |= {"scope_entry": str(entry), "scope_exit": str(exit)}
@@ -116,8 +126,8 @@ class State:
                 sources[access.data] = self.access(access.data)
                 if entry is not None:
                     self.edge(sources[access.data], None, entry, f"IN_{name}", Access(access.data, None))
-            source = (sources[access.data], None) if entry is None else (entry, f"OUT_{name}")
-            self.edge(*source, node, access.connector, access)
+            source, out = (sources[access.data], None) if entry is None else (entry, f"OUT_{name}")
+            self.edge(source, out, node, access.connector, access)
         for access in outputs:
             name, target = access.data.name, self.access(access.data)
             if exit is None:

@@ -76,7 +76,8 @@ def prepare(graph: Graph) -> Graph:
     graph = graph.edit(
         arguments=[_positive_strides(a) if isinstance(a, ir.Array) else a for a in graph.arguments]
     )
-    names, kept = ir.Names(graph.names), set()
+    names = ir.Names(graph.names)
+    kept: set[int] = set()
 
     def change(node: ir.Node, scope: Scope) -> ir.Node:
         new = _around_gemm(node, scope, names) if isinstance(node, Call) else node

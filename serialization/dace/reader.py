@@ -21,14 +21,14 @@ from sdfg.serialization.dace.syntax import Code
 from sdfg.serialization.dace.tasklets import refuse_native_code
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
-from sdfg.symbolic import Expr, Index, IndexExpr, Op, Symbol, as_expr, eq, free_symbols, index, loads, op
+from sdfg.symbolic import Expr, Index, IndexExpr, Op, Symbol, as_expr, eq, free_symbols, index, loads, ne, op
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.values import FALSE, TRUE
 
 NEWEST = (2, 0)
-_ATTRIBUTES = frozenset(
+_ATTRIBUTES = model.keys(
     "name arg_names constants_prop _arrays symbols global_code init_code exit_code callback_mapping "
-    "instrument hash guid debuginfo".split()
+    "instrument hash guid debuginfo"
 )
 _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 
@@ -46,10 +46,7 @@ def read(document: Json) -> ir.Graph:
     arrays = translator.arguments()
     body = translator.body()
     document.check_supported()
-    body = ir.sequence(
-        *([ir.Block(tuple(program.prologue))] if program.prologue else []), body, containers=program.tables
-    )  # type: ignore[arg-type]
-    (body,) = _finished(body, program)  # type: ignore[assignment]
+    body = ir.sequence(*program.prologue, *_finished(body, program), containers=program.tables)
     return ir.Graph.of(document["attributes"]["name"].text(), translator.signature(arrays), body)
 
 
@@ -62,6 +59,11 @@ def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
     if isinstance(node, ir.Map) and node.index in program.ordered:
         node = ir.For(node.index, node.start, node.stop, node.step, node.body, location=node.location)
     return rebuild(node, [_finished(child, program) for child in node.children])
+
+
+def _negation(condition: Expr) -> Expr:
+    inverted = isinstance(condition, Op) and condition.name == "invert"
+    return as_expr(condition.args[0] if inverted else op("invert", condition))
 
 
 class _Count(NamedTuple):
@@ -99,6 +101,18 @@ def _updates(body: list[Item]) -> dict[str, Assignment]:
             for run in runs
         )
     }
+
+
+def _exit_of(head: Item, body: list[Item]) -> Goto | None:
+    """The jump out of a loop, if its first item can be the loop's own test."""
+    match head:
+        case Branch(Code(), [Goto(jump="break") as leave], []):
+            # The label of the exit is then stored before the loop, so the body must leave it alone.
+            inner = (item for item in flatten(body) if isinstance(item, Repeat))
+            jumps = [item for item in flatten(body) if isinstance(item, Goto) and not item.jump]
+            jumps += [item for loop in inner for item in flatten(loop.body) if isinstance(item, Goto)]
+            return None if leave.marked and any(jump.marked for jump in jumps) else leave
+    return None
 
 
 class _Translator:
@@ -179,7 +193,9 @@ class _Translator:
         # The IR takes a symbol that may be read before it is assigned for an argument.
         unset = [(v, 0) for v in own if v.name in body.effects.uses and v.name not in given]
         start = [
-            ir.Assign(variable.name, value) if isinstance(variable, Symbol) else ir.Tasklet(variable, value)
+            ir.Assign(variable.name, value)
+            if isinstance(variable, Symbol)
+            else ir.Tasklet(variable, as_expr(value))
             for variable, value in (*frame.initial, *unset)
         ]
         if start and not any(
@@ -198,7 +214,7 @@ class _Translator:
             ):
                 raise Unsupported("a transient that keeps its values from one call to the next")
             zeroed = use.setzero or not (use.written_first and use.first and self.covered(use.first))
-            return self.frame.own(name, self.b.names.fresh(name), zeroed)
+            return self.frame.own(name, self.b.names.fresh(name.replace(".", "_")), zeroed)
         return []
 
     def covered(self, access: Vertex) -> bool:
@@ -221,31 +237,22 @@ class _Translator:
 
     def declare(self, names: list[str]) -> None:
         for name in names:
-            self.frame.pin(self.frame.arrays[name].names)
             for array in self.transient(name):
                 self.b.declare(array)
 
     def state(self, state: State) -> None:
         frame, inside = self.frame, self.lifetimes.inside
+
+        def declare(scope: State | Vertex) -> None:
+            self.declare(inside[scope])
+
+        # No symbol may be assigned while a transient that depends on it exists.
         varying = any(
             frame.arrays[name].names & frame.assigned - frame.values.keys() for name in inside[state]
         )
-        with (
-            self.b.sequence() if varying else nullcontext(),
-            self.remembering(set()) if varying else nullcontext(),
-        ):
-            Dataflow(
-                frame,
-                state,
-                lambda scope: self.declare(inside[scope]) if scope is state else self.private(inside[scope]),
-                self.inline,
-            ).run()
+        with self.b.sequence() if varying else nullcontext():
+            Dataflow(frame, state, declare, self.inline).run()
         self.b.location = None
-
-    def private(self, names: list[str]) -> None:
-        for name in names:
-            for array in self.transient(name):
-                self.b.declare(array)
 
     def inline(self, attributes: Json, windows: dict[str, tuple[Window, Window]]) -> None:
         """Emit a nested SDFG."""
@@ -305,7 +312,9 @@ class _Translator:
     def series(self, items: list[Item], last: bool) -> None:
         """Emit some items; `last` says that nothing follows them in their loop."""
         for item in items:
-            self.declare(self.lifetimes.before.get(id(item), []))
+            for name in self.lifetimes.before.get(id(item), ()):
+                self.frame.pin(self.frame.arrays[name].names)
+                self.declare([name])
             if isinstance(item, State):
                 self.state(item)
             elif isinstance(item, Assignment):
@@ -325,23 +334,22 @@ class _Translator:
 
     def condition(self, branch: Branch, negated: bool) -> Expr:
         if isinstance(branch.test, int):
-            return as_expr(eq(self.label, branch.test))
+            return as_expr((ne if negated else eq)(self.label, branch.test))
         with branch.test.place.blame():
             holds = as_expr(self.frame.code.condition(branch.test.expression))
-            if negated != branch.negated:
-                return (
-                    holds.args[0] if isinstance(holds, Op) and holds.name == "invert" else op("invert", holds)
-                )  # type: ignore[no-any-return]
-            return holds
+            return _negation(holds) if negated != branch.negated else holds
         return FALSE
 
     def branch(self, branch: Branch, last: bool) -> None:
         frame, arms = self.frame, (branch.then, branch.otherwise)
-        with self.b.if_(self.condition(branch, False)), self.remembering(set()):
-            self.series(branch.then, last)
-        if branch.otherwise:
+        # A branch with nothing to do when its test holds is turned round.
+        turned = all(isinstance(item, Goto) and not (item.jump or item.marked) for item in branch.then)
+        then, otherwise = (branch.otherwise, []) if turned else arms
+        with self.b.if_(self.condition(branch, turned)), self.remembering(set()):
+            self.series(then, last)
+        if otherwise:
             with self.b.else_(), self.remembering(set()):
-                self.series(branch.otherwise, last)
+                self.series(otherwise, last)
         for arm in arms:
             if not (arm and isinstance(arm[-1], Goto) and arm[-1].jump):
                 frame.forget(set(assigned_in(arm)))
@@ -351,19 +359,8 @@ class _Translator:
         assigned = set(assigned_in(loop.body))
         starts = {name: frame.values[name] for name in assigned & frame.values.keys()}
         frame.forget(assigned)
-        match head:
-            case Branch(Code(), [Goto(jump="break") as leave], []) if id(head) not in self.lifetimes.before:
-                pass
-            case _:
-                with self.b.while_(TRUE), self.remembering(assigned):
-                    self.series(loop.body, True)
-                return
-        if (
-            leave.marked
-            and any(isinstance(i, Goto) and i.marked and not i.jump for i in flatten(body))
-            | any(isinstance(item, Repeat) for item in flatten(body))
-            and leave.marked
-        ):
+        leave = _exit_of(head, body) if id(head) not in self.lifetimes.before else None
+        if leave is None or not isinstance(head, Branch):
             with self.b.while_(TRUE), self.remembering(assigned):
                 self.series(loop.body, True)
             return

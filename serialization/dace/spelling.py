@@ -25,19 +25,20 @@ _REAL_FUNCTIONS = {
 }
 _FUNCTIONS = {
     **{name: name for name in ("sqrt", "exp", "log", "log10", "isnan", "isinf", "isfinite")},
-    **{f"{arc}{f}{h}": f"{arc[:1]}{f}{h}" for arc in ("", "arc") for f in ("sin", "cos", "tan") for h in ("", "h")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     "power": "pow", "absolute": "abs", "conjugate": "conj", "real": "real", "imag": "imag",
 }  # fmt: skip
+_KEYWORDS = """
+alignas alignof asm auto bitand bitor case catch char compl concept const consteval constexpr constinit
+decltype default delete do double enum explicit export extern false float friend goto inline int long
+mutable namespace new noexcept nullptr operator private protected public register requires restrict short
+signed sizeof static struct switch template this throw true typedef typeid typename union unsigned using
+virtual void volatile xor errno linux unix std dace math min max Min Max Abs Mod sign ipow py_floor
+py_mod int_floor int_ceil ceiling round inf nan oo pi NULL NAN INFINITY EOF size_t
+"""
 _RESERVED = frozenset(
-    {*keyword.kwlist, *DTYPES, *_FUNCTIONS.values(), *_REAL_FUNCTIONS.values()}
-    | set(
-        "alignas alignof asm auto bitand bitor case catch char compl concept const consteval constexpr constinit "
-        "decltype default delete do double enum explicit export extern false float friend goto inline int long "
-        "mutable namespace new noexcept nullptr operator private protected public register requires restrict short "
-        "signed sizeof static struct switch template this throw true typedef typeid typename union unsigned using "
-        "virtual void volatile xor errno linux unix std dace math min max Min Max Abs Mod sign ipow py_floor py_mod "
-        "int_floor int_ceil ceiling round inf nan oo pi NULL NAN INFINITY EOF size_t".split()
-    )
+    (*keyword.kwlist, *_KEYWORDS.split(), *DTYPES, *_FUNCTIONS.values(), *_REAL_FUNCTIONS.values())
 )
 
 
@@ -88,7 +89,8 @@ def formula(value: Index, symbol: Callable[[str], str]) -> str:
     args = [formula(arg, symbol) for arg in value.args]
     if value.label == "remainder":
         return f"(({args[0]}) % ({args[1]}))"
-    return f"{dict(minimum='Min', maximum='Max', floor_divide='int_floor')[value.label]}({', '.join(args)})"
+    function = {"minimum": "Min", "maximum": "Max", "floor_divide": "int_floor"}[value.label]
+    return f"{function}({', '.join(args)})"
 
 
 def condition(value: Expr, facts: Facts, symbol: Callable[[str], str]) -> str | None:
@@ -142,15 +144,18 @@ class TaskletCode:
     """Collects the Python statements of one tasklet. DaCe gives them the meaning that they have in C++.
 
     `load` gives the text for an element, and is told whether the element is certainly read.
+    `fresh` gives the name of a new variable.
     """
 
-    def __init__(self, symbol: Callable[[str], str], load: Callable[[Load, bool], str], names: Names) -> None:
-        self.symbol, self.load, self.names = symbol, load, names
+    def __init__(
+        self, symbol: Callable[[str], str], load: Callable[[Load, bool], str], fresh: Callable[[], str]
+    ) -> None:
+        self.symbol, self.load, self.fresh = symbol, load, fresh
         self.lines: list[str] = []
         self.certain = True
 
     def variable(self, text: str) -> str:
-        name = self.names.fresh("_t")
+        name = self.fresh()
         self.lines.append(f"{name} = {text}")
         return name
 

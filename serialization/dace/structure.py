@@ -231,10 +231,9 @@ class _Structurer:
         _merge(pending, more)
         _merge(breaking, leaving)
         for negated, (taken, rest) in enumerate(((then, otherwise), (otherwise, then))):
-            if isinstance(last := taken[-1], Goto) and last.jump in ("break", "return"):
-                if negated or len(taken) <= len(rest) or not _leaves(rest):
-                    branch = Branch(point.condition, taken, [], bool(negated))
-                    return [*point.work, branch, *rest], pending, breaking
+            if _leaves(taken) and (negated or len(taken) <= len(rest) or not _leaves(rest)):
+                branch = Branch(point.condition, taken, [], bool(negated))
+                return [*point.work, branch, *rest], pending, breaking
         return [*point.work, Branch(point.condition, then, otherwise)], pending, breaking
 
     def loop(self, header: int, outer: int | None) -> tuple[list[Item], _Pending, _Pending]:
@@ -256,11 +255,12 @@ class _Structurer:
         """One loop that runs whichever point the label names."""
         body: list[Item] = []
         for at, point in enumerate(self.points):
-            jumps: list[list[Item]] = [[Goto(target, marked=True)] for target in self.successors[at]]
-            onward = [Branch(point.condition, *jumps)] if point.condition else jumps[0] if jumps else []  # type: ignore[arg-type]
-            body.append(Branch(at, [*point.work, *(onward or [Goto(at, "break")])], []))
+            jumps: list[Item] = [Goto(target, marked=True) for target in self.successors[at]]
+            if point.condition:
+                jumps = [Branch(point.condition, jumps[:1], jumps[1:])]
+            body.append(Branch(at, [*point.work, *(jumps or [Goto(at, "break")])], []))
         return [Goto(0, marked=True), Repeat(body)]
 
 
 def _leaves(items: list[Item]) -> bool:
-    return isinstance(items[-1], Goto) and items[-1].jump in ("break", "return")
+    return bool(items) and isinstance(items[-1], Goto) and items[-1].jump in ("break", "return")

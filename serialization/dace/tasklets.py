@@ -113,14 +113,15 @@ class _Tasklet(Namespace):
 
         DaCe reads single inputs before the code runs, and writes single outputs after it.
         """
-        ports = (port for side in (self.inputs, self.outputs) for ports in side.values() for port in ports)
-        if any(port.window.array.name in self.frame.program.fields for port in ports):
+        every = (port for side in (self.inputs, self.outputs) for ports in side.values() for port in ports)
+        if any(port.window.array.name in self.frame.program.fields for port in every):
             raise Unsupported("a tasklet on structs that is more than one assignment")
         nodes = [node for statement in statements for node in ast.walk(statement)]
         mentions = Counter(node.id for node in nodes if isinstance(node, ast.Name))
-        targets = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
-        targets += [target for node in nodes if isinstance(node, ast.Assign) for target in node.targets]
-        changed = {target.id for target in targets if isinstance(target, ast.Name)} - self.outputs.keys()
+        assigned = Counter(
+            dotted(to) for node in nodes if isinstance(node, ast.Assign) for to in node.targets
+        )
+        changed = {*assigned, *(dotted(node.target) for node in nodes if isinstance(node, ast.AugAssign))}
         written = Counter(port.window.array.name for ports in self.outputs.values() for port in ports)
         pointers = (
             inner
@@ -139,14 +140,18 @@ class _Tasklet(Namespace):
             port = ports[0]
             if port.window.size == 1 and name not in subscripted and not port.dynamic and mentions[name]:
                 shared = written[port.window.array.name] > 1 or name in self.inputs
-                if len(ports) > 1 or (mentions[name] > 1 and (port.wcr or shared)):
+                if (
+                    len(ports) > 1
+                    or mentions[name] > assigned[name]
+                    or (mentions[name] > 1 and (port.wcr or shared))
+                ):
                     first = self.lookup(name) if name in self.inputs else None
                     self.declare(name, port.dtype or port.window.array.dtype, first)
                     held.append(name)
         return held
 
     def port(self, name: str) -> Port | None:
-        return (self.inputs.get(name) or self.outputs.get(name) or [None])[0]
+        return next(iter(self.inputs.get(name) or self.outputs.get(name, [])), None)
 
     def lookup(self, name: str) -> Any:
         if name in self.locals:
@@ -261,7 +266,8 @@ class _Tasklet(Namespace):
                 given = [value(arg) for arg in args]
                 if not is_integer(*given):
                     raise Unsupported("a loop in a tasklet whose bounds are not integers")
-                with b.loop(name, *map(to_index, given if len(given) > 1 else [0, *given])) as at:
+                start, stop, step, *_ = map(to_index, [*given, 1] if len(given) > 1 else [0, *given, 1])
+                with b.loop(name, start, stop, step) as at:
                     self.repeated(body, {name: at})
             case ast.Break() if self.loops:
                 b.break_()

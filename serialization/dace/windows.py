@@ -47,7 +47,7 @@ class Window:
     def shifted(self, offsets: Iterable[Index]) -> Window:
         """The window that begins at the element `offsets` of this one."""
         offsets = tuple(offsets)
-        if all(offset == 0 for offset in offsets) or not self.array.shape:
+        if offsets.count(0) == len(offsets) or not self.array.shape:
             return self
         if len(offsets) != len(self.shape):
             raise FormatError(f"{len(offsets)} subscripts are given for data of {len(self.shape)} axes")
@@ -58,7 +58,9 @@ class Window:
         origin = list(self.origin)
         for move, offset in zip(self.moves, offsets, strict=True):
             if move:
-                origin[move[0]] = index.add(origin[move[0]], index.multiply(move[1], offset))
+                axis, step = move
+                moved = offset if step == 1 else index.multiply(step, offset)
+                origin[axis] = moved if origin[axis] == 0 else index.add(origin[axis], moved)
         return Window(self.array, self.layout, self.shape, self.strides, tuple(origin), self.moves)
 
     def select(self, ranges: list[Range]) -> Window:
@@ -67,7 +69,7 @@ class Window:
             return self.arranged([None] * len(ranges))
         if len(ranges) != len(self.shape):
             raise FormatError(f"a subset of {len(ranges)} axes is taken of data with {len(self.shape)}")
-        part = self.shifted(span.start for span in ranges)
+        part = self.shifted([span.start for span in ranges])
         strides, moves = part.strides, part.moves
         if any(span.step != 1 for span in ranges):
             strides = tuple(stride * span.step for stride, span in zip(strides, ranges, strict=True))
@@ -78,13 +80,14 @@ class Window:
     def arranged(self, order: Iterable[int | None]) -> Window:
         """The window with these axes, in this order; None is a new axis of extent 1."""
         order = list(order)
-        moves = self.moves
-        return replace(
-            self,
-            shape=tuple(1 if at is None else self.shape[at] for at in order),
-            strides=tuple(0 if at is None else self.strides[at] for at in order),
-            moves=None if moves is None else tuple(None if at is None else moves[at] for at in order),
+        if order == list(range(len(self.shape))):
+            return self
+        shape = tuple([1 if at is None else self.shape[at] for at in order])
+        strides = tuple([0 if at is None else self.strides[at] for at in order])
+        moves = (
+            None if self.moves is None else tuple([None if at is None else self.moves[at] for at in order])
         )
+        return Window(self.array, self.layout, shape, strides, self.origin, moves, self.displacement)
 
     def squeezed(self, rank: int = 0) -> Window:
         """The window without axes of extent 1; the last of them stay if the rank would fall below `rank`."""

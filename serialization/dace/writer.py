@@ -164,7 +164,7 @@ class _Writer:
 
     def tasklet(self, node: ir.Tasklet, scope: Scope, over: _Ranges) -> None:
         inputs: dict[Any, Access] = {}
-        names = ir.Names(self.names.taken if any(name[0] == "_" for name in self.symbols.values()) else ())
+        names = ir.Names()
 
         def place(load: Load, certain: bool) -> tuple[Data, Bounds | None, str]:
             """The container, and either the element as a subset or the subscripts as code."""
@@ -192,7 +192,7 @@ class _Writer:
                 inputs[key] = Access(data, self.connector(f"_in_{data.name}", names), element)
             return f"{inputs[key].connector}{subscripts}"
 
-        code = TaskletCode(self.symbol, read, names)
+        code = TaskletCode(self.symbol, read, lambda: self.connector("_t", names))
         data, element, subscripts = place(node.target, True)
         wcr = _resolution(node) if over or (self.private is not None and data not in self.private) else None
         output = Access(data, self.connector("_out", names), element, wcr)
@@ -201,7 +201,6 @@ class _Writer:
         state = State(node.location)
         label = f"set_{data.name}"
         tasklet = state.node("Tasklet", label, code=python(text))
-        state.nodes[tasklet]["attributes"]["label"] = label
         state.connect(tasklet, list(inputs.values()), [output], over)
         self.unit.note(list(inputs.values()), [output])
         self.add_state(state, label)
@@ -215,7 +214,6 @@ class _Writer:
         state, factors = State(call.location), {key: getattr(call.node, key) for key in ("alpha", "beta")}
         gemm = state.node("LibraryNode", "gemm", name="gemm", cin=factors["beta"] != 0, **factors)
         state.nodes[gemm]["classpath"] = "dace.libraries.blas.nodes.gemm.Gemm"
-        state.nodes[gemm]["attributes"]["label"] = "gemm"
         left, right, result = call.memlets
         operands = [("_a", left, True), ("_b", right, True), *[("_c", result, True)] * (factors["beta"] != 0)]
         for connector, memlet, reads in (*operands, ("_c", result, False)):
@@ -231,13 +229,11 @@ class _Writer:
                 operand.kind = "ArrayView"
                 self.unit.transients.append(operand)
             volume = self.formula(index.multiply(*memlet.shape))
-            near = state.access(operand)
-            ends = (near, None, gemm, connector) if reads else (gemm, connector, near, None)
-            state.edge(*ends, Access(operand, None, operand.whole, volume=volume), reads)
+            near = state.join(gemm, connector, Access(operand, None, operand.whole, volume=volume), reads)
             if operand is not data:
-                far = state.access(data)
-                ends = (far, None, near, "views") if reads else (near, "views", far, None)
-                state.edge(*ends, Access(data, None, self.covering(memlet, scope), volume=volume), reads)
+                state.join(
+                    near, "views", Access(data, None, self.covering(memlet, scope), volume=volume), reads
+                )
             self.unit.note([Access(data, None)] * reads, [Access(data, None)] * (not reads))
         self.add_state(state, "gemm")
 
@@ -285,7 +281,6 @@ class _Writer:
         mapping = {name: f"${name}" for name in sorted(unit.symbols - unit.defined)}
         state = State(body.location)
         node = state.node("NestedSDFG", label, sdfg=sdfg, symbol_mapping=mapping)
-        state.nodes[node]["attributes"]["label"] = label
         state.connect(node, inputs, outputs, over)
         outer.note(inputs, outputs)
         outer.symbols.update(mapping)
@@ -415,7 +410,7 @@ class _Writer:
                 with self.inside(Region()) as region:
                     self.statement(node.children[at], scope.inside(node, at))
                 label = self.names.fresh("branch")
-                head = {"type": "ControlFlowRegion", "label": label, "id": None, "attributes": {}}
+                head: Object = {"type": "ControlFlowRegion", "label": label, "id": None, "attributes": {}}
                 branches.append([test, {**head, **region.fields(label)}])
         self.region.add("ConditionalBlock", self.names.fresh("choice"), branches=branches)
 
