@@ -105,7 +105,7 @@ class Jitted:
         known = program.symbols(leaves, sizes) or {}
         given = {name: known[name] for name in graph.symbols}
         given |= {argument.name: value for argument, value in zip(graph.arguments, values, strict=False)}
-        results = run_lazily(graph, given, self.target or "cpu")
+        results = run_lazily(graph, given, self.target or "cpu", program.failures)
         return assemble(program.template, [results[name] for name in program.results], leaves)
 
     def _target(self, leaves: list[Any]) -> str:

@@ -6,7 +6,7 @@ import builtins
 import sys
 from collections.abc import Iterator
 from functools import cache
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,7 @@ _FOREIGN = (
     "sdfg",
     "ml_dtypes",
 )
+_STANDARD = sys.base_prefix, sys.base_exec_prefix
 # These are recorded even when their arguments are known, so that no large constant is made.
 _ALWAYS = (
     range, np.zeros, np.ones, np.empty, np.ndarray, np.full, np.eye, np.identity, np.tri, np.arange, np.linspace,
@@ -117,6 +118,8 @@ def original(value: Any) -> Any:
 def _package(thing: Any) -> str:
     if isinstance(thing, np.ufunc):
         return "numpy"
+    if isinstance(thing, FunctionType):
+        return str(thing.__globals__.get("__name__"))
     return str(
         thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", None) or "builtins"
     )
@@ -125,7 +128,12 @@ def _package(thing: Any) -> str:
 def is_library(thing: Any) -> bool:
     """Whether a module or a callable belongs to Python or to a package whose code is not traced."""
     top = _package(thing).partition(".")[0]
-    return top in _FOREIGN or top in sys.stdlib_module_names
+    file = getattr(sys.modules.get(top), "__file__", None) or sys.base_prefix
+    return top in _FOREIGN or (top in sys.stdlib_module_names and file.startswith(_STANDARD))
+
+
+def is_ours(thing: Any) -> bool:
+    return _package(thing).startswith("sdfg.")
 
 
 def _is_pure(thing: Any) -> bool:
@@ -179,7 +187,7 @@ class Library(StandIn):
         if _package(thing).startswith("numpy") or thing in FUNCTIONS:
             args, kwargs = tuple(given), {key: original(x) for key, x in kwargs.items()}
         is_open = _is_open((*args, *kwargs.values()))
-        if thing in FUNCTIONS and (is_open or thing in _ALWAYS or _package(thing).startswith("sdfg")):
+        if thing in FUNCTIONS and (is_open or thing in _ALWAYS or is_ours(thing)):
             return call(thing, *args, **kwargs)
         if is_open and isinstance(thing, type) and issubclass(thing, np.generic):
             (value,) = args

@@ -26,7 +26,7 @@ from sdfg.frontend.dask import is_dask
 from sdfg.frontend.guards import reader
 from sdfg.frontend.inputs import Inputs, Same, describe, identical
 from sdfg.frontend.iteration import Counted
-from sdfg.frontend.libraries import StandIn, is_library, original
+from sdfg.frontend.libraries import StandIn, is_library, is_ours, original
 from sdfg.frontend.merging import check_twins
 from sdfg.frontend.trace import ACTIVE, Buffer, Trace, UserGlobals, build
 from sdfg.frontend.values import PLACEHOLDER, Array, Scalar, is_number, whole
@@ -61,6 +61,11 @@ def assemble(template: Any, results: Any, leaves: Any) -> Any:
     own = type(template)
     if own is Result:
         value = results[template.at]
+        if template.extents and is_dask(value):
+            raise Unsupported(
+                "a result whose shape depends on data cannot be a lazy Dask array; use numpy.where, "
+                "or compute the argument first"
+            )
         if template.extents:
             shape = [assemble(extent, results, leaves) for extent in template.extents]
             return value[: math.prod(shape)].reshape(shape).copy()
@@ -199,12 +204,7 @@ class Program:
             trace.names.taken.discard(name)
             given.append(inputs.stand_in(value, name if name.isidentifier() else "x", True))
         self.count = len(inputs.leaves)
-        ours = (
-            isinstance(function, FunctionType)
-            and is_library(function)
-            and function.__module__.startswith("sdfg.")
-        )
-        callee = function if ours else inputs.stand_in(function, "function", False)
+        callee = function if isinstance(function, FunctionType) and is_ours(function) else inputs.stand_in(function, "function", False)
         try:
             value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
         except DeadEnd:

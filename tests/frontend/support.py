@@ -11,7 +11,7 @@ from sdfg.symbolic import dtypes
 from tests.support import assert_close, random_array
 
 LAYOUTS = ("C", "F", "stepped", "reversed", "broadcast", "unaligned", "swapped")
-ERRORS = (IndexError, ZeroDivisionError, OverflowError, np.linalg.LinAlgError, ValueError, TypeError, Exception)
+ERRORS = (IndexError, ZeroDivisionError, OverflowError, np.linalg.LinAlgError, ValueError, TypeError)
 any_dtype = st.sampled_from(dtypes.DTYPES)
 numpy_dtype = st.sampled_from([dtype for dtype in dtypes.DTYPES if dtype != "bfloat16"])
 seeds = st.integers(0, 99)
@@ -47,9 +47,9 @@ def outcome(function, *args, **kwargs):
     try:
         with warnings.catch_warnings(action="ignore"):
             return function(*args, **kwargs)
-    except (sdfg.Unsupported, sdfg.InvalidGraph, sdfg.CompileError):
+    except sdfg.InvalidGraph:
         raise
-    except Exception as error:
+    except ERRORS as error:
         return next(kind for kind in ERRORS if isinstance(error, kind))
 
 
