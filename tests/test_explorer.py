@@ -259,7 +259,7 @@ def test_in_jupyterlab(lab):
         page.keyboard.press("ArrowDown")
         page.keyboard.press("Enter")
         expect(root.locator(".apply").first).to_be_focused()
-        while not tile.locator(".apply").evaluate("x => x == document.activeElement"):
+        for _ in range(root.locator(".step > b").all_text_contents().index("Tile")):
             page.keyboard.press("ArrowDown")
         page.keyboard.press("Enter")
         expect(status).to_contain_text("Applied Tile('j'")

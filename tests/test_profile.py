@@ -48,6 +48,16 @@ def test_random_flat_buffers_are_as_long_as_the_graph_needs():
     assert b.finish().profile(N=7).symbols == {"N": 7, "length": 49}
 
 
+def test_a_while_loop_is_not_run_on_random_data():
+    b = sdfg.Builder("halve")
+    x = b.array("x", (1,), "int64")
+    with b.while_(sdfg.ne(x[0], 1)):
+        b.assign(x[0], x[0] // 2)
+    with pytest.raises(TypeError, match="may not end"):
+        b.finish().profile()
+    assert b.finish().profile(np.array([64])).total > 0
+
+
 def test_wrong_arguments_are_named():
     with pytest.raises(TypeError, match="needs the argument y"):
         two_parts().profile(np.ones((3, 3)))

@@ -249,7 +249,7 @@ class Session:
             }
             for step in self._offered
         ]
-        return sorted(rows, key=lambda row: bool(row["refusal"]))
+        return sorted(rows, key=lambda row: (bool(row["refusal"]), row["name"]))
 
     def _facts(self, node: ir.Node) -> Iterator[tuple[str, str]]:
         stage = self._stage

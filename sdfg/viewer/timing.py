@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import bisect
 import math
-import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,9 +17,10 @@ from sdfg.ir.traverse import map_nodes
 from sdfg.library_nodes.expansion import expand
 from sdfg.runtime import Compiled
 from sdfg.symbolic import dtypes, evaluate, numpy_dtype
+from sdfg.tuning.trials import Trials
 from sdfg.viewer.reports import Profile, buffer_lengths, checked_symbols
 
-_SECONDS, _MOST_RUNS = 0.2, 200
+_SECONDS, _CALL = 0.2, "<node>"
 # Random arguments are the largest that stay below these.
 _SAMPLE_BYTES, _SAMPLE_OPERATIONS = 2**25, 2**28
 
@@ -62,10 +62,7 @@ def sample_sizes(signature: Signature, given: Mapping[str, Any]) -> dict[str, An
 
 
 class Sample:
-    """The arguments on which the versions of a graph are timed. If no array is given, they are random.
-
-    Each run gets its own copy of whatever it writes, so the caller's arrays stay as they are.
-    """
+    """The arguments on which the versions of a graph are timed. If no array is given, they are random."""
 
     def __init__(self, graphs: list[ir.Graph], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
         # The last version is the most particular about its arguments, and may have lost some symbols.
@@ -90,6 +87,11 @@ class Sample:
     def _invented(signature: Signature, given: Mapping[str, Any]) -> dict[str, Any]:
         graph, generator = signature.graph, np.random.default_rng(0)
         signature.collect((), dict.fromkeys(graph.arrays, 0) | dict(given))
+        for node in ir.walk(graph.body):
+            if isinstance(node, ir.While) and graph.arrays.keys() - given.keys():
+                raise TypeError(
+                    f"pass arguments to time {graph.name}: on random ones {ir.describe(node)} may not end"
+                )
         symbols = sample_sizes(
             signature, checked_symbols(graph, {k: given[k] for k in given.keys() - graph.arrays})
         )
@@ -101,50 +103,30 @@ class Sample:
             arrays[name] = np.asarray(values).astype(numpy_dtype(array.dtype))
         return symbols | arrays
 
-    def runs(self, compiled: Callable[..., Any], graph: ir.Graph) -> Iterable[float]:
-        """Call a compiled graph again and again, and give the seconds of each call but the first."""
-        symbols = {name: value for name, value in self.symbols.items() if name in graph.symbols}
-        written = {
-            name: self.arrays[name].copy(order="K")
-            for name in graph.arrays
-            if name in graph.body.effects.writes
-        }
-        arguments = symbols | self.arrays | written
-        spent = 0.0
-        for run in range(_MOST_RUNS):
-            for name, array in written.items():
-                array[...] = self.arrays[name]
-            start = time.perf_counter()
-            compiled(**arguments)
-            if run:
-                yield (seconds := time.perf_counter() - start)
-                spent += seconds
-            if spent > _SECONDS:
-                return
-
     def seconds(self, graph: ir.Graph, target: str | None = None) -> float:
         """The time of the quickest of some runs."""
-        return min(self.runs(Compiled(graph, target or target_of(graph), optimize=False), graph))
+        compiled = Compiled(graph, target or target_of(graph), optimize=False)
+        return min(Trials(self.arrays, self.symbols).runs(compiled, _SECONDS))
 
     def profile(self, graph: ir.Graph, target: str | None = None) -> Profile:
         """The times of the nodes in the quickest of some runs."""
         target = target or target_of(graph)
 
         def tagged(node: ir.Node) -> ir.Node:
-            return node.edit(location=ir.Location("", node.id)) if isinstance(node, ir.Call) else node
+            return node.edit(location=ir.Location(_CALL, node.id)) if isinstance(node, ir.Call) else node
 
         # What an expansion emits keeps the location of its call, and so can be traced back to it.
         expanded = expand(graph.edit(map_nodes(graph.body, tagged)), target)
         compiled = Compiled(expanded, target, optimize=False, profile=True)
         total, measured = math.inf, {}
-        for seconds in self.runs(compiled, expanded):
+        for seconds in Trials(self.arrays, self.symbols).runs(compiled, _SECONDS):
             if seconds < total:
                 total, measured = seconds, dict(compiled.seconds)
         found: dict[int, float] = {}
         pending: list[ir.Node] = [expanded.body]
         while pending:
             node = pending.pop()
-            call = node.location.line if node.location and not node.location.file else 0
+            call = node.location.line if node.location and node.location.file == _CALL else 0
             if node.id in measured and (call or node.id < graph.next_id):
                 found[call or node.id] = found.get(call or node.id, 0) + measured[node.id]
             if not (call and node.id in measured):
