@@ -21,6 +21,7 @@ from sdfg.symbolic.rewrite import value_evaluator
 
 T = TypeVar("T")
 NONE: frozenset[str] = frozenset()
+_LEAVES = frozenset((int, str, bool, type(None)))
 
 
 @dataclass(frozen=True)
@@ -96,8 +97,14 @@ class Effects(NamedTuple):
     jumps: frozenset[str] = NONE
 
 
+_NO_EFFECTS = Effects()
+
+
 def in_order(effects: Iterable[Effects]) -> Effects:
     """The effects of doing some things one after the other."""
+    effects = [effect for effect in effects if effect != _NO_EFFECTS]
+    if len(effects) < 2:
+        return effects[0] if effects else _NO_EFFECTS
     reads, writes, uses, assigns, defines, jumps = (set[str]() for _ in range(6))
     for effect in effects:
         reads |= effect.reads
@@ -121,18 +128,29 @@ def _data_fields(cls: Any) -> tuple[str, ...]:
     return tuple(item.name for item in dataclasses.fields(cls) if item.compare and item.name not in skipped)
 
 
+def _collect(value: Any, found: list[Expr]) -> list[Expr]:
+    if isinstance(value, Formula):
+        found += [Symbol(name) for name in sorted(value.value.symbols)]
+        return found
+    for item in (
+        value if isinstance(value, tuple) else [getattr(value, name) for name in _data_fields(type(value))]
+    ):
+        if type(item) not in _LEAVES:
+            if isinstance(item, Expr):
+                found.append(item)
+            elif isinstance(item, tuple) or hasattr(item, "__dataclass_fields__"):
+                _collect(item, found)
+    return found
+
+
 def expressions_in(value: Any) -> Iterator[Expr]:
     """The expressions in a record or tuple, to any depth. Of a Formula, only its symbols show."""
-    if isinstance(value, Expr):
-        yield value
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from expressions_in(item)
-    elif isinstance(value, Formula):
-        yield from (Symbol(name) for name in sorted(value.value.symbols))
-    elif hasattr(value, "__dataclass_fields__"):
-        for name in _data_fields(value.__class__):
-            yield from expressions_in(getattr(value, name))
+    if not isinstance(value, Node):
+        return iter(_collect((value,), []))
+    known: list[Expr] | None = value.__dict__.get("_expressions")
+    if known is None:
+        known = value.__dict__["_expressions"] = _collect(value, [])
+    return iter(known)
 
 
 def map_expressions(value: T, change: Callable[[Any], Any]) -> T:
