@@ -91,14 +91,14 @@ class Record(Codec):
         written = {"type": self.label} if self.tagged else {}
         for name, key, form, default in self.fields:
             item = getattr(value, name)
-            if item is default or (type(item) is type(default) in (int, str) and item == default):
+            if item is default or (type(item) is type(default) is str and item == default):
                 continue
-            if type(item) in form.plain:
+            if type(item) not in form.plain:
+                if not form.accepts(item):
+                    raise Unsupported(f"{self.label} cannot be saved: its field {name} holds {item!r}")
+                item = form.write(item)
+            if not (type(item) is type(default) in form.plain and item == default):
                 written[key] = item
-            elif form.accepts(item):
-                written[key] = form.write(item)
-            else:
-                raise Unsupported(f"{self.label} cannot be saved: its field {name} holds {item!r}")
         return written
 
     def read(self, source: Json, context: Context) -> Any:
@@ -208,7 +208,7 @@ class Family(Codec):
         return tag in self.classes
 
     def write(self, value: Any) -> dict[str, Any]:
-        cls = type(value)
+        cls: type = type(value)
         known = self.classes.get(cls.__name__)
         if known is None or (is_builtin(known) and known is not cls):
             raise Unsupported(

@@ -277,26 +277,48 @@ NODES = [
     ("ml::Sigmoid", UNARY, SHAPE, 1 / (1 + np.exp(-X))),
     ("ml::ReLU", UNARY, SHAPE, np.maximum(X, 0)),
     ("ml::GELU", UNARY, SHAPE, X * (1 + np.vectorize(math.erf)(X / 2**0.5)) / 2),
-    ("ml::GELU", UNARY, SHAPE | {"tanh_approx": True}, X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2),
+    (
+        "ml::GELU",
+        UNARY,
+        SHAPE | {"tanh_approx": True},
+        X * (1 + np.tanh((2 / np.pi) ** 0.5 * (X + 0.044715 * X**3))) / 2,
+    ),
     ("ml::Fill", UNARY | {"X": ("-2", F64)}, SHAPE, np.full(6, -2.0)),
     ("ml::Cast", UNARY, SHAPE | {"result_quant": 14}, X.astype("float32").astype("float64")),
     ("ml::Div", BINARY | {"B": ("z", d.tensor(2, 3, strides=(0, -1), offset=2))}, SHAPE, X / Z[0, ::-1]),
     ("ml::Tasklet", NUMBERED, SHAPE | {"inputs": ["_out", "_in2", "_in1"], "tasklet_code": 3}, Z - X),
-    ("ml::CMath", NUMBERED, SHAPE | {"inputs": ["_out", "_in1", "_in2"], "cmath_function": "atan2"}, np.arctan2(X, Z)),
+    (
+        "ml::CMath",
+        NUMBERED,
+        SHAPE | {"inputs": ["_out", "_in1", "_in2"], "cmath_function": "atan2"},
+        np.arctan2(X, Z),
+    ),
     ("ml::Softmax", UNARY, {"shape": ["2", "3"], "axes": [0, 1]}, np.exp(X) / np.exp(X).sum()),
-    ("ml::Std", UNARY | {"Y": ("y", d.tensor(2, 1))}, {"shape": ["2", "3"], "axes": [-1], "keepdims": True}, X.std(1)),
-    ("ml::Broadcast", UNARY | {"X": ("x", d.tensor(3))}, {"input_shape": ["3"], "output_shape": ["2", "3"]}, X[[0, 0]]),
+    (
+        "ml::Std",
+        UNARY | {"Y": ("y", d.tensor(2, 1))},
+        {"shape": ["2", "3"], "axes": [-1], "keepdims": True},
+        X.std(1),
+    ),
+    (
+        "ml::Broadcast",
+        UNARY | {"X": ("x", d.tensor(3))},
+        {"input_shape": ["3"], "output_shape": ["2", "3"]},
+        X[[0, 0]],
+    ),
     ("ml::Copy", UNARY, {"layout_x": LAYOUT, "layout_y": LAYOUT | {"strides": ["1", "2"]}}, X.T),
     ("GEMM", BLAS, SIZES | {"layout": 102} | texts(m=3, n=2, k=2, lda=3, ldb=3, ldc=3), 2 * Z[:, :2] @ X),
     (
         "BatchedGEMM",
         BLAS,
-        SIZES | {"layout": 101} | texts(m=1, n=2, k=3, lda=3, ldb=2, ldc=2, batch_count=2, stride_a=3, stride_b=0, stride_c=2),
+        SIZES
+        | {"layout": 101}
+        | texts(m=1, n=2, k=3, lda=3, ldb=2, ldc=2, batch_count=2, stride_a=3, stride_b=0, stride_c=2),
         2 * X @ Z.reshape(3, 2),
     ),
     ("Memcpy", {"_src": ("x", BUFFER), "_dst": ("y", BUFFER)}, {"count": "24"}, X[0]),
     ("Memset", {"_ptr": ("y", BUFFER)}, {"value": "63", "num": "16"}, np.frombuffer(b"?" * 16)),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("code", "edges", "fields", "expected"), NODES, ids=[case[0] for case in NODES])

@@ -1,6 +1,7 @@
 """The one way in, for all three formats, and atomic saves."""
 
 import codecs
+import contextlib
 import gzip
 import json
 import os
@@ -11,7 +12,7 @@ import pytest
 
 import sdfg
 from sdfg.serialization import text as reading
-from tests.docc_support import DATA
+from tests.docc_support import DATA, objects
 from tests.support import product_graph, triple_loop
 
 FILES = {
@@ -139,3 +140,15 @@ def test_saving_keeps_links_and_permissions(tmp_path):
     assert link.is_symlink()
     assert real.stat().st_mode & 0o777 == 0o640
     assert sdfg.load(real) == triple_loop()
+
+
+def test_no_misspelled_key_changes_a_graph_silently(text):
+    document, graph, tried = json.loads(text), sdfg.from_json(text), set()
+    for holder in objects(document):
+        for key in [key for key in holder if (key, str(holder.get("type"))) not in tried and len(key) > 3]:
+            tried.add((key, str(holder.get("type"))))
+            holder[typo := key[:-2] + key[-1] + key[-2] + "s" * (key[-1] == key[-2])] = holder.pop(key)
+            with contextlib.suppress(sdfg.Error):
+                assert sdfg.from_json(json.dumps(document)) == graph, key
+            holder[key] = holder.pop(typo)
+    assert len(tried) > 30

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -72,7 +71,7 @@ def _integer_power(base: Expr, exponent: Expr) -> Any:
 
 
 # Operations that docc lacks, in terms of others, by the kinds of dtype for which they hold.
-_REWRITES: dict[str, dict[str, Callable[..., Any]]] = {
+_REWRITES: dict[str, dict[str, Any]] = {
     "f": {
         "minimum": lambda a, b: where((a <= b) | ne(a, a), a, b),
         "maximum": lambda a, b: where((a >= b) | ne(a, a), a, b),
@@ -261,7 +260,7 @@ class Lowering:
         elif kind == "f":
             inputs = {f"_in{at + 1}": self.operand(arg) for at, arg in enumerate(value.args)}
             stem, result = _FUNCTIONS[name], self.operand(target)
-            fields = {"function_stem": stem, "primitive_type": types.PRIMITIVES.index(dtype)}
+            fields: dict[str, Any] = {"function_stem": stem, "primitive_type": types.PRIMITIVES.index(dtype)}
             node = self.out.library("CMath", name=stem + "f" * (dtype == FLOAT32), **fields)
             self.out.block(node, inputs, [("_out", result)])
         else:

@@ -22,6 +22,8 @@ from sdfg.symbolic import Const, DType, Expr, Index, IndexExpr, Load, Symbol, as
 from sdfg.symbolic.dtypes import BOOL, INT64, UINT64
 
 MAX_TARGETS = 64
+# An index with a longer text stays in its variable, so that chains of assignments cannot explode.
+_MAX_FOLLOWED = 400
 _BUFFER, _OFFSET = "@buffer", "@offset"
 
 
@@ -150,8 +152,9 @@ class Memory:
             number = dtypes.convert(expr.value, cell.dtype)
             is_index = dtypes.kind(cell.dtype) in "iu" and number < 2**63
             self.known[name] = int(number) if is_index else Const(number, cell.dtype)
-        elif isinstance(expr, IndexExpr) and not expr.reads and expr.size < 100:
-            if cell.dtype == INT64 or (cell.dtype == UINT64 and self.b.scope.facts.nonnegative(expr)):
+        elif isinstance(expr, IndexExpr) and not expr.reads and len(expr.order) <= _MAX_FOLLOWED:
+            fits = cell.dtype == INT64 or (cell.dtype == UINT64 and self.b.scope.facts.nonnegative(expr))
+            if fits:
                 self.known[name] = expr
 
     def forget(self, names: Iterable[str]) -> dict[str, Index | Const]:
@@ -239,9 +242,15 @@ class Memory:
     def base(self, edge: Edge) -> tuple[ir.Array, Index]:
         """The array and the position at which the pointer of an edge points."""
         if edge.name is None:
-            raise edge.source.error("a constant cannot stand for a buffer")
+            held = self.temporary("constant", edge.type.element)
+            self.b.assign(held.at(), self.read(edge))
+            return held, 0
         if self.types[edge.name].usable().kind == "scalar":
-            return self.outer[self.cell(edge.name).container], 0
+            cell = self.cell(edge.name)
+            if edge.name in self.known:
+                # A symbol or a loop index is in no container so far.
+                self.b.assign(cell, convert(self.known[edge.name], cell.dtype))
+            return self.outer[cell.container], 0
         number = self.selector(edge.name)
         array = self.buffers[number].array if isinstance(number, int) else None
         if array is None or not self.b.scope.get(array.name):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -120,8 +120,8 @@ _COMPOUND_FUNCTIONS: dict[str, Callable[..., Any]] = {
 def common_dtype(*operands: DType) -> DType:
     """The type in which C computes on operands of these types."""
     if floats := [dtype for dtype in operands if dtypes.kind(dtype) == "f"]:
-        return reduce(lambda a, b: a if a == b else max(a, b, dtypes.FLOAT32, key=dtypes.itemsize), floats)
-    return max(DType("int32"), *operands, key=lambda d: (dtypes.itemsize(d), dtypes.kind(d) == "u"))
+        return floats[0] if len(set(floats)) == 1 else max([*floats, dtypes.FLOAT32], key=dtypes.itemsize)
+    return max([DType("int32"), *operands], key=lambda d: (dtypes.itemsize(d), dtypes.kind(d) == "u"))
 
 
 def tasklet(name: str, operands: Sequence[Expr]) -> Expr:

@@ -20,10 +20,10 @@ _CPP_NAMES = """
     explicit export extern false float for friend goto if inline int long mutable namespace new noexcept not
     not_eq nullptr operator or or_eq private protected public register reinterpret_cast requires restrict
     return short signed sizeof static static_assert static_cast struct switch template this thread_local throw
-    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor xor_eq
+    true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while xor
     main malloc free memset std errno assert linux unix stdin stdout stderr isnan size_t NULL EOF NAN INFINITY
     int8_t int16_t int32_t int64_t uint8_t uint16_t uint32_t uint64_t _in1 _in2 _in3 _out _ret _ptr
-    __A __B __C __alpha __beta
+    xor_eq __A __B __C __alpha __beta
 """
 _SYMENGINE_NAMES = frozenset(
     ["e", "E", "I", "pi", "oo", "inf", "zoo", "nan", "True", "False", "EulerGamma", "Catalan", "GoldenRatio"]

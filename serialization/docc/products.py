@@ -76,11 +76,12 @@ def _matrices(call: ir.Call, scope: ir.Scope) -> list[_Matrix] | None:
         if layout is None:
             return None
         strides = dict(zip(node.axes[name], layout[2], strict=True))
-        for row, column in (letters, letters[::-1])[: 1 if name == "Y" else 2]:
+        for flipped in (False,) if name == "Y" else (False, True):
+            row, column = letters[flipped], letters[not flipped]
             width = node.extents[column]
             leading = width if node.extents[row] == 1 else strides[row]
             if (width == 1 or strides[column] == 1) and scope.facts.nonnegative(leading - width):
-                found.append(_Matrix(layout[0], layout[1], row != letters[0], leading))
+                found.append(_Matrix(layout[0], layout[1], flipped, leading))
                 break
         else:
             return None
@@ -137,7 +138,7 @@ def write_product(call: ir.Call, lower: Lowering) -> None:
         )
         return
     assert isinstance(node, BlasRoutine)
-    a, b, y = _matrices(call, lower.scope) or ()
+    a, b, y = _matrices(call, lower.scope) or []
     fields: dict[str, Any] = {letter: lower.index(extent) for letter, extent in node.extents.items()}
     fields |= {"precision": ord("s" if y.array.dtype == "float32" else "d"), "layout": 101}
     fields |= {"trans_a": 111 + a.transposed, "trans_b": 111 + b.transposed}

@@ -10,7 +10,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.nodes import Schedule
-from sdfg.serialization.docc import library, operations
+from sdfg.serialization.docc import library, operations, pointer_nodes, tensor_nodes  # noqa: F401 (they register)
 from sdfg.serialization.docc.expressions import conjuncts, divisors, meaning
 from sdfg.serialization.docc.memory import Memory, identifier
 from sdfg.serialization.docc.shapes import exact_quotient, magnitude, recover_shapes

@@ -28,7 +28,7 @@ _STATEMENTS = {
 }
 _EDGE = (*_ELEMENT, "src", "dst", "src_conn", "dst_conn", "subset", "base_type")
 _DATA = ("access_node", "constant_node")
-_RESULTS = ("Y", "C", "_out", "__einsum_out")
+_RESULTS = ("Y", "C", "_out", "__einsum_out", "__C", "_dst", "_ptr", "_hst")
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Syntax:
             statement, far = work[dst], self._edge(edge, nodes[src])
             if statement.inputs.setdefault(enters, far) is not far:
                 raise edge.error(f"the connector {quoted(enters)} has an edge already")
-            if far.name is not None:
+            if far.name is not None and statement.source["code"].value != "Free":
                 statement.accessed.add(far.name)
                 if (
                     statement.kind == "library_node"

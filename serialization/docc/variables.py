@@ -43,10 +43,10 @@ def _without_flag_branch(node: ir.Node) -> ir.Node:
     """`flag = condition` in place of `if condition: flag = 1 else: flag = 0`."""
     if isinstance(node, ir.IfElse) and len(node.then.body) == len(node.otherwise.body) == 1:
         yes, no = _store(node.then.body[0]), _store(node.otherwise.body[0])
-        if yes and no and yes.target == no.target and not (node.then.containers or node.otherwise.containers):
-            if [x.value.value if isinstance(x.value, Const) else None for x in (yes, no)] == [1, 0]:
-                flag = yes.edit(value=coerce(node.condition, yes.target.dtype))
-                return ir.Block((flag,), location=node.location)
+        numbers = [x.value.value for x in (yes, no) if x and isinstance(x.value, Const)]
+        if yes and no and yes.target == no.target and numbers == [1, 0]:
+            flag = yes.edit(value=coerce(node.condition, yes.target.dtype))
+            return ir.Block((flag,), location=node.location)
     return node
 
 

@@ -157,7 +157,9 @@ class _Writer:
         out, lower = self.out, self.lower
         own = out.declare(loop.index, types.scalar(INT64))
         start, step = self.bound(loop.start, loop), self.bound(loop.step, loop)
-        is_map = isinstance(loop, ir.Map) and not loop.body.effects.jumps and not _reduces(loop, scope)
+        # A symbol is one variable for the whole function, so it would not be private to an iteration.
+        shares = loop.body.effects.jumps or loop.body.effects.assigns
+        is_map = isinstance(loop, ir.Map) and not shares and not _reduces(loop, scope)
         sign = 0 if isinstance(loop.step, IndexExpr) and loop.step.reads else scope.facts.sign(loop.step)
         if sign:
             stop = self.bound(loop.stop, loop)
