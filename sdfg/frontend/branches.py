@@ -16,7 +16,8 @@ from sdfg.frontend.arithmetic import choose
 from sdfg.frontend.iteration import Counted
 from sdfg.frontend.libraries import original, wrapped
 from sdfg.frontend.merging import Conflict, Edge, State, is_scalar, join, restore, state_of
-from sdfg.frontend.trace import Place, Region, current, flattened
+from sdfg.frontend.regions import Place, Region, contents
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, Traced, call, is_python, number, traced, truth
 from sdfg.symbolic import Expr, as_expr, where
 from sdfg.symbolic.dtypes import BOOL
@@ -126,7 +127,7 @@ def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:
 
     count = len(trace.here.items)
     before, edges = both_ways(condition, (lambda: side(yes), lambda: side(no)))
-    if len(formulas) == 2 and not any(True for edge in edges for _ in flattened(edge.place.region.items)):
+    if len(formulas) == 2 and not any(True for edge in edges for _ in contents(edge.place.region.items)):
         trace.discard(count)
         kinds: list[Any] = [traced(edge.state["choice",]) for edge in edges]
         if all(x.type == BOOL for x in kinds):

@@ -8,7 +8,8 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.trace import Shape, bind, current
+from sdfg.frontend.regions import Shape
+from sdfg.frontend.trace import bind, current
 from sdfg.frontend.values import Array, Scalar, Traced, constant, is_number, traced, whole
 from sdfg.symbolic import DType, Expr, Index, Load, Symbol, coerce, eq, free_symbols, index, loads, ne, op
 from sdfg.symbolic.dtypes import INT64, kind

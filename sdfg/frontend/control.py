@@ -25,8 +25,9 @@ from sdfg.frontend.libraries import wrapped
 from sdfg.frontend.loops import Loop, forever
 from sdfg.frontend.masks import Selection
 from sdfg.frontend.merging import Conflict, Homes, Path, State, join, restore, state_of
+from sdfg.frontend.regions import Buffer, Region, contents
 from sdfg.frontend.syntax import DONE, NEXT, VALUE
-from sdfg.frontend.trace import Buffer, Region, UserGlobals, current, flattened
+from sdfg.frontend.trace import UserGlobals, current
 from sdfg.frontend.values import Traced, number, truth
 
 _MAX_CALL_DEPTH = 24
@@ -416,7 +417,7 @@ class Frame:
             and not syntax.stored(node.test)
             and self.trace.guards.holds(truth(self.evaluate(node.test)))
         )
-        runs = runs and not any(True for _ in flattened(self.trace.here.items[count:]))
+        runs = runs and not any(True for _ in contents(self.trace.here.items[count:]))
         self.trace.discard(count)
         self._reset(after)
         return runs

@@ -12,7 +12,8 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.broadcasting import agree, as_extent, assign, at_least, converted, count_of
 from sdfg.frontend.elementwise import apply, astype, in_order, result_type, select
-from sdfg.frontend.trace import Shape, current
+from sdfg.frontend.regions import Shape
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,

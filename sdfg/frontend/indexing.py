@@ -20,7 +20,8 @@ from sdfg.frontend.broadcasting import (
 )
 from sdfg.frontend.elementwise import apply, astype
 from sdfg.frontend.masks import Selection, lazy, mask_key, packed
-from sdfg.frontend.trace import Shape, bind, current
+from sdfg.frontend.regions import Shape
+from sdfg.frontend.trace import bind, current
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,

@@ -22,7 +22,8 @@ from sdfg.analysis.memory import host_array
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.dask import is_dask
 from sdfg.frontend.libraries import StandIn, is_library, wrapped
-from sdfg.frontend.trace import Buffer, current
+from sdfg.frontend.regions import Buffer
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, is_number, traced, whole
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 

@@ -25,7 +25,8 @@ from sdfg.frontend.merging import (
     same,
     state_of,
 )
-from sdfg.frontend.trace import Buffer, current
+from sdfg.frontend.regions import Buffer
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, traced
 from sdfg.symbolic import Index, eq, index
 from sdfg.symbolic.values import TRUE
@@ -132,7 +133,9 @@ class Loop:
         for path in dict.fromkeys(path for edge in edges for path in edge.state):
             values = [edge.state[path] for edge in edges if path in edge.state]
             is_new = path not in self.entry and path not in plans
-            if is_new and all(same(values[0], x) and not (is_scalar(x) or isinstance(x, Array)) for x in values):
+            if is_new and all(
+                same(values[0], x) and not (is_scalar(x) or isinstance(x, Array)) for x in values
+            ):
                 self.entry[path] = values[0]
                 self.phases = [phase | {path: values[0]} for phase in self.phases]
             if path in plans or not all(self._may_stay(path, value) for value in values):

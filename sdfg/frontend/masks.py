@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Any, TypeGuard
 
 from sdfg import ir
-from sdfg.frontend.trace import Buffer, Shape, bind, current
+from sdfg.frontend.regions import Buffer, Shape
+from sdfg.frontend.trace import bind, current
 from sdfg.frontend.values import Array, Traced, array_of
 from sdfg.symbolic import DType, Expr, Index, as_index, index, loads, substitute, where
 from sdfg.symbolic.dtypes import INT64

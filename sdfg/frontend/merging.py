@@ -19,7 +19,8 @@ from sdfg.frontend.arithmetic import Kind, as_kind, common_kind
 from sdfg.frontend.broadcasting import copy_into, show
 from sdfg.frontend.elementwise import in_order
 from sdfg.frontend.masks import Selection
-from sdfg.frontend.trace import Buffer, Place, Shape, current
+from sdfg.frontend.regions import Buffer, Place, Shape
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, Traced, is_number, traced, whole
 from sdfg.symbolic import DType, Expr, IndexExpr, Load, loads
 from sdfg.symbolic.dtypes import BOOL

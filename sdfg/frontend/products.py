@@ -14,7 +14,18 @@ from sdfg.errors import Unsupported
 from sdfg.frontend.broadcasting import agree, assign, broadcast, show
 from sdfg.frontend.elementwise import apply, astype, result_type
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import FUNCTIONS, Array, Traced, as_array, call, gathers, implements, returned, traced, whole
+from sdfg.frontend.values import (
+    FUNCTIONS,
+    Array,
+    Traced,
+    as_array,
+    call,
+    gathers,
+    implements,
+    returned,
+    traced,
+    whole,
+)
 from sdfg.frontend.views import flattened, library, moveaxis, one_axis, regrouped, reshaped, some_axes
 from sdfg.library_nodes import MatMul
 from sdfg.symbolic import DType, Index, as_dtype, dtypes, index
@@ -60,7 +71,9 @@ def _group(labels: list[Hashable], factors: list[Factor], extents: dict[Hashable
 def _is_swept(factor: Factor, kept: Labels, other: Factor) -> bool:
     """Whether a factor is a formula whose elements are each used once, so that it needs no memory."""
     buffer = factor.array.buffer
-    lazy = not (buffer.container or buffer.name or buffer.used) and (gathers(buffer.formula) or isinstance(buffer.formula, Op))
+    lazy = not (buffer.container or buffer.name or buffer.used) and (
+        gathers(buffer.formula) or isinstance(buffer.formula, Op)
+    )
     return lazy and len(factor.labels) > len(kept) and {*other.labels} <= {*factor.labels}
 
 
@@ -73,7 +86,11 @@ def contract(
     out: Array | None = None,
 ) -> Array:
     """The sum of products over the labels that are not kept, each of which both factors have."""
-    if out is None and dtype not in (*dtypes.HALF, dtypes.BOOL) and (_is_swept(left, kept, right) or _is_swept(right, kept, left)):
+    if (
+        out is None
+        and dtype not in (*dtypes.HALF, dtypes.BOOL)
+        and (_is_swept(left, kept, right) or _is_swept(right, kept, left))
+    ):
         labels = [*kept, *(label for label in left.labels if label not in kept)]
         terms = apply(np.multiply, left.over(labels, extents), right.over(labels, extents), dtype=dtype)
         return as_array(call(np.sum, terms, tuple(range(len(kept), len(labels))), dtype))

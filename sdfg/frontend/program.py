@@ -28,7 +28,8 @@ from sdfg.frontend.inputs import Inputs, Same, describe, identical
 from sdfg.frontend.iteration import Counted
 from sdfg.frontend.libraries import StandIn, is_library, is_ours, original
 from sdfg.frontend.merging import check_twins
-from sdfg.frontend.trace import ACTIVE, Buffer, Trace, UserGlobals, build
+from sdfg.frontend.regions import Buffer, build
+from sdfg.frontend.trace import ACTIVE, Trace, UserGlobals
 from sdfg.frontend.values import PLACEHOLDER, Array, Scalar, is_number, whole
 from sdfg.frontend.views import copy_of, reshaped
 from sdfg.ir.traverse import rename
@@ -204,7 +205,15 @@ class Program:
             trace.names.taken.discard(name)
             given.append(inputs.stand_in(value, name if name.isidentifier() else "x", True))
         self.count = len(inputs.leaves)
-        callee = function if isinstance(function, FunctionType) and is_ours(function) else inputs.stand_in(function, "function", False)
+        if not is_ours(function):
+            # A row or a column is worth a graph of its own.
+            for extent in (x for shape in inputs.shapes.values() if len(shape) > 1 for x in shape):
+                trace.guards.holds(eq(extent, 1))
+        callee = (
+            function
+            if isinstance(function, FunctionType) and is_ours(function)
+            else inputs.stand_in(function, "function", False)
+        )
         try:
             value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
         except DeadEnd:

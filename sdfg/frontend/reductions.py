@@ -15,7 +15,8 @@ from sdfg.frontend.creation import along
 from sdfg.frontend.elementwise import apply, astype, in_order, select
 from sdfg.frontend.masks import Selection, lazy
 from sdfg.frontend.products import Factor, contract
-from sdfg.frontend.trace import Shape, current
+from sdfg.frontend.regions import Shape
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,

@@ -117,7 +117,9 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         return (
-            _call(NOT, self.visit(_as_test(node.operand))) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+            _call(NOT, self.visit(_as_test(node.operand)))
+            if isinstance(node.op, ast.Not)
+            else self.generic_visit(node)
         )
 
     def visit_Compare(self, node: ast.Compare) -> Any:

@@ -11,12 +11,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Any
 
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.guards import Guards, Knowledge
+from sdfg.frontend.regions import Buffer, Nest, Place, Region, Shape
 from sdfg.symbolic import (
     Const,
     DType,
@@ -37,9 +37,8 @@ from sdfg.symbolic import (
 from sdfg.symbolic.dtypes import INT64, kind
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
-from sdfg.symbolic.values import FALSE, TRUE, nonnegative
+from sdfg.symbolic.values import nonnegative
 
-Shape = tuple[Index, ...]
 ACTIVE: ContextVar[Trace] = ContextVar("trace")
 # Beyond these, a formula is stored rather than grown further.
 _MAX_SIZE, _MAX_DEPTH = 400, 60
@@ -56,68 +55,6 @@ def current() -> Trace:
 
 class UserGlobals(dict[str, Any]):
     """Marks the globals under which the user's code runs, so that its frames can be told from ours."""
-
-
-@dataclass(eq=False)
-class Region:
-    """The body of the function, of a loop or of a branch. `rival` is the branch that ran instead."""
-
-    parent: Region | None
-    knowledge: Knowledge
-    start: int
-    is_loop: bool = False
-    rival: Region | None = None
-    end: int | None = None
-    # Nodes, containers, places and nests, in the order of the program.
-    items: list[Any] = field(default_factory=list)
-
-    def chain(self) -> Iterator[Region]:
-        region: Region | None = self
-        while region:
-            yield region
-            region = region.parent
-
-
-@dataclass(eq=False)
-class Place:
-    """A point in a region to which statements can be added later. Without a `time` it is the region's end."""
-
-    region: Region
-    items: list[Any]
-    time: int | None = None
-    location: ir.Location | None = None
-
-
-@dataclass(eq=False)
-class Nest:
-    """A loop or a branch: its node, still without bodies, and their regions."""
-
-    header: ir.Statement
-    regions: list[Region]
-
-
-@dataclass(eq=False)
-class Buffer:
-    """The elements behind a stand-in: a formula in $0, $1, ..., a container, or both."""
-
-    shape: Shape
-    dtype: DType
-    place: Place
-    formula: Expr | None = None
-    container: ir.Array | None = None
-    # The variable that holds it, if any.
-    name: str | None = None
-    anonymous: bool = True
-    used: bool = False
-    is_argument: bool = False
-    # Whether NumPy would hold the elements in row-major order, which decides if a reshape is a view.
-    row_major: bool = True
-    flat_view: ir.View | None = None
-    index: Index | None = None
-    # When the container changed, and when and where the user's code wrote to it or touched it at all.
-    changes: list[int] = field(default_factory=list)
-    writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
-    accesses: list[tuple[int, Region]] = field(default_factory=list)
 
 
 class Trace:
@@ -458,45 +395,3 @@ class Trace:
 def bind(formula: Any, subscripts: Iterable[Index]) -> Any:
     """A formula with subscripts in place of $0, $1, ..."""
     return substitute(formula, {f"${axis}": at for axis, at in enumerate(subscripts)})
-
-
-def flattened(items: list[Any]) -> Iterator[Any]:
-    """The items of a region, with those of its places spliced in."""
-    for item in items:
-        if isinstance(item, Place):
-            yield from flattened(item.items)
-        else:
-            yield item
-
-
-def build(region: Region, results: Iterable[Buffer] = ()) -> ir.Sequence:
-    """The statements of a region. The containers of `results` are left to the caller to declare."""
-    emitter, skipped = ir.Emitter(), set(results)
-    for item in flattened(region.items):
-        if isinstance(item, Buffer):
-            if item not in skipped and item.container:
-                emitter.declare(item.container)
-        elif isinstance(item, ir.View):
-            emitter.declare(item)
-        else:
-            emitter.emit(_finished(item) if isinstance(item, Nest) else item)
-    return emitter.result()
-
-
-def _finished(nest: Nest) -> ir.Node:
-    bodies = [build(region) for region in nest.regions]
-    node = nest.header.edit(**dict(zip(nest.header.nested, bodies, strict=False)))
-    if isinstance(node, ir.While) and node.condition == TRUE and node.body.body:
-        first, *rest = node.body.body
-        own = {container.name for container in node.body.containers}
-        leaves = isinstance(first, ir.IfElse) and first.then == ir.sequence(ir.Break())
-        if (
-            leaves
-            and isinstance(first, ir.IfElse)
-            and not first.otherwise.body
-            and not first.effects.reads & own
-        ):
-            test = first.condition
-            test = test.args[0] if test.label == "invert" else FALSE if test == TRUE else ~test
-            return node.edit(condition=test, body=node.body.edit(body=tuple(rest)))
-    return node

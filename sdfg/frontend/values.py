@@ -12,7 +12,8 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.trace import Buffer, Shape, bind, current
+from sdfg.frontend.regions import Buffer, Shape
+from sdfg.frontend.trace import bind, current
 from sdfg.symbolic import (
     Const,
     DType,

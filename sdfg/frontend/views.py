@@ -12,7 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.broadcasting import agree, as_extent, at_least, at_most, broadcast, show, stretched
-from sdfg.frontend.trace import Shape, current
+from sdfg.frontend.regions import Shape
+from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,

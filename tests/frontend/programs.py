@@ -65,7 +65,9 @@ class Writer:
         )  # fmt: skip
 
     def place(self):
-        return self.pick(*["{integer} % len(a)"] * 3, "{small}", "{small}", "k[{small}]", "{counter}", *self.indices * 2)
+        return self.pick(
+            *["{integer} % len(a)"] * 3, "{small}", "{small}", "k[{small}]", "{counter}", *self.indices * 2
+        )
 
     def real(self):
         return self.pick(
@@ -77,7 +79,12 @@ class Writer:
 
     def span(self):
         return self.pick(
-            "{integer}:", ":{integer}", "{integer}:{integer}", "{integer}::2", "{integer}::-1", "{integer}:{integer}:-2"
+            "{integer}:",
+            ":{integer}",
+            "{integer}:{integer}",
+            "{integer}::2",
+            "{integer}::-1",
+            "{integer}:{integer}:-2",
         )
 
     def array(self):

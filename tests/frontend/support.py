@@ -39,7 +39,9 @@ def laid_out(array, layout):
 def arrays(shape, dtype=any_dtype):
     """Arrays of one shape in every layout."""
     dtype = st.just(dtype) if isinstance(dtype, str) else dtype
-    return st.builds(laid_out, st.builds(random_array, st.just(shape), dtype, seeds), st.sampled_from(LAYOUTS))
+    return st.builds(
+        laid_out, st.builds(random_array, st.just(shape), dtype, seeds), st.sampled_from(LAYOUTS)
+    )
 
 
 def outcome(function, *args, **kwargs):

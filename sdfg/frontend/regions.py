@@ -1,0 +1,118 @@
+"""The parts of a trace, which can still be added to, and how they become statements of the IR."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sdfg import ir
+from sdfg.frontend.guards import Knowledge
+from sdfg.symbolic import DType, Expr, Index
+from sdfg.symbolic.values import FALSE, TRUE
+
+Shape = tuple[Index, ...]
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of the function, of a loop or of a branch. `rival` is the branch that ran instead."""
+
+    parent: Region | None
+    knowledge: Knowledge
+    start: int
+    is_loop: bool = False
+    rival: Region | None = None
+    end: int | None = None
+    # Nodes, containers, places and nests, in the order of the program.
+    items: list[Any] = field(default_factory=list)
+
+    def chain(self) -> Iterator[Region]:
+        region: Region | None = self
+        while region:
+            yield region
+            region = region.parent
+
+
+@dataclass(eq=False)
+class Place:
+    """A point in a region to which statements can be added later. Without a `time` it is the region's end."""
+
+    region: Region
+    items: list[Any]
+    time: int | None = None
+    location: ir.Location | None = None
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop or a branch: its node, still without bodies, and their regions."""
+
+    header: ir.Statement
+    regions: list[Region]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The elements behind a stand-in: a formula in $0, $1, ..., a container, or both."""
+
+    shape: Shape
+    dtype: DType
+    place: Place
+    formula: Expr | None = None
+    container: ir.Array | None = None
+    # The variable that holds it, if any.
+    name: str | None = None
+    anonymous: bool = True
+    used: bool = False
+    is_argument: bool = False
+    # Whether NumPy would hold the elements in row-major order, which decides if a reshape is a view.
+    row_major: bool = True
+    flat_view: ir.View | None = None
+    index: Index | None = None
+    # When the container changed, and when and where the user's code wrote to it or touched it at all.
+    changes: list[int] = field(default_factory=list)
+    writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
+    accesses: list[tuple[int, Region]] = field(default_factory=list)
+
+
+def contents(items: list[Any]) -> Iterator[Any]:
+    """The items of a region, with those of its places spliced in."""
+    for item in items:
+        if isinstance(item, Place):
+            yield from contents(item.items)
+        else:
+            yield item
+
+
+def build(region: Region, results: Iterable[Buffer] = ()) -> ir.Sequence:
+    """The statements of a region. The containers of `results` are left to the caller to declare."""
+    emitter, skipped = ir.Emitter(), set(results)
+    for item in contents(region.items):
+        if isinstance(item, Buffer):
+            if item not in skipped and item.container:
+                emitter.declare(item.container)
+        elif isinstance(item, ir.View):
+            emitter.declare(item)
+        else:
+            emitter.emit(_finished(item) if isinstance(item, Nest) else item)
+    return emitter.result()
+
+
+def _finished(nest: Nest) -> ir.Node:
+    bodies = [build(region) for region in nest.regions]
+    node = nest.header.edit(**dict(zip(nest.header.nested, bodies, strict=False)))
+    if isinstance(node, ir.While) and node.condition == TRUE and node.body.body:
+        first, *rest = node.body.body
+        own = {container.name for container in node.body.containers}
+        leaves = isinstance(first, ir.IfElse) and first.then == ir.sequence(ir.Break())
+        if (
+            leaves
+            and isinstance(first, ir.IfElse)
+            and not first.otherwise.body
+            and not first.effects.reads & own
+        ):
+            test = first.condition
+            test = test.args[0] if test.label == "invert" else FALSE if test == TRUE else ~test
+            return node.edit(condition=test, body=node.body.edit(body=tuple(rest)))
+    return node
