@@ -52,6 +52,8 @@ class Nests:
             value += rng.choice([1, 1, 1, 1, 1, -1, 2]) * at
         if self.chance(0.06):
             value = rng.choice([value // 2, value % 3, sdfg.minimum(value, 2), value + self.sizes[0]])
+        elif self.chance(0.03):
+            value = sdfg.where(sdfg.symbolic.as_expr(value) < 1, value + 3, value)
         if not self.affine and self.chance(0.04):
             value = rng.choice([self.table[MIDDLE + value], (value * self.sizes[1]) % 7])
         return value

@@ -274,3 +274,21 @@ def test_tiles_of_a_symbolic_size_are_independent():
     with b.loop("t", 0, N, K) as t, b.loop("i", t, sdfg.minimum(t + K, N)) as i:
         b.assign(A[i], 2 * A[i] + 1)
     assert code(b.finish(), Parallelize("t")) is None
+
+
+@pytest.mark.parametrize(("start", "expected"), [(0, None), (-1, "carried-dependence")])
+def test_a_subscript_that_may_count_from_the_end(start, expected):
+    b = sdfg.Builder()
+    A = b.array("A", (N,), "float64")
+    with b.loop("i", start, N) as i:
+        b.assign(A[sdfg.where(i < 1, i - 1 + N, i - 1)], i)
+    assert code(b.finish(), Parallelize("i")) == expected
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(0, None), (1, "unproved")])
+def test_an_offset_that_is_read_from_data_is_the_same_in_each_iteration(shift, expected):
+    b = sdfg.Builder()
+    A, offset = b.array("A", (P,), "float64"), b.scalar("offset", "int64")
+    with b.loop("i", 0, N) as i:
+        b.assign(A[offset + i + shift], 2 * A[offset + i] + 1)
+    assert code(b.finish(), Parallelize("i")) == expected

@@ -16,7 +16,6 @@ from sdfg.ir.traverse import evaluated
 from sdfg.symbolic import (
     Expr,
     Index,
-    IndexExpr,
     Load,
     Op,
     Symbol,
@@ -37,6 +36,7 @@ Constraint = Index | Expr
 
 _KINDS: dict[str, Any] = {name: kind for kind, name in REDUCTIONS.items()} | {"subtract": "sum", "fma": "sum"}
 _LARGEST_DEFINITION = 200
+_LARGEST_CONSTANT, _LONGEST_POLYNOMIAL = 2**20, 40
 
 
 class Span(NamedTuple):
@@ -136,13 +136,27 @@ def _without(value: Expr, target: Load, kind: str) -> Expr | None:
     return None
 
 
+def as_polynomial(value: Expr) -> Index:
+    """An integer value as an index, with the 64-bit arithmetic on what is read or chosen written out."""
+    if isinstance(value, Op) and value.dtype == dtypes.INT64 and value.name in index.INDEX_OPERATIONS:
+        # Long expressions and huge constants suggest a hash, which is meant to wrap around.
+        huge = any(isinstance(arg, Const) and abs(int(arg.value)) > _LARGEST_CONSTANT for arg in value.args)
+        if value.size <= _LONGEST_POLYNOMIAL and not huge:
+            return index.INDEX_OPERATIONS[value.name](*map(as_polynomial, value.args))
+    return as_index(value)
+
+
 def compares_indices(condition: Expr) -> bool:
-    """Whether a condition is one comparison of two indices."""
+    """Whether a condition is one comparison of two 64-bit integers."""
     return (
         isinstance(condition, Op)
         and condition.name in COMPARISONS
-        and all(isinstance(arg, IndexExpr | Const) and arg.dtype == dtypes.INT64 for arg in condition.args)
+        and all(arg.dtype == dtypes.INT64 for arg in condition.args)
     )
+
+
+def _written_out(part: Expr) -> Any:
+    return as_polynomial(part.args[0]) if isinstance(part, Func) and part.label == "index" else part
 
 
 def is_connective(condition: Expr) -> bool:
@@ -212,6 +226,8 @@ class _Collector:
                     return self.unknown(place)
             return part
 
+        if any(isinstance(atom, Func) for atom in index.atoms(value)):
+            value = transform(value, _written_out)
         if isinstance(value, Expr) and value.reads:
             value = transform(value, change)
         return substitute(value, self.values) if self.values else value

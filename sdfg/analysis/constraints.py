@@ -8,8 +8,9 @@ from functools import cache, lru_cache, reduce
 from itertools import combinations
 from typing import Any
 
-from sdfg.analysis.accesses import Constraint, compares_indices, is_connective
-from sdfg.symbolic import Const, Expr, Index, IndexExpr, Symbol, as_index, index, substitute
+from sdfg.analysis.accesses import Constraint, as_polynomial, compares_indices, is_connective
+from sdfg.symbolic import Const, Expr, Index, IndexExpr, Op, Symbol, index, substitute
+from sdfg.symbolic.dtypes import INT64
 from sdfg.symbolic.expr import Func
 
 # The variables that stand for loop indices in one iteration. All other symbols are shared.
@@ -126,7 +127,8 @@ class System:
             terms = index.terms(value).items()
             return " + ".join([f"{c}*{self._product(m, side)}" if m else str(c) for m, c in terms]) or "0"
         if value.label == "index":
-            return self._opaque(value, side)
+            chosen = isinstance(inner := value.args[0], Op) and inner.name == "where" and inner.dtype == INT64
+            return self._choice(value, side) if chosen else self._opaque(value, side)
         args = [self.term(arg, side) for arg in value.args]
         if value.label in ("minimum", "maximum"):
             return f"{value.label[:3]}({', '.join(args)})"
@@ -140,6 +142,21 @@ class System:
 
     def _opaque(self, value: IndexExpr, side: Side) -> str:
         self.exact = False
+        return self._standing_for(value, side)
+
+    def _choice(self, value: Func, side: Side) -> str:
+        """The variable for a `where` between indices, such as a subscript that may count from the end."""
+        name, (condition, *branches) = self._standing_for(value, side), value.args[0].args
+        cases = (
+            all_of(
+                [self.formula(condition, side, holds), f"{name} = {self.term(as_polynomial(branch), side)}"]
+            )
+            for holds, branch in zip((True, False), branches, strict=True)
+        )
+        self.add(f"({' or '.join(cases)})")
+        return name
+
+    def _standing_for(self, value: IndexExpr, side: Side) -> str:
         arguments = tuple(self.term(Symbol(name), side) for name in sorted(value.symbols))
         name = self.variable((value, arguments))
         self.opaque[name] = arguments
@@ -176,7 +193,7 @@ class System:
         if isinstance(constraint, Const):
             return "0 = 0" if bool(constraint.value) == holds else "0 = 1"
         if compares_indices(constraint):
-            excess = index.subtract(*(as_index(arg) for arg in constraint.args[::-1]))
+            excess = index.subtract(*(as_polynomial(arg) for arg in constraint.args[::-1]))
             return f"0 {_RELATIONS[constraint.label][not holds]} {self.term(excess, side)}"
         if not is_connective(constraint):
             self.exact = False
