@@ -9,7 +9,7 @@ from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.product import Problem, Product
 from sdfg.library_nodes.product_blas import fold_batch, strides_of
 from sdfg.library_nodes.product_small import Columns, lanes_of, register_tile, row_major, tile_rows
-from sdfg.symbolic import Expr, Index, Symbol, cast, dtypes, index, where
+from sdfg.symbolic import Expr, Index, Symbol, cast, dtypes, index
 
 # A panel of B, of this depth, stays in the first-level cache, and a block of A in the second.
 _DEPTH, _ROWS, _COLUMNS = 256, 192, 512
@@ -90,13 +90,11 @@ def emit_tiled(b: Emitter, problem: Problem) -> None:
                 k, panel = (first, second) if order[0][0] == "k" else (second, first)
                 with b.map("l", 0, width, 1, "vector") as lane:
                     b.assign(right.at(panel, k, lane), from_b(k, panel * width + lane))
-            with (
-                b.map("panel", whole, panels) as panel,
-                b.map("k", 0, depth) as k,
-                b.map("l", 0, width) as lane,
-            ):
-                column = panel * width + lane
-                b.assign(right.at(panel, k, lane), where(column < n, from_b(k, column), cast(0, inner)))
+            with b.map("panel", whole, panels) as panel, b.map("k", 0, depth) as k:
+                with b.map("l", 0, width, 1, "vector") as lane:
+                    b.assign(right.at(panel, k, lane), 0)
+                with b.map("l", 0, n - panel * width) as lane:
+                    b.assign(right.at(panel, k, lane), from_b(k, panel * width + lane))
             with b.map("panel", 0, panels) as panel, b.map("band", 0, bands) as band:
 
                 def add(row: Index, lane: Index, total: Expr) -> None:

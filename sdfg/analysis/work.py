@@ -6,7 +6,7 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.ir.traverse import scoped_children
-from sdfg.symbolic import Expr, Index, Op, free_symbols, index, substitute
+from sdfg.symbolic import Expr, Index, Op, free_symbols, index, loads, substitute
 from sdfg.symbolic.expr import IndexExpr, Load
 
 # The trips that are assumed for a loop whose count only the run will tell.
@@ -39,6 +39,8 @@ def estimate(node: ir.Node, scope: ir.Scope) -> Index:
     """About how many simple operations a node does, in the symbols that are known before it."""
     if isinstance(node, ir.Tasklet):
         return 1 + _weight(node.stored)
+    if isinstance(node, ir.Assert | ir.Assign):
+        return 1 + sum(len(loads(expr)) for expr in ir.expressions_in(node))
     if isinstance(node, ir.Call):
         operands = scope.operands(node)
         sizes = index.add(*(operand.size for operand in operands.values()))
