@@ -244,6 +244,6 @@ def _einsum(node: Node) -> None:
             for name, indices in zip(names, subscripts, strict=True)
             if name != output
         ]
-        product = math.prod(factors[1:], start=factors[0]) if factors else 1  # type: ignore[call-overload]
+        product = math.prod(factors[1:], start=factors[0]) if factors else 1
         memory.write(target, as_expr(memory.read(node.edge(output), place) + product), place)
     memory.forget(node.statement.assigned)
