@@ -11,7 +11,7 @@ from sdfg.library_nodes import Elementwise, Gemm, Reduce
 from sdfg.transformations import Fuse, LiftMatMul, LocalStorage, Parallelize, Tile
 from sdfg.transformations.planning import run
 from tests.array_programs import assert_same_meaning, random_program, transients
-from tests.support import M, N, triple_loop
+from tests.support import M, N, P, product_graph, triple_loop
 
 
 def optimized(b, **sizes):
@@ -49,6 +49,14 @@ def test_the_triple_loop_becomes_one_blas_call():
     after = triple_loop().optimize()
     assert isinstance(after.history[0], LiftMatMul)
     assert (len(after.nodes(Gemm)), after.nodes(ir.Tasklet)) == (1, [])
+
+
+@pytest.mark.parametrize("implementation", ["tiled", "small"])
+def test_an_expanded_product_is_not_lifted_again(implementation):
+    before = product_graph((P, 4, 4), (4, 4), "int32").expand(implementation=implementation)
+    after = before.optimize()
+    assert not any(isinstance(step, LiftMatMul) for step in after.history)
+    assert_same_meaning(before, after)
 
 
 def test_a_lone_product_needs_no_isl():

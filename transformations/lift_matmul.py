@@ -24,6 +24,9 @@ from sdfg.transformations.dataflow.regions import Regions, Summary, disjoint, hu
 from sdfg.transformations.dataflow.stages import stand_ins, through_memlets
 from sdfg.transformations.dataflow.statements import is_pinned, items, map_bodies, with_items
 
+# Distributing a loop compares its accesses in pairs, so one with more than this is only looked into.
+_MAX_ACCESSES = 200
+
 
 @register
 @dataclass(frozen=True, repr=False)
@@ -153,7 +156,7 @@ class _Lifter:
         """Each way to see an item as a contraction between other statements."""
         if isinstance(node, Tasklet):
             term = added_term(node)
-            if term is not None and term.reads:
+            if term is not None and len(loads(term)) > 1:
                 yield _Nest(Contraction((), node.target, term), node)
         elif call := as_matmul(node):
             if (contraction := self.of_call(call, scope)) is not None:
@@ -176,6 +179,8 @@ class _Lifter:
         if effects.assigns or effects.jumps or any(expr.reads for expr in ir.expressions_in(loop)):
             return False
         summary = self.regions.of(loop, scope)
+        if sum(map(len, summary.accesses.values())) > _MAX_ACCESSES:
+            return False
         return isinstance(loop.step, int) and not summary.pinned and not summary.checks
 
     def of_call(self, call: Call, scope: Scope) -> Contraction | None:

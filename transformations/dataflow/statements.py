@@ -71,8 +71,8 @@ def perfect_nest(node: Node, ignored: tuple[type, ...] = ()) -> tuple[list[ir.Lo
 
 
 def is_pinned(node: Node) -> bool:
-    """Whether a node is a loop that the user scheduled."""
-    return isinstance(node, ir.Loop) and (node.pinned or is_kernel(node))
+    """Whether a node is a loop that the user scheduled, or part of a kernel that an expansion tuned."""
+    return isinstance(node, ir.Loop) and (node.pinned or node.schedule not in ("sequential", "parallel"))
 
 
 def must_run(node: Node) -> bool:

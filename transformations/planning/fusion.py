@@ -16,6 +16,8 @@ from sdfg.transformations.planning.run import Run, holds_settled, is_settled, is
 _REACH = 8
 # The most arrays that one fused loop may stream through.
 _MAX_ARRAYS = 24
+# The most pairs of accesses that a proof of fusion may have to look at.
+_MAX_PAIRS = 400
 # The work, in additions, below which a statement waits for memory rather than for arithmetic.
 _CHEAP = 20
 
@@ -40,7 +42,7 @@ class Fuser:
     def _fuse_one(self, id: int, at: int) -> bool:
         graph = self.run.graph
         first, *later = graph.node(id).children[at : at + 1 + _REACH]
-        if not isinstance(first, Loop):
+        if not isinstance(first, Loop) or not self.run.has_spare:
             return False
         scope = graph.scope_of(first.id)
         for number, second in enumerate(later):
@@ -94,6 +96,9 @@ class Fuser:
             bodies.append(self.regions.of(nest[-1].body, inner))
         one, other = bodies
         if len(one.accesses.keys() | other.accesses.keys()) > _MAX_ARRAYS:
+            return False
+        written = {*one.written, *other.written}
+        if sum(len(body.accesses.get(name, ())) ** 2 for body in bodies for name in written) > _MAX_PAIRS:
             return False
         moved = {b.index: a.symbol - a.start + b.start for a, b in zip(ours, theirs, strict=True)}
         spans, shares = tuple(map(span_of, ours)), False

@@ -16,7 +16,7 @@ from sdfg.transformations.parallelize import Parallelize
 from sdfg.transformations.vectorize import Vectorize
 
 # Each step takes time in proportion to the graph. This bounds the steps times the nodes.
-_BUDGET = 2_000_000
+_BUDGET = 1_000_000
 
 
 class Run:
@@ -25,11 +25,17 @@ class Run:
     def __init__(self, version: Version, checked: bool) -> None:
         self.version, self.checked = version, checked
         self._left = max(_BUDGET // sum(1 for _ in ir.walk(version.graph.body)), 16)
+        self._reserve = self._left // 2
         self._marks: dict[int, Parallelize | Vectorize] = {}
 
     @property
     def graph(self) -> Graph:
         return self.version.graph
+
+    @property
+    def has_spare(self) -> bool:
+        """Whether more steps are left than are kept for scheduling, which matters most."""
+        return self._left > self._reserve
 
     def attempt(self, *steps: Transformation, if_: Callable[[Graph], bool] | None = None) -> bool:
         """Like `apply`, for steps on one part of the graph, of which a huge graph gets only so many."""
