@@ -118,6 +118,17 @@ def test_data_flows_from_one_statement_to_the_next():
     assert height["x + 1.0"] < height["0.0"]  # x is read before it is overwritten
 
 
+def test_data_flows_through_views_of_one_array():
+    b = sdfg.Builder()
+    x, y = b.array("x", (4,), "float64"), b.scalar("y", "float64")
+    head, tail = b.view("head", x[:3]), b.view("tail", x[1:])
+    b.assign(head[1], 5)
+    b.assign(y, tail[0] + 1)
+    shown = texts(b.finish()._repr_svg_())
+    assert {"head[1]", "tail[0]"} <= set(shown)
+    assert [text for text in shown if text in ("x", "head", "tail")] == ["x"]
+
+
 def test_names_stay_text_in_every_display():
     b = sdfg.Builder(HOSTILE)
     x = b.array("x", (N,), "float32")

@@ -151,6 +151,7 @@ class Dataflow:
             item = _call(node) if isinstance(node, ir.Call) else _tasklet(node)
             item.mark = marks.get(node.id, PLAIN)
             self._levels[item] = 0
+        self._merge_aliases()
         accesses = self._connect()
         # Each level has four rows: access nodes, labels of inputs, computations, and labels of outputs.
         self._layout = layout = Layout()
@@ -179,6 +180,15 @@ class Dataflow:
 
     def _array(self, name: str) -> str:
         return self._scope.array(name).name if self._scope else name
+
+    def _merge_aliases(self) -> None:
+        """Lead what is written under one name and used under another through the array behind both."""
+        wires = [wire for item in self._levels for wire in (*item.inputs, *item.outputs)]
+        names = Counter(map(self._array, {wire.container for wire in wires}))
+        written = {self._array(wire.container) for item in self._levels for wire in item.outputs}
+        for wire in wires:
+            if (array := self._array(wire.container)) in written and names[array] > 1:
+                wire.container, wire.lines = array, wire.lines or _label(wire.container)
 
     def _connect(self) -> list[_Access]:
         """Give each computation its level, below all that must run before it, and find the access nodes."""
