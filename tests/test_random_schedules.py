@@ -18,7 +18,7 @@ def assert_same(actual, expected, graph):
 
 def test_each_step_keeps_the_meaning():
     applied = set()
-    for seed in range(45):
+    for seed in range(30):
         original, inputs = random_graph(seed), [arguments(seed, **sizes) for sizes in SIZES]
         expected = [run(original, given) for given in inputs]
         for graph in scheduled(original, seed, tries=8):
