@@ -23,10 +23,11 @@ def host_array(value: Any, what: str) -> NDArray | None:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         return None
+    dtype = str(getattr(value, "dtype", ""))
     try:
-        if str(value.dtype) == "torch.bfloat16":  # NumPy's DLPack reader knows no bfloat16
+        if dtype == "torch.bfloat16":  # NumPy's DLPack reader knows no bfloat16
             return np.from_dlpack(value.view(sys.modules["torch"].int16)).view(numpy_dtype("bfloat16"))
-        if str(value.dtype) == "bfloat16" and value.__dlpack_device__()[0] == 1:
+        if dtype == "bfloat16" and value.__dlpack_device__()[0] == 1:
             return np.asarray(value)
         if getattr(value, "is_neg", bool)():
             raise BufferError("its negation is pending; call .resolve_neg()")

@@ -32,11 +32,17 @@ class Graph:
     @staticmethod
     def of(name: str, arguments: Iterable[Array | Symbol], body: Sequence, next_id: int = 1) -> Graph:
         """A graph whose nodes all have ids of their own."""
-        seen = {0}
         next_id = max(next_id, *(node.id + 1 for node in walk(body)))
+        return Graph(name, tuple(arguments), body, next_id)._numbered({0}, {})
+
+    def _numbered(self, seen: set[int], kept: dict[int, Node]) -> Graph:
+        """This graph with new ids for nodes whose id is `seen`. The trees that are `kept` need no look."""
+        next_id = self.next_id
 
         def number(node: Any) -> Any:
             nonlocal next_id
+            if kept.get(node.id) is node:
+                return kept.pop(node.id)
             if node.id in seen:
                 node = node.renumbered(next_id)
                 next_id += 1
@@ -48,8 +54,8 @@ class Graph:
                     return node.with_children(after)
             return node
 
-        body = number(body)
-        return Graph(name, tuple(arguments), body, next_id)
+        body = number(self.body)
+        return Graph(self.name, self.arguments, body, next_id)
 
     def edit(self, body: Sequence | None = None, arguments: Iterable[Array | Symbol] | None = None) -> Graph:
         """This graph with another body or other arguments."""
@@ -116,12 +122,21 @@ class Graph:
 
     def replace(self, id: int, *nodes: Node) -> Graph:
         """This graph with one node replaced by any number of nodes."""
-        new = list(nodes)
+        new, kept = list(nodes), dict[int, Node]()
+        touched = {node.id for node in walk(self.node(id))}
+        next_id = max([self.next_id, *(node.id + 1 for root in nodes for node in walk(root))])
         while (parent := self.parent(id)) is not None:
+            touched.add(parent.id)
+            for child in parent.children:
+                if child.id != id and isinstance(child, Sequence):  # It may be spliced into its parent.
+                    touched.update(node.id for node in walk(child))
+                elif child.id != id:
+                    kept[child.id] = child
             children = [[child] for child in parent.children]
             children[self._places[id][2]] = new
             id, new = parent.id, rebuild(parent, children)
-        return self.edit(sequence(*new))
+        seen = {0, *self._places} - touched
+        return Graph(self.name, self.arguments, sequence(*new), next_id)._numbered(seen, kept)
 
     def substitute(self, replacements: Mapping[str, Index]) -> Graph:
         """This graph with free symbols replaced. One that is an argument stays an argument."""
