@@ -304,8 +304,8 @@ def _whole(name: str, x: Any) -> Any:
     return _int(x if kind(traced(x).type) in "biu" else _math(name, x))
 
 
-_SAME = "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign fmod isnan isinf isfinite"
-for _name in (*_SAME.split(), "degrees", "radians"):
+_SAME = "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign fmod"
+for _name in (*_SAME.split(), "isnan", "isinf", "isfinite", "degrees", "radians"):
     FUNCTIONS[getattr(math, _name)] = partial(_math, _name)
 for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
     FUNCTIONS[getattr(math, f"a{_name}")] = partial(_math, f"arc{_name}")

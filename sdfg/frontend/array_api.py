@@ -69,8 +69,8 @@ def _axis_order(first: Any, second: Any, order: str) -> list[int] | None:
         return list(range(rank))[::-1] if rank > 1 else None
     if order == "A" or batch < 2 or not (first.size and second.size):
         return None
-    corners: Any = [x[(..., *[0] * min(x.ndim, 2))] for x in (first, second)]
-    strides = np.nditer([*corners, None], op_dtypes=[None, None, np.int8]).operands[2].strides  # type: ignore[list-item]
+    corners = [x[..., 0, 0] if x.ndim > 1 else x[0] for x in (first, second)]
+    strides = np.logical_and(*corners).strides
     axes = [*sorted(range(batch), key=lambda axis: -strides[axis]), *range(batch, rank)]
     return None if axes == sorted(axes) else axes
 
@@ -82,7 +82,11 @@ def _permuted_matmul(x1: Any, x2: Any, *, dtype: Any, axes: tuple[int, ...]) -> 
 def matmul(x1: Any, x2: Any, out: Any = None, dtype: Any = None, order: str = "K") -> Any:
     """The matrix product, as `numpy.matmul`."""
     plain = out is None and dtype is None and order == "K"
-    if plain and getattr(x1, "ndim", 0) == 2 == getattr(x2, "ndim", 0) and _symbolic(x1, x2) is None:
+    if (
+        plain
+        and getattr(x1, "ndim", 0) == 2 == getattr(x2, "ndim", 0)
+        and not (isinstance(x1, Operators) or isinstance(x2, Operators))
+    ):
         return _MATMUL(x1, x2)
     if not isinstance(order, str | None):
         raise TypeError(f"order must be str, not {type(order).__name__}")

@@ -1,10 +1,11 @@
-"""Two-way choices: the tracing of both sides, and the expressions that choose (`and`, `or`, `x if c else y`)."""
+"""Two-way choices: tracing both sides, and the expressions that choose, such as `and` and `or`."""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -221,8 +222,8 @@ def _callee(function: Any) -> Any:
 
 
 HELPERS: dict[str, Callable[..., Any]] = {
-    syntax.AND: lambda *operands: _connect(True, *operands),
-    syntax.OR: lambda *operands: _connect(False, *operands),
+    syntax.AND: partial(_connect, True),
+    syntax.OR: partial(_connect, False),
     syntax.NOT: _not,
     syntax.TRUTH: lambda value: number(truth(value)),
     syntax.IF: conditional,

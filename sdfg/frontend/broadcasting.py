@@ -62,7 +62,7 @@ def _meet(first: Index, second: Index, message: str, stretchy: bool) -> Index | 
     trace.require(
         eq(first, second),
         Unsupported,
-        "an extent that changes during the run is 1 and would be broadcast; index that axis away, or use None",
+        "an extent that changes during the run is 1 and would be broadcast; index that axis away",
     )
     return simpler(first, second)
 

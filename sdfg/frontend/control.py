@@ -235,10 +235,7 @@ class Frame:
             case ast.Raise(exc=ast.expr() as exception):
                 _raise(self.evaluate(exception))
             case ast.Assert():
-                message = (lambda: [self.evaluate(node.msg)]) if node.msg else list
-                conditional(
-                    self.evaluate(node.test), lambda: None, lambda: _raise(AssertionError(*message()))
-                )
+                conditional(self.evaluate(node.test), lambda: None, partial(self._fail, node))
             case ast.FunctionDef():
                 self.define(node)
             case ast.With() if all(
@@ -250,6 +247,9 @@ class Frame:
             case _ if not isinstance(node, ast.Pass | ast.Global | ast.Nonlocal):
                 word = type(node).__name__.lower().removesuffix("def")
                 raise Unsupported(f"`{word}` cannot be compiled; move it out of the function, or use `if`")
+
+    def _fail(self, node: ast.Assert) -> None:
+        _raise(AssertionError(self.evaluate(node.msg)) if node.msg else AssertionError())
 
     def define(self, node: ast.FunctionDef) -> None:
         inner = self.function.inner(node)
@@ -361,7 +361,8 @@ class Frame:
             self.loops.pop()
         if self.variables[DONE] is not False:
             raise Unsupported(
-                "`return` on a condition of the run cannot be compiled in a loop over a list; loop over a range"
+                "`return` on a condition of the run cannot be compiled in a loop over a list; "
+                "loop over a range"
             )
         return True
 
@@ -375,7 +376,7 @@ class Frame:
             self.block(node.orelse)
 
     def loop(self, node: ast.For | ast.While, items: Counted | None) -> None:
-        """A loop of the graph. If its variables only settle after one iteration, that one stands before it."""
+        """A loop of the graph. If its variables take an iteration to settle, that one stands before it."""
         trace, location = self.trace, self.trace.location
         if any(
             isinstance(self.variables.get(name), Iterator)
@@ -435,12 +436,9 @@ class Frame:
             self.trace.location = location
             if items is None:
                 return forever()
-            plain = (
-                isinstance(node, ast.For) and isinstance(node.target, ast.Name) and items.item is Counted.item
-            )
-            return self.trace.loop(
-                ast.unparse(node.target) if plain else "at", items.start_, items.stop_, items.step_
-            )  # type: ignore[union-attr]
+            target = node.target if isinstance(node, ast.For) and items.item is Counted.item else None
+            name = target.id if isinstance(target, ast.Name) else "at"
+            return self.trace.loop(name, items.start_, items.stop_, items.step_)
 
         def body(at: Any) -> None:
             self.loops.append(loop)

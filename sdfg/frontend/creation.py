@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -197,7 +198,9 @@ FUNCTIONS[np.identity] = lambda n, dtype=None: _banded("eye", n, dtype=dtype)
 
 def _triangle(lower: bool, m: Any, k: Any = 0) -> Any:
     held = as_array(m)
-    keep = _banded("tri", *held.shape[-2:], k=k if lower else k - 1, dtype=bool)
+    if not held.ndim:
+        raise TypeError("a triangle needs an array of at least one axis")
+    keep = _banded("tri", held.shape[-min(held.ndim, 2)], held.shape[-1], k if lower else k - 1, bool)
     zero = held.dtype.type(0)
     return select(keep, held, zero) if lower else select(keep, zero, held)
 
@@ -309,8 +312,10 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
     result.buffer.row_major = all(map(in_order, parts))
     start: Index = 0
     for part in parts:
-        at = tuple(i + start * (axis == along) for axis, i in enumerate(ir.axes(result.ndim)))
-        assign(result.viewed(part.extents, at), astype(part, result.dtype, casting="same_kind", copy=False))
+        place = tuple(i + start * (axis == along) for axis, i in enumerate(ir.axes(result.ndim)))
+        assign(
+            result.viewed(part.extents, place), astype(part, result.dtype, casting="same_kind", copy=False)
+        )
         start += part.extents[along]
     if out is not None:
         assign(out, astype(result, out.dtype, casting="same_kind"))
@@ -350,7 +355,7 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
         count = operator.index(indices_or_sections)
         agree(held.extents[at] % count, 0, "array split does not result in an equal division")
         cuts = [held.shape[at] // count * part for part in range(count + 1)]
-    return [along(held, at, slice(start, stop)) for start, stop in zip(cuts, cuts[1:], strict=False)]
+    return [along(held, at, slice(start, stop)) for start, stop in pairwise(cuts)]
 
 
 @implements(np.take, "take")

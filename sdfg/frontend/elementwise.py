@@ -181,7 +181,7 @@ def _loop_types(ufunc: np.ufunc, operands: list[Any], out: Any, dtype: Any, cast
         for at, x in enumerate(operands):
             if types[at] is int and not (is_number(x) and np.can_cast(np.min_scalar_type(x), types[1 - at])):
                 types[at] = traced(x).dtype
-    wanted = {} if dtype is None else {"signature": (*[None] * len(types), np.dtype(dtype))}
+    wanted: Any = {} if dtype is None else {"signature": (*[None] * len(types), np.dtype(dtype))}
     found = ufunc.resolve_dtypes((*types, None if out is None else out.dtype), casting=casting, **wanted)
     return [as_dtype(own) for own in found]
 
@@ -253,7 +253,7 @@ def astype(value: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", co
     held, wanted = traced(value), as_dtype(dtype)
     if not np.can_cast(held.dtype, numpy_dtype(wanted), casting):
         raise TypeError(
-            f"Cannot cast array data from {held.dtype!r} to {numpy_dtype(wanted)!r} according to the rule {casting!r}"
+            f"Cannot cast array data from {held.dtype!r} to {wanted} according to the rule {casting!r}"
         )
     if not copy and held.type == wanted and not is_python(held):
         return held

@@ -110,7 +110,7 @@ def span(key: slice, extent: Index) -> tuple[Index, Index, Index]:
 
 def _keys(array: Traced, key: Any) -> list[Any]:
     """The parts of a subscript. An Ellipsis stays, followed by the slices for which it stands."""
-    keys = []
+    keys: list[Any] = []
     for part in key if isinstance(key, tuple) else (key,):
         if part is None or part is ... or isinstance(part, slice):
             keys.append(part)

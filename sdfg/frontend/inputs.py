@@ -25,6 +25,7 @@ from sdfg.frontend.libraries import StandIn, is_library, wrapped
 from sdfg.frontend.regions import Buffer
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, is_number, traced, whole
+from sdfg.runtime.cuda.arrays import LIBRARIES
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 
 MISSING = object()
@@ -108,6 +109,8 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
             return value.dtype, value.shape, value.flags.c_contiguous
         sizes += value.shape
         return value.dtype, value.ndim, value.flags.c_contiguous
+    if own in LIBRARIES and getattr(value, "is_cuda", True):
+        return _describe_foreign(value, leaves, sizes)
     if (
         sizes is not None
         and (own is float or own is int or not isinstance(value, _IMMUTABLE))
@@ -137,10 +140,16 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
         return Same(value)
     if isinstance(leaf, np.ndarray):
         return describe(leaf, leaves, sizes)
-    leaves.append(leaf)
+    return _describe_foreign(leaf, leaves, sizes)
+
+
+def _describe_foreign(array: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
+    """The key of an array on a GPU or of Dask."""
+    leaves.append(array)
+    shape = array.shape
     if sizes is not None:
-        sizes += leaf.shape
-    return own, leaf.dtype, tuple(leaf.shape) if sizes is None else len(leaf.shape)
+        sizes += shape
+    return type(array), array.dtype, tuple(shape) if sizes is None else len(shape)
 
 
 def identical(first: Any, second: Any) -> bool:
@@ -158,9 +167,24 @@ def _refuse_change(*_: Any, **__: Any) -> NoReturn:
     )
 
 
-_CHANGES = "append extend insert pop remove clear sort reverse popitem update setdefault __setitem__ __delitem__ __iadd__ __imul__ __ior__"
+def _store_back(holder: Any, key: Any, value: Any) -> None:
+    """Allow the assignment with which `holder[key] += 1` ends, for an array."""
+    old = holder.get(key) if isinstance(holder, dict) else holder[key]
+    if not (isinstance(value, Array) and value is old):
+        _refuse_change()
+
+
+_CHANGES = (
+    "append extend insert pop remove clear sort reverse popitem update setdefault "
+    "__delitem__ __iadd__ __imul__ __ior__"
+)
 _FrozenList, _FrozenDict = (
-    type(base.__name__, (base,), {name: _refuse_change for name in _CHANGES.split() if hasattr(base, name)})
+    type(
+        base.__name__,
+        (base,),
+        {name: _refuse_change for name in _CHANGES.split() if hasattr(base, name)}
+        | {"__setitem__": _store_back},
+    )
     for base in (list, dict)
 )
 
@@ -290,6 +314,10 @@ class Outsider(StandIn):
             raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
         return found
 
+    def __setattr__(self, name: str, value: Any = None) -> None:
+        if not (isinstance(value, Array) and value is getattr(self, name, None)):  # as after `self.x += 1`
+            super().__setattr__(name, value)
+
     def _special(self, name: str) -> Any:
         if not isinstance(getattr(type(self._original), name, None), FunctionType):
             raise Unsupported(
@@ -308,7 +336,7 @@ class Outsider(StandIn):
         return bool(self._special(own[0])()) if own else True
 
     def __eq__(self, other: object) -> bool:
-        if type(self._original).__eq__ is object.__eq__:
+        if inspect.getattr_static(type(self._original), "__eq__") is vars(object)["__eq__"]:
             return super().__eq__(other)
         return bool(self._special("__eq__")(other))
 
@@ -321,4 +349,4 @@ class Outsider(StandIn):
         return self._special("__len__")()
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._special("__iter__")())
+        yield from self._special("__iter__")()

@@ -75,7 +75,7 @@ class Counted:
         count = current().guards.pin(self.count)
         if count is None or count > MAX_LISTED:
             raise Unsupported(
-                f"only up to {MAX_LISTED} items, whose number the arguments' sizes decide, can be unpacked or "
+                f"only up to {MAX_LISTED} items, whose number the arguments decide, can be unpacked or "
                 "put in a list; fill an array in a `for` loop"
             )
         return (self.nth(at) for at in range(count))

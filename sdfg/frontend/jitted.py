@@ -17,7 +17,7 @@ from sdfg.frontend.program import Program, assemble
 from sdfg.handle import SDFG
 from sdfg.library_nodes.expansion import check_target
 
-# How many traces are kept for one kind of arguments, how many kinds, and how many sizes are looked up directly.
+# The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
 _MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
 _lock = threading.RLock()
 

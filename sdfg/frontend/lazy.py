@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -181,7 +182,8 @@ class _Recipe:
 @lru_cache(maxsize=256)
 def _function(recipe: _Recipe) -> Jitted:
     uses: list[Any] = []
-    _replaced([step[1:3] for step in recipe.steps], lambda x: isinstance(x, _Slot) and uses.append(x))  # type: ignore[func-returns-value]
+    _replaced([step[1:3] for step in recipe.steps], uses.append)
+    counts = Counter(x for x in uses if isinstance(x, _Slot))
 
     def expression(*x: Any) -> Any:
         results: list[Any] = []
@@ -191,7 +193,7 @@ def _function(recipe: _Recipe) -> Jitted:
 
         for at, step in enumerate(recipe.steps):
             results.append(traced(step.run(value)))
-            if uses.count(_Slot(False, at)) > 1:
+            if counts[_Slot(False, at)] > 1:
                 results[-1].buffer.name = results[-1].buffer.name or "shared"
         return value(recipe.result)
 

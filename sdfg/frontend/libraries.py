@@ -79,10 +79,10 @@ _FOREIGN = (
 _STANDARD = sys.base_prefix, sys.base_exec_prefix
 # These are recorded even when their arguments are known, so that no large constant is made.
 _ALWAYS = (
-    range, np.zeros, np.ones, np.empty, np.ndarray, np.full, np.eye, np.identity, np.tri, np.arange, np.linspace,
-    np.indices, np.fromfunction, np.ndindex,
+    range, np.zeros, np.ones, np.empty, np.ndarray, np.full, np.eye, np.identity, np.tri, np.arange,
+    np.linspace, np.indices, np.fromfunction, np.ndindex,
 )  # fmt: skip
-_BY_NAME = {"erf": erf, "expit": lambda x: 1 / (1 + apply(np.exp, -x))}
+_BY_NAME: dict[str, Any] = {"erf": erf, "expit": lambda x: 1 / (1 + apply(np.exp, -x))}
 
 
 class StandIn:

@@ -88,7 +88,8 @@ class Loop:
             start, self.repeats, self.breaks = trace.mark(), [], []
             with enclose() as item:
                 phase = trace.store(self.homes.values()[_PHASE].buffer).at() if rotates else None
-                for self._phase, arrays in enumerate(self.phases):
+                for at, arrays in enumerate(self.phases):
+                    self._phase = at
                     self.variables.clear()
                     self.variables.update(outside)
                     with trace.branch(eq(phase, self._phase)) if rotates else nullcontext(), conditionally():

@@ -71,8 +71,8 @@ def state_of(variables: Mapping[str, Any], names: Iterable[str]) -> State:
     """The values of those of some variables that have one."""
     state: State = {}
     pending: list[tuple[Path, Any]] = [
-        ((name,), dict.get(variables, name)) for name in sorted(names) if name in variables
-    ]  # type: ignore[arg-type]
+        ((name,), variables.get(name)) for name in sorted(names) if name in variables
+    ]
     for path, value in pending:
         state[path] = _Items(type(value), len(value)) if isinstance(value, tuple) else value
         if isinstance(value, tuple):
@@ -142,7 +142,7 @@ def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
         return conflict
     if all(map(is_scalar, values)) and not isinstance(known, ArrayPlan):
         kinds = [_Typed.of(x) for x in values]
-        kind = common_kind(kinds, known.kind if known else None)
+        kind = common_kind(kinds, known.kind if isinstance(known, ScalarPlan) else None)
         if kind[0] != BOOL and any(x.type == BOOL and not x.weak for x in kinds):
             return Conflict("is a NumPy bool on one path and a number on another; convert it with int()")
         return ScalarPlan(kind)

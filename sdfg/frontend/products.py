@@ -133,7 +133,7 @@ def _prepared(ufunc: Any, x1: Any, x2: Any, out: Any, dtype: Any, casting: Any) 
     for at, x in enumerate((first, second)):
         if not x.ndim:
             raise ValueError(f"{ufunc.__name__}: Input operand {at} does not have enough dimensions")
-    wanted = {} if dtype is None else {"signature": (None, None, np.dtype(dtype))}
+    wanted: Any = {} if dtype is None else {"signature": (None, None, np.dtype(dtype))}
     given = (first.dtype, second.dtype, None if out is None else out.dtype)
     # bfloat16 has no loop of its own in matmul, but has one in multiply.
     judge = np.multiply if "bfloat16" in (first.type, second.type) else ufunc
@@ -154,7 +154,7 @@ def _batched(first: Array, second: Array, cores: tuple[str, str], kept: str, dty
     factors = []
     for x, core, place in zip((first, second), cores, places, strict=True):
         for label, extent in zip(core, x.extents[len(place) :], strict=True):
-            message = f"mismatch in the core dimension of the shapes {show(first.extents)} and {show(second.extents)}"
+            message = f"mismatch in the core dimension of {show(first.extents)} and {show(second.extents)}"
             extents[label] = agree(extents.get(label, extent), extent, message)
         factors.append(_labelled(x, [*(None if i == 0 else i for i in place), *core]))
     present = [i for i in ir.axes(len(shape)) if any(i in factor.labels for factor in factors)]

@@ -24,7 +24,7 @@ from sdfg.frontend.broadcasting import assign
 from sdfg.frontend.control import enter
 from sdfg.frontend.dask import is_dask
 from sdfg.frontend.guards import reader
-from sdfg.frontend.inputs import Inputs, Same, describe, identical
+from sdfg.frontend.inputs import Inputs, Same, describe, identical, is_on_device
 from sdfg.frontend.iteration import Counted
 from sdfg.frontend.libraries import StandIn, is_library, is_ours, original
 from sdfg.frontend.merging import check_twins
@@ -34,6 +34,7 @@ from sdfg.frontend.values import PLACEHOLDER, Array, Scalar, is_number, whole
 from sdfg.frontend.views import copy_of, reshaped
 from sdfg.ir.traverse import rename
 from sdfg.runtime import Compiled
+from sdfg.runtime.cuda.arrays import device_array
 from sdfg.symbolic import Const, Expr, Facts, IndexExpr, Load, Symbol, as_expr, eq, index, substitute
 from sdfg.symbolic.rewrite import parts
 
@@ -140,7 +141,7 @@ class _Results:
         room = next((bound for bound in bounds if closed(bound) is not None), None)
         if room is None:
             raise Unsupported(
-                "the shape of a result depends on array data; return a large enough array and the length that is used"
+                "the shape of a result depends on array data; return a larger array and the length used"
             )
         store = whole(self.trace.allocate((room,), value.type))
         assign(reshaped(store.viewed((size,), ir.axes(1)), value.extents), value)
@@ -356,11 +357,10 @@ class Program:
 def _shares(first: Any, second: Any) -> bool:
     if first is second:
         return True
-    if (
-        type(first) is not np.ndarray
-        or type(second) is not np.ndarray
-        or (first.base is None and second.base is None)
-    ):
+    if type(first) is not np.ndarray or type(second) is not np.ndarray:
+        mine, theirs = (device_array(x, "an array") if is_on_device(x) else None for x in (first, second))
+        return mine is not None and theirs is not None and mine.overlaps(theirs)
+    if first.base is None and second.base is None:
         return False
     return bool(np.may_share_memory(first, second)) and overlap(first, second)
 

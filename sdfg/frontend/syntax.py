@@ -85,7 +85,7 @@ def _definition(arguments: ast.arguments, body: list[ast.stmt], like: ast.AST) -
 
 
 def _as_test(node: ast.expr) -> ast.expr:
-    """An expression of which only the truth matters. The operands of `and` and `or` may then differ in type."""
+    """An expression of which only the truth matters, so the operands of `and` and `or` may differ in type."""
     if isinstance(node, ast.BoolOp):
         node.values = [ast.copy_location(_call(TRUTH, _as_test(value)), value) for value in node.values]
     return node

@@ -382,13 +382,16 @@ class Trace:
                 self.guards.derived[known] = made = Symbol(self.names.fresh(name or "size"))
                 self.guards.hints[made.name] = int(self.guards.value(known))
             return self.guards.derived[known]
-        made, place = self._symbols.get(value, (None, None))
-        earlier = place and (place.time or 0) < self.now() and self.sees(place.region)
-        if made is None or place is None or not earlier or not self.unchanged(value, place):
-            made = Symbol(self.names.fresh(name or "at"))
-            self.emit(ir.Assign(made.name, as_index(value)))
-            self.scopes[made.name] = self.here.region
-            self._symbols[value] = made, self.mark()
+        if value in self._symbols:
+            made, place = self._symbols[value]
+            if (place.time or 0) < self.now() and self.sees(place.region) and self.unchanged(value, place):
+                return made
+        made = Symbol(self.names.fresh(name or "at"))
+        self.emit(ir.Assign(made.name, as_index(value)))
+        self.scopes[made.name] = self.here.region
+        self._symbols[value] = made, self.mark()
+        if value.dtype in ("uint8", "uint16", "uint32"):
+            self.assume(made)
         return made
 
 

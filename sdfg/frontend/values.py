@@ -209,7 +209,7 @@ class Traced(Operators):
 
 
 class Scalar(Traced):
-    """A NumPy scalar, or if `weak` a Python number. A `mixed` one is either, by the path that the run took."""
+    """A NumPy scalar, or if `weak` a Python number. A `mixed` one is either, by the path of the run."""
 
     def __init__(self, buffer: Buffer, weak: bool = False, mixed: bool = False) -> None:
         super().__init__(buffer, (), ())
@@ -224,7 +224,7 @@ class Scalar(Traced):
             )
         return known
 
-    def __hash__(self) -> int:  # type: ignore[override]
+    def __hash__(self) -> int:
         return hash(operator.index(self)) if kind(self.type) in "iu" else self._refuse()
 
     def __iter__(self) -> NoReturn:
@@ -294,7 +294,7 @@ def gathers(formula: Expr | None) -> bool:
 
 
 def check_gathers(value: Any) -> None:
-    """Compute all of an array of which only a part may be used, if a subscript in it could be out of range."""
+    """Compute all of an array, of which only a part may be used, if that checks a subscript."""
     if type(value) is Array and gathers(value.buffer.formula):
         current().store(value.buffer)
 

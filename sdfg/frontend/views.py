@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -221,7 +222,7 @@ def regrouped(array: Array, shape: Shape) -> Array | bool:
     if layout is None:
         return False
     strides, offset = layout
-    for outer, axis in zip(old, old[1:], strict=False):
+    for outer, axis in pairwise(old):
         if not (nested := trace.equal(strides[outer], strides[axis] * array.extents[axis])):
             return (
                 nested is False
@@ -229,8 +230,7 @@ def regrouped(array: Array, shape: Shape) -> Array | bool:
                 and all(trace.nonnegative(array.extents[a] - 2) for a in old)
             )
     address = offset + inner * strides[old[-1]] + index.add(*(own[to] * strides[a] for a, to in kept.items()))
-    result = Array(array.buffer, shape, (address,), len(array.buffer.shape) != 1, array.writable)
-    return result
+    return Array(array.buffer, shape, (address,), len(array.buffer.shape) != 1, array.writable)
 
 
 def reshaped(array: Array, shape: Shape) -> Array:

@@ -33,7 +33,7 @@ def program(a, b, m, k, n, h):
 
 
 class Writer:
-    """Writes one program. `a`, `b`, `u` and `w` are vectors of one length, `m` is square, `k` holds indices."""
+    """Writes one program. `a`, `b`, `u` and `w` are vectors, `m` is square, and `k` holds indices."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -73,7 +73,8 @@ class Writer:
         return self.pick(
             *["x", "y", "h", "0.25", "{vector}[{place}]"] * 3, "m[{place}, {place}]", "({real} + {real})",
             "({real} - {real})", "({real} * 0.5)", "({integer} * 0.125)", "math.sin({real})", "abs({real})",
-            "max({real}, {real})", "fold({real}, {real})", "{vector}[{span}].sum()", "({array} @ {array} / 9)",
+            "max({real}, {real})", "fold({real}, {real})", "{vector}[{span}].sum()",
+            "({array} @ {array} / 9)",
             "({real} if {test} else {real})", "np.max({array})", "bump({vector}, {counter})",
         )  # fmt: skip
 
@@ -89,15 +90,17 @@ class Writer:
 
     def array(self):
         return self.pick(
-            *["{vector}"] * 6, "m[{place}]", "m[:, {place}]", "{vector}[::-1]", "{vector}[k]", "({array} + {array})",
-            "({array} * 0.5)", "({array} - {real})", "np.tanh({array})", "np.where({array} > 0.1, {array}, {real})",
+            *["{vector}"] * 6, "m[{place}]", "m[:, {place}]", "{vector}[::-1]", "{vector}[k]",
+            "({array} + {array})", "({array} * 0.5)", "({array} - {real})", "np.tanh({array})",
+            "np.where({array} > 0.1, {array}, {real})",
             "(m @ {array} / 9)", "np.roll({vector}, {counter})", "m.mean(axis=0)",
         )  # fmt: skip
 
     def test(self):
         return self.pick(
             *["{real} > {real} + 1e-3", "{integer} < {integer}", "{counter} == {small}"] * 2, "{counter} % 2",
-            "({test} and {test})", "({test} or {test})", "(not {test})", "0 <= {counter} < n", "({array} > 1.1).any()",
+            "({test} and {test})", "({test} or {test})", "(not {test})", "0 <= {counter} < n",
+            "({array} > 1.1).any()",
         )  # fmt: skip
 
     def simple(self):

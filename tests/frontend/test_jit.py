@@ -88,6 +88,17 @@ def test_methods_partials_and_helpers_that_are_handed_numpy():
     )
 
 
+def test_arrays_in_containers_are_updated_in_place():
+    def step(state, box):
+        state["u"][0] += box.w
+        box.w *= 2
+
+    state, box = {"u": [np.zeros(5)]}, SimpleNamespace(w=X.copy())
+    for _ in range(2):
+        sdfg.jit(step)(state, box)
+    assert_close(state["u"][0], 3 * X)
+
+
 def test_no_source_file_is_needed():
     text = """
         import numpy as np, sdfg
