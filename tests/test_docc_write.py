@@ -14,6 +14,7 @@ import pytest
 import sdfg
 from sdfg.library_nodes import Dot, Gemm, Gemv, MatMul, Reduce, Softmax
 from sdfg.symbolic.operations import OPERATIONS, UFUNCS
+from tests import nests
 from tests.docc_support import PROGRAMS, SAMPLES, arrays, objects
 from tests.support import K, M, N, P, assert_close, product_graph, random_array, triple_loop
 
@@ -127,6 +128,13 @@ def test_other_library_nodes(check):
 )
 def test_optimised_graphs(graph, check):
     check(graph.optimize())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_loop_nests(seed, check):
+    graph = nests.random_graph(seed)
+    assert sdfg.from_json(graph.to_json()) == graph
+    check(graph, **nests.arguments(seed, N=4, M=3))
 
 
 def awkward(dtype):

@@ -21,7 +21,7 @@ from sdfg.serialization.document import Json, quoted
 from sdfg.symbolic import Const, DType, Expr, Index, IndexExpr, Load, Symbol, as_expr, dtypes, index
 from sdfg.symbolic.dtypes import BOOL, INT64, UINT64
 
-MAX_TARGETS = 64
+MAX_TARGETS = 1000
 # An index with a longer text stays in its variable, so that chains of assignments cannot explode.
 _MAX_FOLLOWED = 400
 _BUFFER, _OFFSET = "@buffer", "@offset"
