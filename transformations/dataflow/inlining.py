@@ -188,7 +188,7 @@ class Inliner:
         return self._buffered(node) if waiting > 1 else node
 
     def _buffered(self, node: Node) -> Node:
-        """An update that needs several transients of old values, as one that fills a single one and copies it."""
+        """An update that needs several transients of old values, as one that fills just one, and a copy."""
         if (stage := stage_of(node, self.scope)) is None:
             return node
         b = ir.Emitter(self.scope, self.names)
@@ -266,7 +266,7 @@ class Inliner:
             return node
 
     def _stays(self, load: Load, stage: Stage, node: Node, summary: Summary) -> bool:
-        """Whether an element that a stage reads is unchanged when a statement that writes its array needs it."""
+        """Whether an element that a stage reads is unchanged when an item that writes its array needs it."""
         if not isinstance(self.scope[load.container], Array):
             return False
         facts, tasklet = self.scope.facts, perfect_nest(node)[1][0]
@@ -280,7 +280,7 @@ class Inliner:
         return all(disjoint(box, hull(write, facts), facts) for write in summary.writes(load.container))
 
     def _with_snapshots(self, node: Node, definition: _Definition, stale: list[Load]) -> Node:
-        """Where only a row, a column or a pivot is overwritten too early, that is stored instead of the whole."""
+        """If only a row, a column or a pivot is overwritten too early, that is stored, not the whole."""
         stage = definition.stage
         guarded = {part for part, guards in guarded_parts(stage.value) if guards}
         if not definition.single() or any(

@@ -136,7 +136,7 @@ def _reorder(run: Run, nest: list[Loop]) -> bool:
 
 
 def owners_outside(run: Run, id: int) -> None:
-    """Where the outermost loop of a nest goes over the same results again and again, swap it with a later one.
+    """Where the outermost loop of a nest only revisits the same results, swap it with a later one.
 
     Each row of results is then finished while it is in cache, and threads do not share it.
     """
