@@ -110,11 +110,12 @@ class Dataflow:
 
     def steady(self, window: Window) -> Window:
         """A window that stays in its place when the data that its subscripts read is changed."""
+        places = (*window.origin, *window.shape, window.displacement)
+        if not any(getattr(place, "reads", False) for place in places):
+            return window
         origin = tuple([self.frame.steady(subscript) for subscript in window.origin])
         shape = tuple([self.frame.steady(extent, "extent") for extent in window.shape])
         displacement = self.frame.steady(window.displacement)
-        if (origin, shape, displacement) == (window.origin, window.shape, window.displacement):
-            return window
         return replace(window, origin=origin, shape=shape, displacement=displacement)
 
     @staticmethod
@@ -235,7 +236,13 @@ class Dataflow:
             self.scope(entry)
 
     def scope(self, entry: Vertex | None) -> None:
-        for step in in_order(entry, self.members[entry], self.copies, self.root):
+        members = self.members[entry]
+        alone = (
+            len(members) == 1
+            and not members[0].data
+            and self.copies.keys().isdisjoint(entry.outgoing if entry else ())
+        )
+        for step in members if alone else in_order(entry, members, self.copies, self.root):
             with step.place.blame():
                 if isinstance(step, Edge):
                     self.b.location = self.frame.program.location(step.memlet) or self.frame.program.location(

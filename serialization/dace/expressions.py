@@ -35,6 +35,13 @@ def literal(value: Any) -> Any:
     return value if type(value) is int else cast(expr, expr.dtype)
 
 
+def _comparison(left: Any, sign: ast.cmpop, right: Any) -> Any:
+    kind = {ast.Is: ast.Eq, ast.IsNot: ast.NotEq}.get(type(sign), type(sign))
+    if kind not in OPERATORS:
+        raise Unsupported("the Python operator 'in' in code")
+    return arithmetic.binary(OPERATORS[kind], left, right)
+
+
 class Struct(dict[str, Any]):
     """The value of a C struct, by field."""
 
@@ -93,8 +100,10 @@ class CodeReader:
                 combine = all_of if isinstance(sign, ast.And) else any_of
                 return combine(*(truth(self.value(operand)) for operand in operands))
             case ast.Compare(first, signs, others):
-                pairs = zip((first, *others), signs, others, strict=False)
-                return all_of(*(self.comparison(*pair) for pair in pairs))
+                if any(isinstance(other, ast.Constant) and other.value is None for other in others):
+                    raise Unsupported("a test whether an optional array is None")
+                sides = [self.value(side) for side in (first, *others)]
+                return all_of(*map(_comparison, sides, signs, sides[1:]))
             case ast.IfExp(test, yes, no):
                 return arithmetic.select(self.value(test), self.value(yes), self.value(no))
             case ast.Call(ast.Name("symbol"), [ast.Name() as symbol], _):
@@ -133,14 +142,6 @@ class CodeReader:
 
     def binary(self, name: str, left: ast.expr, right: ast.expr) -> Any:
         return arithmetic.binary(name, self.value(left), self.value(right), self.names.nonnegative)
-
-    def comparison(self, left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Any:
-        if isinstance(right, ast.Constant) and right.value is None:
-            raise Unsupported("a test whether an optional array is None")
-        kind = {ast.Is: ast.Eq, ast.IsNot: ast.NotEq}.get(type(sign), type(sign))
-        if kind not in OPERATORS:
-            raise Unsupported("the Python operator 'in' in code")
-        return self.binary(OPERATORS[kind], left, right)
 
     def call(self, name: str, args: list[ast.expr]) -> Any:
         if name == "CMod" and len(args) == 2:

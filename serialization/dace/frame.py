@@ -249,7 +249,7 @@ class Frame(Namespace):
 
     def pin(self, names: set[str]) -> None:
         """Give the present values of some variables names of their own, on which a shape may depend."""
-        for name in sorted(names & self.assigned - self.values.keys()):
+        for name in sorted((names & self.assigned).difference(self.values)):
             if isinstance(variable := self.lookup(name), Symbol):
                 self.values[name] = Symbol(self.b.names.fresh(name))
                 self.b.assign(self.values[name], variable)

@@ -203,6 +203,8 @@ class Vertex:
     is_exit: bool
     incoming: list[Edge] = field(default_factory=list)
     outgoing: list[Edge] = field(default_factory=list)
+    # For the entry or the exit of a map, the edges at each connector that faces outwards.
+    outside: dict[str, list[Edge]] = field(default_factory=dict)
     scope: Vertex | None = None
     exit: Vertex | None = None
 
@@ -235,7 +237,7 @@ class Edge:
         edge = self
         while edge.source.is_entry and edge.source_connector.startswith("OUT_"):
             wanted = "IN_" + edge.source_connector[4:]
-            edge = edge.onward([e for e in edge.source.incoming if e.target_connector == wanted], wanted)
+            edge = edge.onward(edge.source, wanted)
         return edge
 
     @property
@@ -244,10 +246,11 @@ class Edge:
         edge = self
         while edge.target.is_exit and edge.target_connector.startswith("IN_"):
             wanted = "OUT_" + edge.target_connector[3:]
-            edge = edge.onward([e for e in edge.target.outgoing if e.source_connector == wanted], wanted)
+            edge = edge.onward(edge.target, wanted)
         return edge
 
-    def onward(self, edges: list[Edge], connector: str) -> Edge:
+    def onward(self, vertex: Vertex, connector: str) -> Edge:
+        edges = vertex.outside.get(connector, [])
         if len(edges) != 1:
             raise self.place.error(f"the map needs one edge at its connector {quoted(connector)}")
         return edges[0]
@@ -295,6 +298,10 @@ def _edge(value: Json, numbered: dict[str, Vertex], arrays: dict[str, Descriptor
         raise memlet.error("the memlet has a subset, but the key 'data' is missing")
     source.outgoing.append(edge)
     target.incoming.append(edge)
+    if target.is_entry:
+        target.outside.setdefault(into, []).append(edge)
+    if source.is_exit:
+        source.outside.setdefault(out, []).append(edge)
     return edge
 
 

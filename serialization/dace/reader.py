@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
@@ -90,12 +91,12 @@ def _continuations(items: list[Item]) -> Iterator[list[Item]]:
 def _updates(body: list[Item]) -> dict[str, Assignment]:
     """The symbols that a loop assigns only once in each pass, at its end, and always in the same way."""
     runs = [[item for item in run if isinstance(item, Assignment)] for run in _continuations(body)]
-    assigned = assigned_in(body)
+    assigned = Counter(assigned_in(body))
     return {
         update.symbol: update
         for update in (runs[0] if runs else ())
         if update.symbol in update.code.names
-        and assigned.count(update.symbol) == len(runs)
+        and assigned[update.symbol] == len(runs)
         and all(
             any(own.symbol == update.symbol and own.code.text == update.code.text for own in run)
             for run in runs
@@ -248,7 +249,7 @@ class _Translator:
 
         # No symbol may be assigned while a transient that depends on it exists.
         varying = any(
-            frame.arrays[name].names & frame.assigned - frame.values.keys() for name in inside[state]
+            (frame.arrays[name].names & frame.assigned).difference(frame.values) for name in inside[state]
         )
         with self.b.sequence() if varying else nullcontext():
             Dataflow(frame, state, declare, self.inline).run()
@@ -304,9 +305,13 @@ class _Translator:
     def remembering(self, assigned: set[str]) -> Iterator[None]:
         """After the body, know what was known before it, but for the symbols that it assigns."""
         frame = self.frame
-        known = {name: frame.values[name] for name in frame.values.keys() & frame.assigned - assigned}
+        known = {
+            name: frame.values[name]
+            for name in frame.values
+            if name in frame.assigned and name not in assigned
+        }
         yield
-        frame.forget(frame.values.keys() & frame.assigned)
+        frame.forget({name for name in frame.values if name in frame.assigned})
         frame.values.update(known)
 
     def series(self, items: list[Item], last: bool) -> None:
