@@ -34,7 +34,7 @@ class CublasGemm(Product):
 
     def validate(self, *_: Any, **operands: Any) -> None:
         left, right, result = (operands[name].shape for name in "ABY")
-        fits = 2 <= min(len(left), len(right)) and max(len(left), len(right)) <= len(result)
+        fits = min(len(left), len(right)) >= 2 and max(len(left), len(right)) <= len(result)
         fits = fits and (left[-2], left[-1], right[-1]) == (result[-2], right[-2], result[-1])
         pairs = (pair for x in (left, right) for pair in zip(x[-3::-1], result[-3::-1], strict=False))
         if not fits or any(own not in (1, full) for own, full in pairs):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from sdfg.analysis.gpu import in_kernel
 from sdfg.ir import Container, Emitter, Map
@@ -14,7 +15,7 @@ from sdfg.library_nodes.gpu_problem import at_most, choose, launched_problem, st
 from sdfg.library_nodes.gpu_tiled import emit_tiled
 from sdfg.library_nodes.product import Problem, Product
 from sdfg.library_nodes.product_loops import emit_loops
-from sdfg.symbolic import Index, index, values
+from sdfg.symbolic import Expr, Index, index, values
 
 _TINY = 16
 # The multiplications that repay a call of cuBLAS of their own.
@@ -60,7 +61,7 @@ def _is_one_batch(b: Emitter, problem: Problem) -> bool:
     return all(
         strides[outer] == strides[inner] * problem.batch[inner]
         for strides in layouts
-        for outer, inner in zip(axes, axes[1:], strict=False)
+        for outer, inner in pairwise(axes)
     )
 
 
@@ -88,7 +89,7 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
     else:
         own = gpu_tensor_core.emit_tensor_core if cores else emit_tiled
         if not library:
-            call = values.FALSE
+            call: Expr = values.FALSE
         elif not _is_one_batch(b, problem):
             call = at_most((_WORTH_A_CALL * (16 if cores else 1), m * n * k))
         elif problem.epilogue and 1 not in (m, n):

@@ -1,4 +1,4 @@
-"""The "small" product on a GPU: a block copies many tiny matrices to shared memory, in the order of memory."""
+"""The "small" product on a GPU: a block copies many tiny matrices to shared memory at once."""
 
 from __future__ import annotations
 
@@ -113,20 +113,22 @@ def _emit_staged(b: Emitter, problem: Problem, m: int, n: int, k: int) -> None:
                 b,
                 [(at_most((first + group, total)), partial(copy, True)), (values.TRUE, partial(copy, False))],
             )
-        with scheduled(b, "gpu_block", member=group, row=team_rows, column=team_columns) as (
-            member,
-            row,
-            column,
+        with (
+            scheduled(b, "gpu_block", member=group, row=team_rows, column=team_columns) as (
+                member,
+                row,
+                column,
+            ),
+            b.if_(at_most((first + member + 1, total))),
         ):
-            with b.if_(at_most((first + member + 1, total))):
-                sums = b.local("total", (height, width), problem.acc, "register")
-                with b.loop("k", 0, k, schedule="unroll", pinned=True) as term:
-                    with scheduled(b, "unroll", i=height, j=width) as (i, j):
-                        factors = (
-                            left.at(member, row + i * team_rows, term),
-                            right.at(member, term, column * width + j),
-                        )
-                        b.assign(sums.at(i, j), fused(*factors, sums.at(i, j)))
-                batch = unravel(first + member, problem.batch)
-                with scheduled(b, "unroll", i=height) as (i,), scheduled(b, "vector", j=width) as (j,):
-                    problem.store(b, (*batch, row + i * team_rows, column * width + j), sums.at(i, j))
+            sums = b.local("total", (height, width), problem.acc, "register")
+            with b.loop("k", 0, k, schedule="unroll", pinned=True) as term:
+                with scheduled(b, "unroll", i=height, j=width) as (i, j):
+                    factors = (
+                        left.at(member, row + i * team_rows, term),
+                        right.at(member, term, column * width + j),
+                    )
+                    b.assign(sums.at(i, j), fused(*factors, sums.at(i, j)))
+            batch = unravel(first + member, problem.batch)
+            with scheduled(b, "unroll", i=height) as (i,), scheduled(b, "vector", j=width) as (j,):
+                problem.store(b, (*batch, row + i * team_rows, column * width + j), sums.at(i, j))

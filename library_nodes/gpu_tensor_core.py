@@ -22,7 +22,6 @@ class Tiling(NamedTuple):
     """The tile of a block, the depths of its pipelines, and the threads that finish it.
 
     Each of those reads some rows of the epilogue's inputs at once.
-    `paired` blocks lie one above the other and fetch their tile of B together.
     """
 
     rows: int
@@ -31,10 +30,9 @@ class Tiling(NamedTuple):
     result_stages: int
     finishers: int
     rows_in_flight: int
-    paired: bool = False
 
 
-_LARGE = Tiling(128, 256, 3, 1, 96, 16, paired=True)
+_LARGE = Tiling(128, 256, 3, 1, 96, 16)
 _MEDIUM = Tiling(128, 128, 4, 2, 256, 8)
 _SMALL = Tiling(64, 64, 3, 2, 128, 4)
 
@@ -61,9 +59,9 @@ def emit_tensor_core(b: Emitter, problem: Problem) -> None:
         # With few terms, the time goes into storing, for which the smaller tile has more threads.
         enough = at_most(
             (shared.ENOUGH_BLOCKS, shared.tile_count(problem, tiling.rows, tiling.columns)),
-            (tiling.rows * (1 + tiling.paired) * 3 // 4, problem.m),
+            (tiling.rows * 3 // 4, problem.m),
             (tiling.columns * 3 // 4, problem.n),
-            (8 * PANEL if tiling.paired else 0, problem.k),
+            (8 * PANEL if tiling == _LARGE else 0, problem.k),
         )
         options.append((enough, partial(emit_kernel, b, problem, sources, tiling)))
     choose(b, [*options, (values.TRUE, partial(emit_kernel, b, problem, sources, _SMALL))])
@@ -118,17 +116,17 @@ class _Source(NamedTuple):
 
 def emit_kernel(b: Emitter, problem: Problem, sources: list[_Source], tiling: Tiling) -> None:
     """Emit one kernel with the given tiling."""
-    rows, columns, pair = tiling.rows, tiling.columns, 1 + tiling.paired
-    down, across = index.ceil_divide(problem.m, rows * pair), index.ceil_divide(problem.n, columns)
-    band = _BAND_ROWS // (rows * pair)
+    rows, columns = tiling.rows, tiling.columns
+    down, across = index.ceil_divide(problem.m, rows), index.ceil_divide(problem.n, columns)
+    band = _BAND_ROWS // rows
     extents = shared.batch_extents(problem)
-    with scheduled(b, "gpu_grid", **extents, tile=down * across, half=pair) as (*batch, tile, half):
+    with scheduled(b, "gpu_grid", **extents, tile=down * across) as (*batch, tile):
         top, within = tile // (band * across) * band, tile % (band * across)
         height = index.minimum(band, down - top)
         row, column = (Symbol(b.names.fresh(name)) for name in ("tile_i", "tile_j"))
         b.assign(row, top + within % height)
         b.assign(column, within // height)
-        i, j = (row * pair + half) * rows, column * columns
+        i, j = row * rows, column * columns
         total = b.local("total", (rows, columns), "float32", "register")
         with b.loop("k", 0, problem.k, PANEL, pinned=True) as k:
             left = sources[0].load(b, batch, (i, k), (rows, PANEL), tiling.stages)

@@ -52,7 +52,7 @@ def emit_tiled(b: Emitter, problem: Problem) -> None:
 
 
 class _Operand:
-    """The way of A or B from global memory to a thread. Its tile is indexed by term, then by row or column."""
+    """The way of A or B from global memory to a thread. Its tile has a line for each term."""
 
     def __init__(
         self, b: Emitter, problem: Problem, tiling: Tiling, name: str, batch: Any, first: Index

@@ -6,6 +6,7 @@ import sdfg
 from sdfg import library_nodes as nodes
 from sdfg.library_nodes import Formula, MatMul
 from sdfg.symbolic import dtypes
+from tests import nests
 from tests.support import K, M, N, assert_close, random_array, triple_loop
 
 IMPLEMENTATIONS = ["cublas", "gpu_tiled", "tensor_core", "small", None]
@@ -43,6 +44,20 @@ def assert_agrees(graph, run, reference=None, slack=4, **sizes):
     run(**actual, **sizes)
     for name in expected:
         assert_close(actual[name], expected[name], slack)
+
+
+def assert_nest_agrees(graph, run):
+    """`run` does what the interpreter does with a graph of tests/nests.py."""
+    for sizes in ({"N": 4, "M": 3}, {"N": 0, "M": 2}, {"N": 17, "M": 2}):
+        expected, actual = nests.arguments(**sizes), nests.arguments(**sizes)
+        names = {*graph.arguments, *graph.free_symbols}
+        try:
+            graph.interpret(**{name: value for name, value in expected.items() if name in names})
+        except sdfg.OutOfRange:
+            continue
+        run(**{name: value for name, value in actual.items() if name in names})
+        for name in graph.graph.arrays:
+            np.testing.assert_array_equal(actual[name], expected[name], name)
 
 
 def dense_layer(dtype, shape_a=(M, K), shape_b=(K, N), **fields):

@@ -10,8 +10,16 @@ from sdfg.library_nodes import MatMul
 from sdfg.runtime.cuda import available
 from sdfg.symbolic import dtypes, operations
 from sdfg.transformations import GpuTile, Offload
-from tests import array_programs
-from tests.gpu_cases import GRAPHS, IMPLEMENTATIONS, accepts, assert_agrees, dense_layer, exact_product
+from tests import array_programs, nests
+from tests.gpu_cases import (
+    GRAPHS,
+    IMPLEMENTATIONS,
+    accepts,
+    assert_agrees,
+    assert_nest_agrees,
+    dense_layer,
+    exact_product,
+)
 from tests.support import K, M, N, P, assert_close, product_graph, random_array, triple_loop
 from tests.test_matmul_cases import cases, flat_case
 
@@ -41,6 +49,30 @@ def test_graphs_agree_with_the_cpu(name):
 def test_random_programs_agree_with_the_interpreter(seed):
     graph = array_programs.random_program(seed)
     array_programs.assert_same_meaning(graph, graph, graph.compile("cuda", optimize=bool(seed % 2)))
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_random_nests_agree_with_the_interpreter(seed):
+    assert_nest_agrees(graph := nests.random_graph(seed), graph.compile("cuda", optimize=bool(seed % 3)))
+
+
+def test_jit_runs_where_the_arrays_are():
+    torch = pytest.importorskip("torch")
+
+    def layer(x, w):
+        h = np.maximum(x @ w, 0)
+        e = np.exp(h - h.max(axis=-1, keepdims=True))
+        e = e / e.sum(axis=-1, keepdims=True)
+        return np.linalg.solve(e.T @ e + np.eye(w.shape[1]), w.T), np.cumsum(e, axis=0)
+
+    x, w = random_array((70, 33), "float64"), random_array((33, 20), "float64", 1)
+    results = sdfg.jit(layer)(torch.from_numpy(x).cuda(), torch.from_numpy(w).cuda())
+    for result, copied, expected in zip(
+        results, sdfg.jit(layer, target="cuda")(x, w), layer(x, w), strict=True
+    ):
+        assert result.is_cuda
+        assert_close(result.cpu().numpy(), expected, slack=100)
+        assert_close(copied, expected, slack=100)
 
 
 @pytest.mark.parametrize("implementation", IMPLEMENTATIONS)

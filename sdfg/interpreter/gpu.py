@@ -210,7 +210,8 @@ class GpuInterpreter(Interpreter):
 
         def run(outer: Environment) -> Thread:
             env = dict(outer) if isinstance(node, ir.Map) else outer
-            for env[name] in header(outer) if counted else iter(lambda: bool(header(env)), False):
+            turns = header(outer) if counted else iter(lambda: bool(header(env)), False)
+            for env[name] in turns:
                 if (jump := (yield from body(env))) and jump is not ir.Continue:
                     return None if jump is ir.Break else jump
             return None

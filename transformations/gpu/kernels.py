@@ -160,7 +160,7 @@ class KernelMaker:
 
     @staticmethod
     def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:
-        """Whether neighbours in memory belong to iterations of the nest, rather than of the maps in its body."""
+        """Whether neighbours in memory belong to iterations of the nest, and not of the maps in it."""
         inside = gpu.scope_inside(maps, scope)
         along = sum(_neighbours(_perfect_nest(m)[0][-1].index, body, inside) for m in _inner_maps(body))
         return _neighbours(maps[-1].index, body, inside) > along

@@ -69,7 +69,7 @@ class GpuTile(LoopStep):
     def _check_array(self, loop: ir.Loop, scope: Scope, kernel: Map, graph: Graph) -> None:
         if not isinstance(self.array, str) or scope.get(self.array) is None:
             used = loop.effects.reads
-            why = f"no array named {self.array!r} is declared outside {loop.index}{suggestion(self.array, used)}"
+            why = f"no array {self.array!r} is declared outside {loop.index}{suggestion(self.array, used)}"
             raise Refused("no-such-array", loop.id, why)
         array, outside = scope.array(self.array), graph.scope_of(kernel.id)
         inner = {item.name for item, _ in gpu.declared_arrays(loop, scope)}
@@ -93,14 +93,14 @@ class GpuTile(LoopStep):
             raise Refused("written-array", loop.id, why, "LocalStorage holds a thread's own results")
 
     def buffered(self, graph: Graph, loop: Node) -> tuple[Graph, ir.Array, ir.Sequence, Scope]:
-        """After LocalStorage: the graph, the buffer, the sequence that declares it, and the scope in there."""
+        """After LocalStorage: the graph, the buffer, the sequence that declares it, and its scope."""
         name = ir.Names(graph.names).fresh(f"{self.array}_shared")
         graph = LocalStorage(loop.id, self.array, name=name, storage="gpu_shared", pin=self.pin).apply(graph)
         for node, scope in ir.walk_scoped(graph.body, graph.scope):
             for buffer in node.containers if isinstance(node, ir.Sequence) else ():
                 if buffer.name == name and isinstance(buffer, ir.Array) and isinstance(node, ir.Sequence):
                     if not isinstance(buffer.size, int):
-                        why = f"a block reads a part of {self.array} of the shape {buffer.shape}, which has no bound"
+                        why = f"the tile of {self.array} has the unbounded shape {buffer.shape}"
                         raise Refused(
                             "unbounded-tile", loop.id, why, "tile the other loops that it depends on"
                         )
@@ -127,7 +127,7 @@ class GpuTile(LoopStep):
 
 
 class _InThreads:
-    """Stages for a loop that each thread runs. All threads must reach the barriers, so guards move inwards."""
+    """Stages for a loop that each thread runs. All must reach the barriers, so guards move inwards."""
 
     def __init__(self, graph: Graph, outer: Any, loop: ir.Loop) -> None:
         self.graph, self.loop, self.scope = graph, loop, graph.scope_of(outer.id)

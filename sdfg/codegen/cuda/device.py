@@ -45,7 +45,6 @@ class Kernel(NamedTuple):
     blocks: Index
     threads: int
     shared_bytes: int
-    cluster: int
     persistent: bool
     tensors: tuple[Tensor, ...]
     pointers: tuple[str, ...]
@@ -222,9 +221,7 @@ class DevicePrinter(StatementPrinter):
                 f"for (int64_t at = {first}; at < {length}; at += {step}) {c_name(array.name)}[at] = {{}};"
             )
 
-    def finished(
-        self, name: str, blocks: Index, resident: int = 0, cluster: int = 1, persistent: bool = False
-    ) -> Kernel:
+    def finished(self, name: str, blocks: Index, resident: int = 0, persistent: bool = False) -> Kernel:
         """The kernel whose body has been printed. `resident` blocks should fit on one multiprocessor."""
         arrays = [self._arguments[key] for key in sorted(self._arguments)]
         pointers = [array for array in arrays if array.storage == "gpu_global"]
@@ -242,11 +239,10 @@ class DevicePrinter(StatementPrinter):
             *(f"const int64_t {c_name(symbol)}" for symbol in symbols),
             *(f"const {storage_type(array.dtype)} {c_name(array.name)}" for array in values),
         ]
-        paired = f" __cluster_dims__({cluster}, 1, 1)" if cluster > 1 else ""
         bounds = f"{self.threads}, {resident}" if resident else self.threads
         head = [
             f"// Blocks of {self.threads} threads, with {self.shared_bytes} bytes of dynamic shared memory.",
-            f'extern "C" __global__ void __launch_bounds__({bounds}){paired}',
+            f'extern "C" __global__ void __launch_bounds__({bounds})',
             f"{name}({', '.join(parameters)}) {{",
         ]
         return Kernel(
@@ -255,7 +251,6 @@ class DevicePrinter(StatementPrinter):
             blocks,
             self.threads,
             self.shared_bytes,
-            cluster,
             persistent,
             tuple(self.tensors),
             tuple(array.name for array in pointers),

@@ -26,7 +26,7 @@ _MAX_THREADS = {64: 640, 128: 640, 256: 384}
 
 
 class _Parts(NamedTuple):
-    """The statements of a block: symbols, a loop of two loads and a product, a store, and a nest of threads."""
+    """A block's statements: symbols, a loop of two loads and a product, a store, a nest of threads."""
 
     setup: list[ir.Statement]
     loop: ir.For
@@ -106,12 +106,6 @@ class _PipelinePrinter(TilePrinter):
         self.sums = tile_of(parts.store, "Y", self.in_result)
         self.finishers: Any = gpu.thread_count(parts.finish)
         self.multipliers = 2 * dimensions(self.total)[0]
-        # Two neighbouring blocks form a cluster if they go through the same steps and share an operand.
-        pair = self.grid[-1]
-        steering = (e for node in (*parts.setup, parts.loop) for e in ir.expressions_in(node))
-        together = pair.count == 2 and not any(pair.index in e.symbols for e in steering)
-        self.common = [load for load in parts.loads if together and pair.index not in load.effects.uses]
-        self.cluster = 2 if self.common else 1
 
     def _bytes(self, tile: Array) -> int:
         length = tile.allocation[1]
@@ -131,9 +125,9 @@ class _PipelinePrinter(TilePrinter):
         self.line(f"sdfg_ring<{stages}> operands = {{shared + {self.reserve(16 * stages)}, 0, 0}};")
         self.line(f"sdfg_ring<{results}> results = {{shared + {self.reserve(16 * results)}, 0, 0}};")
         with self.braces("if (threadIdx.x == 0)"):
-            self.line(f"operands.prepare(1, {self.cluster * self.multipliers // gpu.WARP});")
+            self.line(f"operands.prepare(1, {self.multipliers // gpu.WARP});")
             self.line(f"results.prepare({self.multipliers}, {self.finishers});")
-        self.line("sdfg_cluster_sync();" if self.cluster > 1 else "__syncthreads();")
+        self.line("__syncthreads();")
         self.line("const uint32_t warp = __shfl_sync(~0u, threadIdx.x / 32, 0), warpgroup = warp / 4;")
         with self.braces(f"if (warp < {self.multipliers // gpu.WARP})"):
             self._multiply()
@@ -141,14 +135,11 @@ class _PipelinePrinter(TilePrinter):
             self._finish()
         with self.braces(f"else if (threadIdx.x == {loader})"):
             self._load()
-        if self.cluster > 1:
-            self.line("__syncwarp();")
-            self.line("sdfg_cluster_sync();  // The other block may still signal this one.")
         resident = max(min(gpu.MAX_SHARED_BYTES // (self.shared_bytes + 1024), 3), 1)
         resident = (
             resident if dimensions(self.total) == (PANEL, PANEL) and self.finishers <= _WARPGROUP else 1
         )
-        return self.finished(name, self.block_count, resident, self.cluster, persistent=True)
+        return self.finished(name, self.block_count, resident, persistent=True)
 
     @contextmanager
     def _tiles(self) -> Iterator[None]:
@@ -174,10 +165,8 @@ class _PipelinePrinter(TilePrinter):
             self.line("operands.wait_vacant();")
             self.line(f"sdfg_expect(operands.full(), {self.stage_bytes});")
             for load, start in zip(self.parts.loads, (0, self._bytes(self.left)), strict=True):
-                common = any(load is other for other in self.common)
-                for number, (offset, tensor, place) in enumerate(self.panels(load, self.in_loop)):
-                    copy = _bulk_copy(f"stage + {start + offset}", tensor, place, common)
-                    self.line(f"if (blockIdx.x % 2 == {number % 2}) {copy}" if common else copy)
+                for offset, tensor, place in self.panels(load, self.in_loop):
+                    self.line(_bulk_copy(f"stage + {start + offset}", tensor, place))
 
     def _sums_pointer(self) -> None:
         kind = storage_type(self.sums.dtype)
@@ -187,7 +176,8 @@ class _PipelinePrinter(TilePrinter):
     def _multiply(self) -> None:
         total, columns = c_name(self.total.name), dimensions(self.total)[1]
         along = not is_flipped(self.left), is_flipped(self.right)
-        release = f"if (previous) sdfg_release<{self.cluster}>(previous);"
+        release = "if (previous && threadIdx.x % 32 == 0) sdfg_arrive(previous);"
+        starts = "stage + 8192 * warpgroup", f"stage + {self._bytes(self.left)}"
         with self._tiles():
             self.allocate(self.total, self.in_block)
             self.line("uint32_t previous = 0;")
@@ -196,12 +186,8 @@ class _PipelinePrinter(TilePrinter):
                 self.line('asm volatile("wgmma.fence.sync.aligned;" ::: "memory");')
                 self.line("#pragma unroll")
                 with self.braces(f"for (int term = 0; term < {PANEL}; term += 16)"):
-                    self.line(
-                        f"const uint64_t a = sdfg_descriptor<{flag(along[0])}>(stage + 8192 * warpgroup, term);"
-                    )
-                    self.line(
-                        f"const uint64_t b = sdfg_descriptor<{flag(along[1])}>(stage + {self._bytes(self.left)}, term);"
-                    )
+                    for name, start, terms in zip("ab", starts, along, strict=True):
+                        self.line(f"const uint64_t {name} = sdfg_descriptor<{flag(terms)}>({start}, term);")
                     self.line(_wgmma(total, columns, self.left.dtype, along))
                 self.line('asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");')
                 self.line(f"sdfg_settle<1>({total});")
@@ -231,27 +217,19 @@ class _PipelinePrinter(TilePrinter):
             self.line("results.advance();")
 
 
-def _bulk_copy(target: str, tensor: str, place: list[str], to_both: bool) -> str:
-    rank = len(place)
-    slots = ", ".join(f"%{3 + axis}" for axis in range(rank))
-    kind = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    text = (
-        f"{kind}{'.multicast::cluster' * to_both} [%0], [%1, {{{slots}}}], [%2]{f', %{3 + rank}' * to_both};"
-    )
-    operands = [
-        f'"r"({target})',
-        f'"l"(&{tensor})',
-        '"r"(operands.full())',
-        *(f'"r"((int){at})' for at in place),
-    ]
-    operands += ['"h"((uint16_t)3)'] * to_both
-    return f'asm volatile("{text}" :: {", ".join(operands)} : "memory");'
+def _bulk_copy(target: str, tensor: str, place: list[str]) -> str:
+    slots = ", ".join(f"%{3 + axis}" for axis in range(len(place)))
+    kind = f"cp.async.bulk.tensor.{len(place)}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+    where = ", ".join(f'"r"((int){at})' for at in place)
+    operands = f'"r"({target}), "l"(&{tensor}), "r"(operands.full()), {where}'
+    return f'asm volatile("{kind} [%0], [%1, {{{slots}}}], [%2];" :: {operands} : "memory");'
 
 
 def _wgmma(total: str, columns: int, dtype: str, along_terms: tuple[bool, bool]) -> str:
     count, kind = columns // 2, "bf16" if dtype == "bfloat16" else "f16"
     slots = ", ".join(f"%{at}" for at in range(count))
     transposed = ", ".join(str(int(not along)) for along in along_terms)
-    text = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{kind}.{kind} {{{slots}}}, %{count}, %{count + 1}, 1, 1, 1, {transposed};"
+    instruction = f"wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{kind}.{kind}"
+    text = f"{instruction} {{{slots}}}, %{count}, %{count + 1}, 1, 1, 1, {transposed};"
     sums = ", ".join(f'"+f"({total}[{at}])' for at in range(count))
     return f'asm volatile("{text}" : {sums} : "l"(a), "l"(b));'

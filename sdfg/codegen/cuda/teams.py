@@ -131,7 +131,8 @@ class KernelPrinter(DevicePrinter):
                         self.braces(f"if ((int64_t)({trip}) < {self.index(loop.count, scope)})")
                     )
                 if (loop.start, loop.step) != (0, 1):
-                    trip = f"{self.index(loop.start, scope)} + (int64_t)({trip}) * {self.index(loop.step, scope)}"
+                    start, stride = self.index(loop.start, scope), self.index(loop.step, scope)
+                    trip = f"{start} + (int64_t)({trip}) * {stride}"
                 self.line(f"const int64_t {c_name(loop.index)} = {trip};")
                 scope = scope.inside(loop)
             self.variables(maps[-1].body.effects.assigns)
@@ -172,10 +173,11 @@ class KernelPrinter(DevicePrinter):
 
     def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
         team = self.team
-        if team and isinstance(loop, Map) and loop.schedule in _THREAD_SCHEDULES:
-            if loop.schedule == "gpu_warp" or team.member == "threadIdx.x":
-                self._share(gpu.nest(loop), scope, team)
-                return
+        in_block = team is not None and team.member == "threadIdx.x"
+        shared = loop.schedule == "gpu_warp" or (loop.schedule == "gpu_block" and in_block)
+        if team and shared and isinstance(loop, Map):
+            self._share(gpu.nest(loop), scope, team)
+            return
         if loop.schedule in _THREAD_SCHEDULES and gpu.has_barrier(loop):
             raise Unsupported(
                 f"{describe(loop)} has a barrier, so it must stand directly in the map around it"
@@ -228,11 +230,12 @@ class KernelPrinter(DevicePrinter):
         if not isinstance(padded, int) or padded > team.size:
             message = f"more than {team.size} threads, the most that a block has, meet in {describe(maps[0])}"
             self.line(f"if ({self.index(padded, scope)} > {team.size}) {self.fail(self.status(message))}")
-        self._barrier = "__syncthreads();" if count == team.size else "sdfg_meet(true);"
-        return count != team.size
+        ragged = count != team.size or any(isinstance(node, ir.Jump) for node in ir.walk(maps[0]))
+        self._barrier = "sdfg_meet(true);" if ragged else "__syncthreads();"
+        return ragged
 
     def _team_reads_results(self) -> bool:
-        """Whether team code, which a slow member may still be running, reads memory that the kernel writes."""
+        """Whether team code, which a slow member may still be running, reads what the kernel writes."""
         body = self.grid[-1].body
         pending: list[tuple[ir.Node, Scope]] = [(body, self.inside)]
         while pending:
@@ -322,10 +325,8 @@ def _check_uniform(node: ir.Node, own: set[str], cause: ir.Node | None) -> None:
     if isinstance(node, ir.Sequence):
         views = (item for item in node.containers if isinstance(item, ir.View))
         own.update(v.name for v in views if own & {v.source, *evaluating(*v.subscripts).uses})
-        for child in node.body:
-            _check_uniform(child, own, cause)
-            if child.effects.jumps and not cause and own & (child.effects.uses | child.effects.reads):
-                cause = child
+        for statement in node.body:
+            _check_uniform(statement, own, cause)
         return
     if differs or cause:
         own.update(

@@ -107,17 +107,6 @@ SDFG_INLINE void sdfg_arrive(uint32_t barrier) {
 SDFG_INLINE void sdfg_expect(uint32_t barrier, uint32_t bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(barrier), "r"(bytes) : "memory");
 }
-//@ release
-// A warp tells each block of its cluster that it has read a buffer.
-template <int blocks> SDFG_INLINE void sdfg_release(uint32_t barrier) {
-    const uint32_t lane = threadIdx.x % 32;
-    if (blocks == 1 && lane == 0) sdfg_arrive(barrier);
-    if (blocks > 1 && lane < blocks)
-        asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; }"
-                     :: "r"(barrier), "r"(lane) : "memory");
-}
-//@ cluster_sync
-SDFG_INLINE void sdfg_cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 //@ descriptor
 // How wgmma finds 16 terms of a tile: panels lie 8192 bytes apart, and groups of eight lines 1024.
 template <bool along_terms> SDFG_INLINE uint64_t sdfg_descriptor(uint32_t tile, int term) {

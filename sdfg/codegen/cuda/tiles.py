@@ -83,9 +83,8 @@ class TilePrinter(KernelPrinter):
             self.line(f"float {c_name(array.name)}[{dimensions(array)[1] // 2}] = {{}};")
         elif array.name in self._operands:
             rows, columns = dimensions(array)
-            self.line(
-                f"uint16_t *{c_name(array.name)} = (uint16_t *)(sdfg_shared + {self.reserve(2 * rows * columns, 1024)});"
-            )
+            start = self.reserve(2 * rows * columns, 1024)
+            self.line(f"uint16_t *{c_name(array.name)} = (uint16_t *)(sdfg_shared + {start});")
             if array.zeroed:
                 self.clear(array, "threadIdx.x", self.threads, scope)
                 self.line("__syncthreads();")
@@ -146,15 +145,14 @@ class TilePrinter(KernelPrinter):
             )
             self.line('asm volatile("cp.async.wait_all;" ::: "memory");')
             self.line("__syncthreads();")
-            self.line(
-                f"sdfg_mma<{options}>({target}, sdfg_address({c_name(left.name)}), sdfg_address({c_name(right.name)}));"
-            )
+            tiles = ", ".join(f"sdfg_address({c_name(tile.name)})" for tile in (left, right))
+            self.line(f"sdfg_mma<{options}>({target}, {tiles});")
         else:
             sums, distance = tile_of(call, "X", scope), pitch(call, scope)
             half, dtype = dimensions(sums)[1] // 2, tile_of(call, "Y", scope).dtype
             for strip in range(2):
-                corner = f"{target} + (threadIdx.x / 64 * 32 + {16 * strip}) * {distance} + threadIdx.x / 32 % 2 * {half}"
-                self.line(
-                    f"sdfg_store_strip_{dtype}<{half}, {distance}>({corner}, {c_name(sums.name)} + {strip * half // 2});"
-                )
+                row = f"(threadIdx.x / 64 * 32 + {16 * strip})"
+                corner = f"{target} + {row} * {distance} + threadIdx.x / 32 % 2 * {half}"
+                own = f"{c_name(sums.name)} + {strip * half // 2}"
+                self.line(f"sdfg_store_strip_{dtype}<{half}, {distance}>({corner}, {own});")
         self.line("__syncthreads();")

@@ -15,7 +15,7 @@ from sdfg.runtime.cuda.driver import Device
 from sdfg.runtime.cuda.launch import STREAM, Launch
 from sdfg.symbolic import Index, Symbol, dtypes, evaluate
 from sdfg.symbolic.rewrite import evaluator
-from sdfg.transformations.gpu import offload
+from sdfg.transformations.gpu.offload import offload
 
 _LARGE_COPY = 2**20
 

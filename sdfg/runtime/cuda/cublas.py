@@ -69,7 +69,7 @@ class _Axis(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Column-major products, `count` in each call: one call for each triple of `offsets`.
+    """Column-major products, a `batch` in each call: one call for each triple of `offsets`.
 
     If `swapped`, they are the transposes, with B first. A matrix is its transposition and leading dimension.
     """
@@ -77,7 +77,7 @@ class Plan(NamedTuple):
     swapped: bool
     sizes: tuple[int, int, int]
     matrices: tuple[tuple[int, int], ...]
-    count: int
+    batch: int
     strides: tuple[int, ...]
     offsets: list[tuple[int, ...]]
 
@@ -217,7 +217,7 @@ class GemmCall:
             [operands[at].pointer - bases[at] + offsets[at] * operands[at].itemsize for at in order]
             for offsets in found.offsets
         ]
-        batched = found.count > 1
+        batched = found.batch > 1
         function = cublas.cublasGemmStridedBatchedEx_64 if batched else cublas.cublasGemmEx_64
         head = (session.handle, found.matrices[0][0], found.matrices[1][0], *map(c_int64, found.sizes))
         a, b, y = (
@@ -226,7 +226,7 @@ class GemmCall:
         )
         double = self._accumulator in ("float64", "complex128")
         compute = _COMPUTE_64F if double else _COMPUTE_TF32 if self.tf32 else _COMPUTE_32F
-        tail = (*y, *[c_int64(found.count)] * batched, compute, c_int(-1))
+        tail = (*y, *[c_int64(found.batch)] * batched, compute, c_int(-1))
 
         def run(bases: list[int], factors: list[bytes], stream: int) -> None:
             with session.lock:

@@ -292,13 +292,10 @@ class Function:
         home = arrays.library_of(call.example)
         if not home or any(arrays.library_of(call.given[name]) is not home for name in call.on_device):
             device.wait(stream)  # Other libraries cannot be told to wait for this stream.
-        elif (
-            key is not None
-            and not copies
-            and not self._profile
-            and call.on_device.keys() == used.keys() - results.keys()
-        ):
-            if all(name in call.on_device or type(call.given.get(name)) not in LIBRARIES for name in order):
+        elif key is not None and not copies and not self._profile:
+            # A plan knows addresses only, so each array must be on the device and used there.
+            arrays_given = {name for name, value in call.given.items() if type(value) in LIBRARIES}
+            if arrays_given == call.on_device.keys() == used.keys() - results.keys():
                 self._remember(key, call, home, order, host.fixed(constants), constants)
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
@@ -324,9 +321,8 @@ class Function:
                 results[name] = arrays.empty_like(call.example, array.shape, array.dtype, call.device.ordinal)
                 made = arrays.device_array(results[name], name, call.stream)
                 if made is None or made.dtype != array.dtype or not (made.is_dense or not made.size):
-                    raise TypeError(
-                        f"the result {name} cannot be made as a {type(call.example).__name__} of {array.dtype}"
-                    )
+                    kind = type(call.example).__name__
+                    raise TypeError(f"the result {name} cannot be made as a {kind} of {array.dtype}")
                 env[name] = made.pointer
             if graph.arrays[name].zeroed:
                 call.device.clear(env[name], array.nbytes, call.stream)

@@ -57,8 +57,12 @@ class Launch:
         self.architecture = device.architecture
         self.kernel = kernel = generate(node, scope, self.architecture)
         if kernel.shared_bytes > device.shared_limit:
-            why = f"the kernel needs {kernel.shared_bytes} bytes of shared memory, and the {device.name} has {device.shared_limit}"
+            why = f"the kernel needs {kernel.shared_bytes} bytes of shared memory"
+            why += f", and the {device.name} gives a block {device.shared_limit}"
             raise Refused("too-much-shared-memory", node.id, why, "use smaller tiles")
+        if kernel.tensors and not kernel.persistent and self.architecture == "sm_90a":
+            message = f"{ir.describe(node)} lacks the form of a pipeline, so its tile operations take turns"
+            warnings.warn(message, SlowPathWarning, stacklevel=2)
         self._blocks, self._changeable = value(kernel.blocks), bool(loads(kernel.blocks))
         sizes = (kernel.blocks, *kernel.scratch, *(factor for factor, _ in kernel.alignment))
         self._symbols = sorted(free_symbols(*sizes) | set(kernel.symbols))
@@ -91,7 +95,7 @@ class Launch:
         if kernel.persistent or kernel.scratch:
             query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
             driver.call(query, byref(resident), function, kernel.threads, c_size_t(kernel.shared_bytes))
-            limit = max(resident.value * self.device.multiprocessors // kernel.cluster, 1) * kernel.cluster
+            limit = max(resident.value, 1) * self.device.multiprocessors
         _unload_unused(self.device)
         return self._functions.setdefault(aligned, (function, limit))
 
