@@ -45,7 +45,9 @@ def _is_one(extent: Index) -> bool:
     return extent == 1 or current().guards.holds(eq(extent, 1))
 
 
-def _meet(first: Index, second: Index, message: str, stretchy: bool) -> Index | None:
+def _meet(
+    first: Index, second: Index, message: str, stretchy: bool, error: type[Exception] = ValueError
+) -> Index | None:
     """The common value of two extents, or None if one is 1. Only a `stretchy` first one may be."""
     if first == second:
         return first
@@ -56,9 +58,7 @@ def _meet(first: Index, second: Index, message: str, stretchy: bool) -> Index | 
         return simpler(first, second)
     if _is_one(second) or (stretchy and _is_one(first)):
         return None
-    trace.require(
-        any_of(eq(first, second), eq(second, 1), eq(first if stretchy else 0, 1)), ValueError, message
-    )
+    trace.require(any_of(eq(first, second), eq(second, 1), eq(first if stretchy else 0, 1)), error, message)
     trace.require(
         eq(first, second),
         Unsupported,
@@ -67,7 +67,7 @@ def _meet(first: Index, second: Index, message: str, stretchy: bool) -> Index | 
     return simpler(first, second)
 
 
-def broadcast(*shapes: Shape) -> tuple[Shape, list[Shape]]:
+def broadcast(*shapes: Shape, error: type[Exception] = ValueError) -> tuple[Shape, list[Shape]]:
     """The common shape, and for each given shape its subscripts for the element ($0, $1, ...) of that."""
     rank = max(map(len, shapes), default=0)
     common: list[Index] = [1] * rank
@@ -82,7 +82,7 @@ def broadcast(*shapes: Shape) -> tuple[Shape, list[Shape]]:
             if axis < rank - len(shape):
                 continue
             extent = shape[axis - rank]
-            met = _meet(common[axis], extent, message, True)
+            met = _meet(common[axis], extent, message, True, error)
             if met is None and (extent == 1 or (common[axis] != 1 and _is_one(extent))):
                 place.append(0)
                 continue

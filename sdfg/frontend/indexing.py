@@ -223,10 +223,7 @@ def _advanced(array: Array, given: list[Any]) -> _Gather:
     adjacent = picked == list(range(picked[0], picked[-1] + 1))
     keys = [part for part in keys if part is not ...]
     arrays = {axis: traced(part) for axis, part in enumerate(keys) if isinstance(part, int | Traced)}
-    try:
-        block, places = broadcast(*(x.extents for x in arrays.values()))
-    except ValueError as error:
-        raise IndexError(f"shape mismatch: indexing arrays: {error}") from None
+    block, places = broadcast(*(x.extents for x in arrays.values()), error=IndexError)
     rest = [axis for axis in range(base.ndim) if axis not in arrays]
     first = min(arrays) if adjacent else 0
     shape = (*(base.extents[a] for a in rest[:first]), *block, *(base.extents[a] for a in rest[first:]))

@@ -180,7 +180,7 @@ def reduction(
                 reduce(partial(apply, _UFUNCS[operation]), items), _result_dtype(operation, INT64, None)
             )
     array = as_array(a)
-    axes = some_axes(None if axis in (0, -1) and not array.ndim else axis, array.ndim)
+    axes = some_axes(None if not array.ndim and axis in (0, -1) and operation != "mean" else axis, array.ndim)
     if dtype is None and out is not None and operation in ("sum", "product", "mean"):
         dtype = np.result_type(array.dtype, out.dtype)
     wanted = _result_dtype(operation, array.type, dtype)

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from types import EllipsisType
 
 import numpy as np
 from hypothesis import strategies as st
@@ -61,8 +62,11 @@ def assert_same(actual, expected, types=True, slack=1):
         assert type(actual) is type(expected) and len(actual) == len(expected), (actual, expected)
         for key in expected if isinstance(expected, dict) else range(len(expected)):
             assert_same(actual[key], expected[key], types, slack)
-    elif isinstance(expected, type | str | None) or isinstance(actual, type):
-        assert actual is expected or (isinstance(actual, str) and actual == expected), (actual, expected)
+    elif isinstance(expected, type | str | slice | EllipsisType | None) or isinstance(actual, type):
+        assert actual is expected or (isinstance(actual, str | slice) and actual == expected), (
+            actual,
+            expected,
+        )
     elif types or isinstance(expected, np.ndarray):
         assert type(actual) is type(expected), (actual, expected)
         with np.errstate(all="ignore"):

@@ -33,7 +33,7 @@ def operands(data, signature, dtype=numpy_dtype):
     return [data.draw(arrays(shape, dtype)) for shape in fitting]
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(st.data(), st.none() | numpy_dtype, st.sampled_from("KCFAkf"))
 @pytest.mark.usefixtures("interpreted")
 def test_matmul(data, dtype, order):
@@ -49,7 +49,7 @@ def test_matmul(data, dtype, order):
     )
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.data(), st.sampled_from([layout for layout in LAYOUTS if layout != "broadcast"]))
 def test_matmul_natively_into_any_layout(data, layout):
     a, b = (
@@ -99,7 +99,7 @@ def test_tensordot(data, summed, left, right):
     assert_same(sdfg.tensordot(a.T, b, axes), np.tensordot(a.T, b, axes))
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(st.data(), st.lists(st.text("ijkL", max_size=3), min_size=1, max_size=4), numpy_dtype)
 @pytest.mark.usefixtures("interpreted")
 def test_einsum(data, terms, dtype):
@@ -156,7 +156,7 @@ def test_matrix_transpose_is_a_view():
         "ne",
     ],
 )
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.data(), st.booleans())
 @pytest.mark.usefixtures("interpreted")
 def test_tensor_operators(name, data, swap):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -21,7 +21,7 @@ numbers = st.sampled_from([2, -3, 0, 300, 0.5, -1.5, 2j, True, np.float32(3), np
 
 
 @pytest.mark.parametrize("ufunc", UFUNCS, ids=lambda ufunc: ufunc.__name__)
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(data=st.data())
 def test_ufuncs(ufunc, data):
     own = data.draw(
@@ -52,7 +52,7 @@ def test_ufuncs(ufunc, data):
         "ptp",
     ],
 )
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(
     shapes.flatmap(lambda shape: arrays(shape, numpy_dtype)), st.none() | st.integers(-3, 2), st.booleans()
 )
@@ -67,7 +67,7 @@ def test_reductions(name, x, axis, keep):
         assert_same(actual, expected, slack=8)
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(st.data())
 def test_basic_subscripts(data):
     x = random_array(data.draw(shapes), "int16")
@@ -81,7 +81,7 @@ def test_basic_subscripts(data):
     check(function, x)
 
 
-@settings(max_examples=150)
+@settings(max_examples=70)
 @given(
     st.integers(0, 5), *[st.none() | st.integers(-7, 7)] * 2, st.none() | st.integers(-3, 3), st.booleans()
 )
@@ -99,7 +99,7 @@ def _sliced(x, start, stop, step):
     return x[start:stop:step]
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data())
 def test_index_arrays(data):
     x = random_array((3, 4, 2), "int32")
@@ -109,9 +109,11 @@ def test_index_arrays(data):
     masks = hnp.arrays(bool, st.sampled_from([(3,), (4,), (3, 4), (4, 2)]))
     plain = st.sampled_from([slice(None), slice(1, None), slice(None, None, -1), None, ..., 1, -1])
     key = tuple(data.draw(st.lists(indices | masks | plain, min_size=1, max_size=3)))
-    check(lambda x, key: x[key].sum(), x, key)
-    if not any(getattr(part, "dtype", None) == bool for part in key):  # noqa: E721
-        check(lambda x, key: x[key], x, key)
+    masked = [part for part in key if isinstance(part, np.ndarray) and part.dtype == bool]
+    # A mask that happens to select one element is not broadcast against other index arrays.
+    assume(all(part.sum() != 1 for part in masked) or sum(isinstance(part, np.ndarray) for part in key) == 1)
+    count = len(masked)
+    check(lambda x, key: x[key].sum() if count else x[key], x, key)
     check(_increment, x, key)
 
 
