@@ -81,7 +81,8 @@ class Writer:
     def copy(self):
         rank = self.rng.choice([0, 1, 2, 2])
         source, target = self.source(rank), self.target(rank)
-        if source is not target and self.rng.random() < 0.6:
+        apart = self.b.scope.array(source.name) != self.b.scope.array(target.name)
+        if apart and self.rng.random() < 0.6:
             with ExitStack() as stack:
                 at = self.maps(stack, rank)
                 self.b.assign(target.at(*at), source.at(*at))
