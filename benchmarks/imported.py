@@ -1,6 +1,6 @@
 """DaCe's own files, run and loaded by sdfg and by DaCe with auto_optimize and OpenBLAS.
 
-DaCe must find OpenBLAS and its cblas.h. Each peer runs the same file on the same arrays.
+DaCe must find OpenBLAS, cblas.h and lapacke.h. Each peer runs the same file on the same arrays.
 """
 
 from __future__ import annotations
@@ -118,7 +118,7 @@ def main() -> None:
     args = options(__doc__).parse_args()
     warnings.filterwarnings("ignore", module="dace")
     if not OpenBLAS.is_installed():
-        raise SystemExit("DaCe finds no OpenBLAS; install it with its headers, as in libopenblas-dev")
+        raise SystemExit("DaCe finds no OpenBLAS; install libopenblas-dev and liblapacke-dev")
     table, start = Table(args.json and args.json.resolve()), Path.cwd()
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)

@@ -90,7 +90,7 @@ def library_nodes():
         b.library(node, A=left, B=right, Y=b.array(f"{name}_y", node.shape_y, other or dtype))
 
     product("plain", (M, K), (K, N), alpha=1.5, beta=0.5)
-    product("ranks", (2, P, M, K), (P, K, N), "float32")
+    product("ranks", (2, P, M, K), (P, K, N), "float32", alpha=0.5)
     product("ones", (2, 1, M, K), (1, P, K, N), "complex128", beta=1)
     product("integers", (P, M, K), (K, N), "int32")
     product("mixed", (M, K), (K, N), "float32", "float64")
@@ -103,7 +103,7 @@ def library_nodes():
     columns = b.array("columns", (K, N), "float64", strides=(1, K))
     stepped, inner = b.array("stepped", (M, N), "float64"), b.array("inner", (M + 1, N + 2), "float64")
     b.library(MatMul((M, K), (K, N)), A=wide[:, ::2], B=columns, Y=stepped)
-    b.library(Gemm(M, N, K, beta=1), A=wide[:, K:], B=columns, Y=inner[1:, 2:])
+    b.library(Gemm(M, N, K), A=wide[:, K:], B=columns, Y=inner[1:, 2:])
     b.library(MatMul((K, K), (K, K), strides_a=(1, K)), A=square, B=square, Y=square)
     b.library(Reduce("argmax", 1), X=stepped, Y=b.array("best", (M,), "int64"))
     b.library(Softmax(), X=stepped, Y=b.array("soft", (M, N), "float64"))

@@ -409,7 +409,7 @@ def test_faults_name_their_place(old, new, message):
     matrices = {"_a": "x 0:1;0:1", "_b": "x 0:1;0:1"}
     states = [
         tasklet("c = a", {"a": "x i;0"}, {"c": "z 0;0"}, {"i": "0:1"}, wcr=PLUS),
-        library("Gemm", matrices, {"_c": "z 0:1;0:1"}, transA=True),
+        library("Gemm", matrices, {"_c": "z 0:1;0:1"}, transA=True, transB=False),
     ]
     text = json.dumps(document({"x": array([2, 2]), "z": array([2, 2])}, states))
     sdfg.from_json(text)

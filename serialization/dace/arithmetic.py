@@ -188,7 +188,7 @@ _LIBRARY: dict[str, Callable[..., Any]] = {
         for names, name in zip(("Lt", "Le LtE", "Gt", "Ge GtE", "Eq", "Ne NotEq"), COMPARISONS, strict=True)
     },
 }
-_RUNTIME: dict[str, Callable[..., Any]] = {
+_RUNTIME: dict[str, Any] = {
     "bitwise_invert BitwiseNot": lambda value: unary("invert", value),
     "And AND": lambda *values: all_of(*map(truth, values)),
     "Or OR": lambda *values: any_of(*map(truth, values)),

@@ -43,18 +43,15 @@ def _around_gemm(call: Call, scope: Scope, names: ir.Names) -> ir.Node:
         return call
     with b.maps("batch", problem.batch) as batch:
         one = problem.single(b, batch)
-        numbers = all(
-            isinstance(factor, int | float) and abs(factor) < 1e300 for factor in (one.alpha, one.beta)
-        )
+        # A Gemm that also reads its result is invalid once DaCe has expanded it for a BLAS library.
+        scaled = isinstance(one.alpha, int | float) and abs(one.alpha) < 1e300 and one.beta == 0
         direct = (
-            numbers and not one.epilogue and one.Y.dtype == one.acc and matrix_layout(b.scope, one.Y.whole)
+            scaled and not one.epilogue and one.Y.dtype == one.acc and matrix_layout(b.scope, one.Y.whole)
         )
         result: Container = one.Y if direct else b.local("product", (one.m, one.n), one.acc, zeroed=False)
         if not all(matrix_layout(b.scope, matrix.whole) for matrix in (one.A, one.B, result)):
             return call
-        gemm = (
-            Gemm(one.m, one.n, one.k, alpha=one.alpha, beta=one.beta) if direct else Gemm(one.m, one.n, one.k)
-        )
+        gemm = Gemm(one.m, one.n, one.k, alpha=one.alpha if direct else 1)
         b.library(gemm, A=one.A, B=one.B, Y=result)
         if not direct:
             with b.maps("i", result.shape) as at:

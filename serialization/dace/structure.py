@@ -263,4 +263,5 @@ class _Structurer:
 
 
 def _leaves(items: list[Item]) -> bool:
+    """Whether some code ends by leaving its loop."""
     return bool(items) and isinstance(items[-1], Goto) and items[-1].jump in ("break", "return")

@@ -14,6 +14,7 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir import Scope
 from sdfg.ir.traverse import substitute_symbols
+from sdfg.library_nodes import Gemm
 from sdfg.serialization.dace import spelling
 from sdfg.serialization.dace.output import Access, Bounds, Data, Object, Region, State, Unit, python
 from sdfg.serialization.dace.products import matrix_layout, prepare
@@ -211,12 +212,12 @@ class _Writer:
         return name
 
     def gemm(self, call: ir.Call, scope: Scope) -> None:
-        state, factors = State(call.location), {key: getattr(call.node, key) for key in ("alpha", "beta")}
-        gemm = state.node("LibraryNode", "gemm", name="gemm", cin=factors["beta"] != 0, **factors)
+        assert isinstance(call.node, Gemm)
+        state = State(call.location)
+        gemm = state.node("LibraryNode", "gemm", name="gemm", cin=False, alpha=call.node.alpha)
         state.nodes[gemm]["classpath"] = "dace.libraries.blas.nodes.gemm.Gemm"
-        left, right, result = call.memlets
-        operands = [("_a", left, True), ("_b", right, True), *[("_c", result, True)] * (factors["beta"] != 0)]
-        for connector, memlet, reads in (*operands, ("_c", result, False)):
+        for connector, memlet in zip(("_a", "_b", "_c"), call.memlets, strict=True):
+            reads = connector != "_c"
             layout = matrix_layout(scope, memlet)
             assert layout is not None
             array, first, strides = layout
