@@ -122,13 +122,15 @@ def _emit_staged(b: Emitter, problem: Problem, m: int, n: int, k: int) -> None:
             b.if_(at_most((first + member + 1, total))),
         ):
             sums = b.local("total", (height, width), problem.acc, "register")
-            with b.loop("k", 0, k, schedule="unroll", pinned=True) as term:
-                with scheduled(b, "unroll", i=height, j=width) as (i, j):
-                    factors = (
-                        left.at(member, row + i * team_rows, term),
-                        right.at(member, term, column * width + j),
-                    )
-                    b.assign(sums.at(i, j), fused(*factors, sums.at(i, j)))
+            with (
+                b.loop("k", 0, k, schedule="unroll", pinned=True) as term,
+                scheduled(b, "unroll", i=height, j=width) as (i, j),
+            ):
+                factors = (
+                    left.at(member, row + i * team_rows, term),
+                    right.at(member, term, column * width + j),
+                )
+                b.assign(sums.at(i, j), fused(*factors, sums.at(i, j)))
             batch = unravel(first + member, problem.batch)
             with scheduled(b, "unroll", i=height) as (i,), scheduled(b, "vector", j=width) as (j,):
                 problem.store(b, (*batch, row + i * team_rows, column * width + j), sums.at(i, j))

@@ -154,10 +154,13 @@ def _emit_finish(
         j = part * width
 
         def inside() -> None:
-            with b.loop("turn", line, tiling.rows // together, lines, pinned=True) as turn:
-                with scheduled(b, "unroll", r=together) as (r,), scheduled(b, "vector", v=width) as (v,):
-                    i = turn * together + r
-                    problem.store(b, (*batch, top + i, left + j + v), sums.at(i, j + v))
+            with (
+                b.loop("turn", line, tiling.rows // together, lines, pinned=True) as turn,
+                scheduled(b, "unroll", r=together) as (r,),
+                scheduled(b, "vector", v=width) as (v,),
+            ):
+                i = turn * together + r
+                problem.store(b, (*batch, top + i, left + j + v), sums.at(i, j + v))
 
         def at_edge() -> None:
             with b.loop("row", line, tiling.rows, lines, pinned=True) as i:

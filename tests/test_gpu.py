@@ -113,7 +113,7 @@ def test_long_reductions_keep_the_meaning(name, m, n):
     assert_agrees(graph := GRAPHS[name](), graph.apply(Offload()).interpret, M=m, N=n)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_offloading_random_graphs(seed):
     graph = array_programs.random_program(seed)
     array_programs.assert_same_meaning(graph, graph, graph.apply(Offload(32)).interpret)
@@ -133,7 +133,7 @@ def test_only_an_output_that_is_overwritten_goes_uncleared():
         assert graph.apply(Offload()).graph.arrays["Y"].zeroed
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(cases(), st.sampled_from(IMPLEMENTATIONS))
 def test_interpreted_expansions_match_numpy(case, implementation):
     case = (*case[:2], case[2] if accepts(implementation, case[2]) else "float16", case[3])

@@ -25,6 +25,7 @@ from sdfg.symbolic import (
     values,
 )
 from sdfg.symbolic.operations import identity
+from sdfg.transformations.loops import guarded
 
 # A map with fewer iterations is not worth a warp, and one with more is worth a block.
 _SHORT, _LONG = 16, 1024
@@ -63,12 +64,15 @@ def _count(loop: Map, scope: Scope) -> Index:
     return loop.count if scope.facts.nonnegative(loop.count) else index.maximum(loop.count, 0)
 
 
-def _at(maps: list[Map], flat: Index, body: ir.Sequence, scope: Scope) -> ir.Sequence:
-    """The body in the iteration number `flat` of a nest."""
-    values: dict[str, Index] = {}
-    for loop, position in zip(maps, unravel(flat, tuple(_count(m, scope) for m in maps)), strict=True):
-        values[loop.index] = substitute(loop.start + position * loop.step, values)
-    return substitute_symbols(body, values)
+def _at(maps: list[Map], flat: Index, body: ir.Sequence) -> ir.Sequence:
+    """The body in the iteration number `flat` of a nest, if there is one."""
+    counts = tuple(loop.count for loop in maps)
+    places: dict[str, Index] = {}
+    for loop, position in zip(maps, unravel(flat, counts), strict=True):
+        places[loop.index] = substitute(loop.start + position * loop.step, places)
+    # Stating that no map is empty lets the quotients and remainders be proved in range.
+    filled = [count - 1 for count in counts if len(counts) > 1]
+    return guarded([*filled, index.multiply(*counts) - 1 - flat], substitute_symbols(body, places))
 
 
 def _neighbours(name: str, root: Node, scope: Scope) -> int:
@@ -219,7 +223,9 @@ class KernelMaker:
         total = index.multiply(*(_count(loop, scope) for loop in reduced))
         chunk = self._map("chunk", index.ceil_divide(total, size), "sequential")
         first, flat = size * chunk.symbol, Symbol(self.names.fresh("item"))
-        work = _at(reduced, flat, ir.rewrite(body, inside, redirect), scope)
+        work = _at(reduced, flat, ir.rewrite(body, inside, redirect))
+        if len(reduced) == 1 and len(work.body) == 1 and isinstance(guard := work.body[0], ir.IfElse):
+            work = guard.then  # The bounds of the chunk imply the guard.
         statements = [
             *(Tasklet(p.at(), identity(str(targets[t].reduce), t.dtype)) for t, p in partials.items()),
             Map(flat.name, first, index.minimum(first + size, total), 1, work),
@@ -241,8 +247,7 @@ class KernelMaker:
         if repeats > 1:
             levels.append(self._map("repeat", repeats, "unroll"))
             flat += self.threads * levels[2].symbol
-        guarded = ir.IfElse(flat < total, _at(maps, flat, body, scope))
-        return gpu.around(levels, ir.sequence(guarded)).edit(location=maps[0].location)
+        return gpu.around(levels, _at(maps, flat, body)).edit(location=maps[0].location)
 
     def _tiled(self, maps: list[Map], body: ir.Sequence) -> Map:
         """Blocks that cover a tile of the last two maps, so that their threads can share what they read."""
@@ -284,8 +289,8 @@ class KernelMaker:
         block = self._map("block", index.ceil_divide(total, warps), "gpu_grid")
         warp = self._map("warp", warps, "gpu_block")
         flat = block.symbol * warps + warp.symbol
-        work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")), scope)
-        return gpu.around([block, warp], ir.sequence(ir.IfElse(flat < total, work)))
+        work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")))
+        return gpu.around([block, warp], work)
 
 
 def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:

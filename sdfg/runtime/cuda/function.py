@@ -46,7 +46,7 @@ class _Plan(NamedTuple):
     env: Environment
     device: driver.Device
     library: Library
-    names: list[str]
+    names: list[tuple[int, str]]
     # Pairs of arguments that must not meet: their positions, and the distances at which they would.
     apart: list[tuple[int, int, int, int]]
     # The position and declaration of each floating-point scalar.
@@ -104,7 +104,8 @@ class Function:
             if low < pointers[first] - pointers[second] < high:
                 return self._checked_call(args, kwargs, None)
         env = env.copy()
-        env.update(zip(names, pointers))  # noqa: B905 (the keyword costs time)
+        for position, name in names:
+            env[name] = pointers[position]
         env[STREAM] = stream = library.stream(device.ordinal)
         for position, declared in scalars:
             env[declared.name] = self.signature.array(declared, values[position])
@@ -355,7 +356,7 @@ class Function:
             results.append((name, make, array.nbytes * declared[name].zeroed))
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        self._plans[key] = _Plan(run, env, call.device, library, names, apart, scalars, results)
+        self._plans[key] = _Plan(run, env, call.device, library, [*enumerate(names)], apart, scalars, results)
 
 
 def _download(device: driver.Device, target: NDArray, address: int, stream: int) -> None:
