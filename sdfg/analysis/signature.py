@@ -51,10 +51,13 @@ def solve(equations: list[tuple[Index, int]], known: dict[str, int]) -> None:
 
 
 class Signature:
-    """The calling convention of a graph. `checked` is the graph with its run-time checks in place."""
+    """The calling convention of a graph. `checked` is the graph with its run-time checks in place.
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    `retired` has symbols that steps removed, which a call may still give: with their value, if one is fixed.
+    """
+
+    def __init__(self, graph: Graph, retired: Mapping[str, int | None] | None = None) -> None:
+        self.graph, self._retired = graph, retired or {}
         self.checked, self.preconditions = with_checks(graph)
         self.names = tuple(item.name for item in graph.arguments)
         effects = graph.body.effects
@@ -76,6 +79,10 @@ class Signature:
         for key, value in kwargs.items():
             if key in given:
                 raise TypeError(f"{name} is given {key} twice")
+            if key in self._retired:
+                if self._retired[key] not in (None, _integer(key, value)):
+                    raise ValueError(f"{name} is specialised to {key} = {self._retired[key]}, not {value}")
+                continue
             if key not in self._known:
                 raise TypeError(f"{name} has no argument or symbol {key!r}{suggestion(key, self._known)}")
             given[key] = value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from sdfg import ir
@@ -42,9 +43,10 @@ class Compiled:
         optimize: bool = True,
         profile: bool = False,
         eager: bool = False,
+        retired: Mapping[str, int | None] | None = None,
     ) -> None:
-        self._recipe = graph, target, optimize, profile, eager
-        self.signature = Signature(graph)
+        self._recipe = graph, target, optimize, profile, eager, retired
+        self.signature = Signature(graph, retired)
         checked = self.signature.checked
         if (trusted := _trusted(graph, target)) is not graph:
             checked, preconditions = with_checks(trusted)
