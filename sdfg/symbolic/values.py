@@ -52,6 +52,9 @@ def as_scalar(value: Any) -> Scalar:
     if not isinstance(expr, Const):
         return expr
     number: Scalar = expr.value.item()
+    if isinstance(number, float) and number != number:
+        # Always the same object, so that the nodes that hold it compare equal.
+        return np.nan
     return int(number) if isinstance(number, bool) else number
 
 
