@@ -127,11 +127,11 @@ class Json:
 
     def expect(self, known: Collection[str]) -> Json:
         """This object. It may have other keys than the `known`, but none that resembles a missing one."""
-        if strangers := [key for key in self._typed(dict) if key not in known]:
-            for meant in known:
-                for key in () if meant in self.value else strangers:
-                    if _resembles(key, meant):
-                        raise self.error(f"unknown key {quoted(key)}; did you mean {meant!r}?")
+        for key in self._typed(dict):
+            if key not in known and (
+                close := [meant for meant in known if meant not in self.value and _resembles(key, meant)]
+            ):
+                raise self.error(f"unknown key {quoted(key)}{suggestion(key, close)}")
         return self
 
     def unsupported(self, what: str) -> None:
