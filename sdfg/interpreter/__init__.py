@@ -15,9 +15,14 @@ from sdfg.symbolic import numpy_dtype
 __all__ = ["interpret"]
 
 
-def interpret(graph: Graph, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def interpret(
+    graph: Graph,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    retired: Mapping[str, int | None] | None = None,
+) -> Any:
     """Run a graph on arguments as a compiled call takes them."""
-    signature = Signature(graph)
+    signature = Signature(graph, retired)
     binding = signature.bind(args, kwargs)
     dense = {
         name: np.require(binding.arrays[name], numpy_dtype(array.dtype), ["C", "A"]).reshape(
