@@ -160,7 +160,6 @@ def run(table: harness.Table, options: argparse.Namespace) -> None:
     for size in ours:
         tracemalloc.start()
         _chain(size // NODES_PER_STAGE)
-        print(
-            f"| {size:,} nodes: peak memory to build | {tracemalloc.get_traced_memory()[1] / 2**20:.1f} MB | | |"
-        )
+        peak = tracemalloc.get_traced_memory()[1] / 2**20
+        print(f"| {size:,} nodes: peak memory to build | {peak:.1f} MB | | |")
         tracemalloc.stop()

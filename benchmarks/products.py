@@ -127,6 +127,10 @@ def dense(x: Any, w: Any, bias: Any, rest: Any, maximum: Any = np.maximum) -> An
     return maximum(x @ w + bias, 0) + rest
 
 
+def _torch_dense(x: Any, w: Any, bias: Any, rest: Any) -> Any:
+    return peer("torch").addmm(bias, x, w).relu_().add_(rest)
+
+
 def peak_megabytes(function: Callable[[], Any]) -> str:
     """How far a call raises the resident memory of the process, where Linux tells; else NumPy's share."""
     try:
@@ -197,9 +201,8 @@ def run(table: harness.Table, options: argparse.Namespace) -> None:
         ]
         entries = {"sdfg": partial(sdfg.jit(dense), *arrays), "NumPy": partial(dense, *arrays)}
         harness.check(entries["sdfg"](), entries["NumPy"]())
-        if torch := peer("torch"):
-            x, w, bias, rest = map(_tensor, arrays)
-            entries["PyTorch"] = lambda: torch.addmm(bias, x, w).relu_().add_(rest)
+        if peer("torch"):
+            entries["PyTorch"] = partial(_torch_dense, *map(_tensor, arrays))
         if jax := peer("jax"):
             entries["JAX"] = _jitted(partial(dense, maximum=jax.numpy.maximum), *arrays)
         times = race(entries)

@@ -27,7 +27,6 @@ from sdfg.symbolic import (
 )
 from sdfg.symbolic.values import as_expr, as_scalar
 
-
 # The largest n and k for which register tiles straight from the operands are the default.
 MAX_SMALL = 32
 

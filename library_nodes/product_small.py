@@ -18,7 +18,7 @@ _UNROLLED_STEPS = 64
 
 
 class Columns(NamedTuple):
-    """A vector of `width` columns from `start` on. Its first `repeated` belong to the vector before it too."""
+    """A vector of `width` columns from `start` on. The first `repeated` are in the one before too."""
 
     start: Index
     width: int

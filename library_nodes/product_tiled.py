@@ -31,7 +31,7 @@ def _named(b: Emitter, name: str, value: Index) -> Index:
 
 
 def _block_size(extent: Index, most: int, unit: int, pairs: bool) -> Index:
-    """A multiple of `unit`, up to `most`, that cuts an extent evenly: with `pairs`, an even number of times."""
+    """A multiple of `unit`, up to `most`, that cuts an extent evenly; with `pairs`, into an even number."""
     step = 2 if pairs else 1
     blocks = index.maximum(step * index.ceil_divide(extent, step * most), 1)
     return index.minimum(

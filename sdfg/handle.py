@@ -12,7 +12,7 @@ from sdfg.interpreter import interpret
 from sdfg.library_nodes.expansion import check_target
 from sdfg.runtime import Compiled, source
 from sdfg.serialization import files
-from sdfg.transformations import Expand, Transformation
+from sdfg.transformations import Expand, Specialize, Transformation
 from sdfg.transformations.applicable import applicable
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
@@ -130,9 +130,19 @@ class SDFG:
         """
         return SDFG(tune(self.version, arguments, target, seconds, progress, fresh))
 
+    def _retired(self) -> dict[str, int | None]:
+        """The symbols that steps removed, each with its value if a step fixed it."""
+        fixed = {step.symbol: step.value for step in self.version.steps if isinstance(step, Specialize)}
+        before = self.version.origin.symbols if self.version.origin else ()
+        return {
+            name: fixed.get(name)
+            for name in before
+            if name not in self.graph.symbols and name not in self.arguments
+        }
+
     def compile(self, target: str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""
-        return Compiled(self.graph, target, optimize)
+        return Compiled(self.graph, target, optimize, retired=self._retired())
 
     def source(self, target: str = "cpu", optimize: bool = True) -> str:
         """The generated C or CUDA. It needs no compiler or GPU."""
@@ -156,7 +166,7 @@ class SDFG:
 
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the graph with the interpreter, on the arguments of a compiled call."""
-        return interpret(self.graph, args, kwargs)
+        return interpret(self.graph, args, kwargs, self._retired())
 
     def picture(self) -> Picture:
         """What a notebook shows of the graph: its `.svg` is the text, and `.save(path)` writes it."""

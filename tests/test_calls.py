@@ -263,3 +263,11 @@ def test_calls_work_without_the_native_dispatcher(monkeypatch):
     with pytest.warns(sdfg.SlowPathWarning, match="checked in Python"):
         function = product_graph().compile()
     assert_close(function(A, B), A @ B)
+
+
+def test_a_symbol_that_a_step_removed_can_still_be_given():
+    graph = sdfg.from_json(product_graph().apply(sdfg.transformations.Specialize("K", 4)).to_json())
+    for run in (graph.interpret, graph.compile()):
+        assert_close(run(A, B, K=4), A @ B)
+        with pytest.raises(ValueError, match="specialised to K = 4, not 5"):
+            run(A, B, K=5)

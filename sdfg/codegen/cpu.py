@@ -185,12 +185,10 @@ class CpuPrinter(StatementPrinter):
         for extent in array.shape if strides == index.dense_strides(array.shape) else (length,):
             total = f"sdfg_times({total}, {self.index(extent, scope)})"
         held = self.temporary("memory")
-        self.line(
-            f"void *{held} __attribute__((cleanup(sdfg_release))) = sdfg_allocate({total}, {int(array.zeroed)});"
-        )
-        self.line(
-            f"if (!{held}) {self.fail(self.status(f'the transient {array.name} does not fit in memory', MemoryError))}"
-        )
+        memory = f"sdfg_allocate({total}, {int(array.zeroed)})"
+        self.line(f"void *{held} __attribute__((cleanup(sdfg_release))) = {memory};")
+        status = self.status(f"the transient {array.name} does not fit in memory", MemoryError)
+        self.line(f"if (!{held}) {self.fail(status)}")
         self.line(f"{kind} *restrict {name} = {held};")
 
     def contents(self, node: ir.Sequence, scope: Scope) -> None:
@@ -329,7 +327,8 @@ class CpuPrinter(StatementPrinter):
         )
         given, status = "".join(f"{value}, " for *_, value in operands), self.temporary("status")
         total, team = self.index(count, scope), self.index(threads, scope)
-        shared = f"sdfg_parallel({name}_thread, &(struct {name}){{{given}}}, {total}, {team}, {int(_uneven(nest))})"
+        context = f"&(struct {name}){{{given}}}"
+        shared = f"sdfg_parallel({name}_thread, {context}, {total}, {team}, {int(_uneven(nest))})"
         self.line(f"const int {status} = {team} == 1 ? {name}({given}0, {total}) : {shared};")
         self.line(f"if ({status}) return {status};")
 
@@ -346,7 +345,10 @@ class CpuPrinter(StatementPrinter):
             and not evaluating(*ir.expressions_in(item)).uses & varying
         )
         others = tuple(item for item in inner.body.containers if item not in kept)
-        inner, scope = inner.edit(body=inner.body.edit(containers=others)), scope.inside(ir.Sequence((), kept))
+        inner, scope = (
+            inner.edit(body=inner.body.edit(containers=others)),
+            scope.inside(ir.Sequence((), kept)),
+        )
         for array in kept:
             self.allocate(array, scope)
 

@@ -80,7 +80,7 @@ def _definition(helper: str, headers: tuple[Path, ...]) -> str:
 
 
 def definitions(code: str, headers: tuple[Path, ...]) -> str:
-    """The helpers that some code needs, each after those that it needs itself. Later headers take priority."""
+    """The helpers that some code needs, each after those that it needs. Later headers take priority."""
     seen: set[str] = set()
     ordered: list[str] = []
 

@@ -1,4 +1,4 @@
-"""Gives each thread or vector lane partial results of its own, where a map's iterations reduce into one element."""
+"""Partial results for each thread or vector lane, where a map's iterations reduce into one element."""
 
 from __future__ import annotations
 
@@ -174,7 +174,7 @@ def _same_place(partial: ir.Array) -> Callable[[Load], Load]:
 
 
 def by_lane(b: Emitter, loop: ir.Loop, shared: list[Shared], lanes: int) -> None:
-    """Emit the loop in blocks of `lanes` iterations that reduce side by side, and then the rest one by one."""
+    """Emit the loop in blocks of `lanes` iterations that reduce side by side, then the rest."""
     scope, blocks = b.scope, index.maximum(loop.count, 0) // lanes
     with b.if_(as_expr(blocks > 0)):
         own = {item: _partial(b, item, (lanes,)) for item in shared}

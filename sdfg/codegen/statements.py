@@ -99,9 +99,8 @@ class StatementPrinter(ExpressionPrinter):
             case ir.Assign():
                 self.line(f"{self.symbol(node.symbol)} = {self.index(node.value, scope)};")
             case ir.Assert():
-                self.line(
-                    f"if (!{self.value(node.condition, scope)}) {self.fail(self.status(node.message, node.exception))}"
-                )
+                status = self.status(node.message, node.exception)
+                self.line(f"if (!{self.value(node.condition, scope)}) {self.fail(status)}")
             case ir.Return():
                 self.line("return 0;")
             case ir.Jump():
@@ -149,7 +148,8 @@ class StatementPrinter(ExpressionPrinter):
         name, start = c_name(loop.index), self.index(loop.start, scope)
         if loop.step in (1, -1):
             stop = self.held(loop.stop, loop, scope)
-            head = f"for (int64_t {name} = {start}; {name} {'<' if loop.step == 1 else '>'} {stop}; {name}{'++' if loop.step == 1 else '--'})"
+            compare, advance = ("<", "++") if loop.step == 1 else (">", "--")
+            head = f"for (int64_t {name} = {start}; {name} {compare} {stop}; {name}{advance})"
             self.counted(head, pragma, "", loop, scope)
             return
         start, step, stop = (self.held(bound, loop, scope) for bound in (loop.start, loop.step, trips))

@@ -133,7 +133,9 @@ def _collect(value: Any, found: list[Expr]) -> list[Expr]:
         found += [Symbol(name) for name in sorted(value.value.symbols)]
         return found
     for item in (
-        value if isinstance(value, tuple) else [getattr(value, name) for name in _data_fields(type(value))]
+        value
+        if isinstance(value, tuple)
+        else [getattr(value, name) for name in _data_fields(value.__class__)]
     ):
         if type(item) not in _LEAVES:
             if isinstance(item, Expr):

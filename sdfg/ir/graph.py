@@ -41,7 +41,7 @@ class Graph:
 
         def number(node: Any) -> Any:
             nonlocal next_id
-            if kept.get(node.id) is node:
+            if node.id in kept and kept[node.id] is node:
                 return kept.pop(node.id)
             if node.id in seen:
                 node = node.renumbered(next_id)

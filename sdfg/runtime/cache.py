@@ -34,7 +34,7 @@ def _is_private(path: Path) -> bool:
 
 
 def folder() -> Path:
-    """The cache folder. Code is loaded from it, so inside a folder that others can write it is a subfolder."""
+    """The cache folder. Code is loaded from it, so where others can write, it is a private subfolder."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "sdfg"
     chosen = Path(os.path.realpath(os.path.expanduser(os.environ.get("SDFG_CACHE_DIR") or default)))
     with suppress(OSError):

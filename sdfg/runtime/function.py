@@ -17,7 +17,6 @@ from sdfg.analysis.signature import Binding, Signature
 from sdfg.analysis.work import estimate
 from sdfg.errors import CompileError, InvalidGraph, SlowPathWarning
 from sdfg.runtime import dispatch, toolchain
-from sdfg.runtime.cuda import Function
 from sdfg.runtime.kernel import Kernel
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_usable, layout_of
 from sdfg.symbolic import evaluate, index, loads, numpy_dtype

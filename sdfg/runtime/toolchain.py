@@ -27,6 +27,12 @@ from sdfg.runtime import cache as builds
 _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off")
 _RELAXED = ("-fno-math-errno", "-fno-trapping-math")
 OPENMP = "-fopenmp"
+_PROBE = """\
+#ifdef _OPENMP
+int omp_get_max_threads(void);
+int threads(void) { return omp_get_max_threads(); }
+#endif
+"""
 _INSTALL = (
     "install one (Debian, Ubuntu: `apt install gcc`; Fedora: `dnf install gcc`; "
     "macOS: `xcode-select --install`), or name it in the environment variable CC"
@@ -135,21 +141,20 @@ def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
 def accepted_flags(compiler: Compiler) -> tuple[str, ...]:
     """Which of the optional flags a compiler accepts. Warns, once, if OpenMP is not among them."""
     if compiler not in _accepted:
-        probe = "#ifdef _OPENMP\nint omp_get_max_threads(void);\nint f(void) { return omp_get_max_threads(); }\n#endif\n"
         try:
-            _compile(compiler, probe, ())
+            _compile(compiler, _PROBE, ())
         except CompileError as error:
             raise CompileError(f"the C compiler does not work: {_INSTALL}. {error}") from None
         working = []
         for flag in _optional():
             with suppress(CompileError):
-                _compile(compiler, probe, (flag,))
+                _compile(compiler, _PROBE, (flag,))
                 working.append(flag)
         _accepted[compiler] = tuple(working)
         if OPENMP not in working:
             warnings.warn(
-                f"{compiler.command[0]} lacks OpenMP, so graphs run on one thread; install gcc, or libomp for "
-                "clang (Debian: `apt install libomp-dev`)",
+                f"{compiler.command[0]} lacks OpenMP, so graphs run on one thread; install gcc, or libomp "
+                "for clang (Debian: `apt install libomp-dev`)",
                 SlowPathWarning,
                 stacklevel=2,
             )

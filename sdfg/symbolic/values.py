@@ -9,7 +9,18 @@ import numpy as np
 
 from sdfg.errors import InvalidGraph
 from sdfg.symbolic import index
-from sdfg.symbolic.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, as_dtype, convert, kind, numpy_dtype
+from sdfg.symbolic.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    as_dtype,
+    convert,
+    kind,
+    numpy_dtype,
+)
 from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op
 from sdfg.symbolic.operations import COMPARISONS, OperandType, function, signature
 
