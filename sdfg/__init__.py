@@ -1,5 +1,8 @@
 """A structured dataflow IR and compiler for Python."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from sdfg.builder import Builder
 from sdfg.errors import (
     CompileError,
@@ -11,7 +14,6 @@ from sdfg.errors import (
     SlowPathWarning,
     Unsupported,
 )
-from sdfg.frontend import einsum, jit, matmul, matrix_transpose, tensor, tensordot, vecdot
 from sdfg.handle import SDFG, from_dace, from_json, load
 from sdfg.ir import (
     Assert,
@@ -38,3 +40,18 @@ __all__ = [
     "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne", "op", "symbols",
     "tensor", "tensordot", "vecdot", "where",
 ]  # fmt: skip
+
+if _TYPE_CHECKING:
+    from sdfg.frontend import einsum, jit, matmul, matrix_transpose, tensor, tensordot, vecdot
+else:
+
+    def __getattr__(name: str) -> object:
+        """The front end and the file formats load on first use, which keeps `import sdfg` quick."""
+        if name == "serialization":
+            return _import_module("sdfg.serialization")
+        if name not in __all__:
+            raise AttributeError(f"module 'sdfg' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(_import_module("sdfg.frontend"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

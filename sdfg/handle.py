@@ -16,9 +16,8 @@ from sdfg.transformations import Expand, Specialize, Transformation
 from sdfg.transformations.applicable import applicable
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize
-from sdfg.tuning import tune
 
-# The viewer and the converters are loaded on first use.
+# The viewer, the tuner and the converters are loaded on first use.
 if TYPE_CHECKING:
     from sdfg.viewer.diff import Diff
     from sdfg.viewer.displays import History
@@ -128,6 +127,8 @@ class SDFG:
 
         The choice is remembered for this machine and these shapes; `fresh` searches again.
         """
+        from sdfg.tuning import tune
+
         return SDFG(tune(self.version, arguments, target, seconds, progress, fresh))
 
     def _retired(self) -> dict[str, int | None]:

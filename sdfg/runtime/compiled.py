@@ -9,10 +9,8 @@ from sdfg import ir
 from sdfg.analysis.bounds import with_checks
 from sdfg.analysis.signature import Signature
 from sdfg.codegen import generate
-from sdfg.codegen.cuda import source as cuda_source
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import check_target, expand
-from sdfg.runtime import cuda
 from sdfg.runtime.function import Function
 from sdfg.runtime.kernel import lower
 
@@ -26,7 +24,11 @@ def _trusted(graph: ir.Graph, target: str) -> ir.Graph:
 def source(graph: ir.Graph, target: str, optimize: bool) -> str:
     """The code that a graph is compiled to, before any specialisation."""
     lowered = lower(with_checks(_trusted(graph, target))[0], target, optimize)
-    return cuda_source(lowered) if target == "cuda" else generate(lowered).source
+    if target == "cpu":
+        return generate(lowered).source
+    from sdfg.codegen import cuda  # loaded on first use
+
+    return cuda.source(lowered)
 
 
 class Compiled:
@@ -51,11 +53,13 @@ class Compiled:
         if (trusted := _trusted(graph, target)) is not graph:
             checked, preconditions = with_checks(trusted)
             self.signature.preconditions += preconditions
-        self._function = (
-            cuda.Function(self.signature, checked, optimize, profile)
-            if target == "cuda"
-            else Function(self.signature, checked, optimize, profile, eager)
-        )
+        self._function: Function | cuda.Function
+        if target == "cpu":
+            self._function = Function(self.signature, checked, optimize, profile, eager)
+        else:
+            from sdfg.runtime import cuda  # loaded on first use
+
+            self._function = cuda.Function(self.signature, checked, optimize, profile)
         self._call = self._function.__call__
         self.seconds = self._function.seconds
 
