@@ -10,6 +10,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -92,6 +93,8 @@ class Library(NamedTuple):
     stream: Callable[[int], int]
     # Gives a function that allocates an array, for a shape, a dtype and a device.
     maker: Callable[[tuple[int, ...], str, int], Callable[[], Any]]
+    # Gives a test for having the outlines of some arrays, if there is one that is quicker than `outline`.
+    recogniser: Callable[[list[Any]], Callable[..., bool] | None] = lambda arrays: None
 
 
 def _name(dtype: Any) -> str:
@@ -99,6 +102,9 @@ def _name(dtype: Any) -> str:
 
 
 def _torch(torch: Any) -> Library:
+    # The helpers of torch.compile are the quickest, but not public, so each has a fallback.
+    helpers: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
+
     def read(x: Any, what: str) -> DeviceArray:
         if x.requires_grad:
             raise TypeError(f"{what} requires a gradient, which would be lost; pass .detach()")
@@ -108,17 +114,27 @@ def _torch(torch: Any) -> Library:
         return DeviceArray(x.data_ptr(), tuple(x.shape), strides, _name(x.dtype), x.get_device(), x)
 
     def maker(shape: tuple[int, ...], dtype: str, device: int) -> Callable[[], Any]:
-        # This is the quickest way to allocate. The result is contiguous, as the model overlaps itself.
-        model = torch.empty((), dtype=getattr(torch, dtype), device=f"cuda:{device}").expand(shape)
-        return partial(torch.empty_like, model)
+        kind = getattr(torch, dtype)
+        if hasattr(helpers, "_empty_strided_cuda") and torch.cuda.device_count() == 1:
+            strides = torch.empty(shape, device="meta").stride()
+            return partial(helpers._empty_strided_cuda, tuple(map(int, shape)), strides, kind)
+        # The result is contiguous, as the model overlaps itself.
+        return partial(torch.empty_like, torch.empty((), dtype=kind, device=f"cuda:{device}").expand(shape))
+
+    def recogniser(tensors: list[Any]) -> Any:
+        sizes, strides = [list(x.shape) for x in tensors], [list(x.stride()) for x in tensors]
+        with suppress(AttributeError, TypeError):
+            return helpers.TensorGuards(
+                *tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides
+            ).check
+        return None
 
     def outline(x: Any) -> Any:
         return x.shape, x.stride(), x.dtype, x.get_device(), x.requires_grad or x.is_conj() or x.is_neg()
 
     slow = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
-    return Library(
-        outline, torch.Tensor.data_ptr, read, getattr(torch._C, "_cuda_getCurrentRawStream", slow), maker
-    )
+    stream = getattr(torch._C, "_cuda_getCurrentRawStream", slow)
+    return Library(outline, torch.Tensor.data_ptr, read, stream, maker, recogniser)
 
 
 def _cupy(cupy: Any) -> Library:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
 from sdfg.runtime.cuda.copies import Workspace
 from sdfg.runtime.cuda.host import SECONDS, Host
 from sdfg.runtime.cuda.launch import STREAM
+from sdfg.runtime.cuda.plans import Plan, Repeater, outline
 from sdfg.runtime.kernel import lower
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
 from sdfg.symbolic import index, numpy_dtype
@@ -37,22 +39,6 @@ class _Call(NamedTuple):
     device: driver.Device
     stream: int
     example: Any
-
-
-class _Plan(NamedTuple):
-    """All that a call needs if its arguments differ from those of an earlier one only in their addresses."""
-
-    run: Runner
-    env: Environment
-    device: driver.Device
-    library: Library
-    names: list[tuple[int, str]]
-    # Pairs of arguments that must not meet: their positions, and the distances at which they would.
-    apart: list[tuple[int, int, int, int]]
-    # The position and declaration of each floating-point scalar.
-    scalars: list[tuple[int, ir.Array]]
-    # For each result: its name, the function that allocates it, and the bytes to clear.
-    results: list[tuple[str, Callable[[], Any], int]]
 
 
 class Function:
@@ -76,52 +62,20 @@ class Function:
         self.graphs = {Variant(): lower(checked, "cuda", optimize)}
         self._sizes = SizePolicy(checked)
         self._hosts: dict[tuple[Variant, driver.Device], Host] = {}
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
+        self._plans: dict[tuple[Any, ...], tuple[Repeater, Repeater | None]] = {}
+        # Repeats the latest call of arrays alone, if their library can recognise them quickly.
+        self.shortcut: Repeater | None = None
 
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self.shortcut and not kwargs and (result := self.shortcut(args)) is not NotImplemented:
+            return result
         values = (*args, *kwargs.values()) if kwargs else args
-        outlines: list[Any] = [*kwargs]
-        pointers = []
-        for value in values:
-            kind = type(value)
-            if library := LIBRARIES.get(kind):
-                outlines.append(library.outline(value))
-                pointers.append(library.pointer(value))
-            elif kind is float:
-                outlines.append(kind)
-            elif value is None or isinstance(value, int | np.integer):
-                outlines.append((kind, value))
-            elif isinstance(value, np.inexact):
-                outlines.append(kind)
-            else:
-                return self._checked_call(args, kwargs, None)
-        key = tuple(outlines)
-        plan = self._plans.get(key)
-        if plan is None:
+        key = outline(values, kwargs)
+        if key is None or (known := self._plans.get(key)) is None:
             return self._checked_call(args, kwargs, key)
-        run, env, device, library, names, apart, scalars, wanted = plan
-        for first, second, low, high in apart:
-            if low < pointers[first] - pointers[second] < high:
-                return self._checked_call(args, kwargs, None)
-        env = env.copy()
-        for position, name in names:
-            env[name] = pointers[position]
-        env[STREAM] = stream = library.stream(device.ordinal)
-        for position, declared in scalars:
-            env[declared.name] = self.signature.array(declared, values[position])
-        results = []
-        pushed = device.enter()
-        try:
-            for name, make, cleared in wanted:
-                results.append(result := make())
-                env[name] = library.pointer(result)
-                if cleared:
-                    device.clear(env[name], cleared, stream)
-            run(env)
-        finally:
-            if pushed:
-                device.leave(pushed)
-        return tuple(results) if len(results) > 1 else results[0] if results else None
+        repeat, self.shortcut = known
+        result = repeat(values)
+        return self._checked_call(args, kwargs, None) if result is NotImplemented else result
 
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
         signature, declared = self.signature, self._checked.arrays
@@ -340,12 +294,12 @@ class Function:
         names = [name for name in order if name in call.on_device]
         spans = [call.on_device[name].span for name in names]
         apart = [
-            (i, j, spans[j][0] - spans[i][1], spans[j][1] - spans[i][0])
+            (names[i], names[j], spans[j][0] - spans[i][1], spans[j][1] - spans[i][0])
             for i, j in combinations(range(len(names)), 2)
             if names[i] in outputs or names[j] in outputs
         ]
         scalars = [
-            (position, declared[name])
+            (position, name, partial(self.signature.array, declared[name]))
             for position, name in enumerate(order)
             if isinstance(call.given.get(name), float | np.inexact)
         ]
@@ -356,7 +310,11 @@ class Function:
             results.append((name, make, array.nbytes * declared[name].zeroed))
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
-        self._plans[key] = _Plan(run, env, call.device, library, [*enumerate(names)], apart, scalars, results)
+        places = [(order.index(name), name) for name in names]
+        plan = Plan(run, env, call.device, library, places, apart, scalars, results)
+        plain = names == order == list(self.signature.names[: len(order)])
+        fits = library.recogniser([call.given[name] for name in names]) if plain else None
+        self._plans[key] = plan.repeater(), plan.repeater(fits) if fits else None
 
 
 def _download(device: driver.Device, target: NDArray, address: int, stream: int) -> None:
