@@ -27,13 +27,17 @@ from sdfg.symbolic import (
 )
 from sdfg.symbolic.values import as_expr, as_scalar
 
-# The largest n and k for which register tiles straight from the operands are the default.
+# The largest m, n and k of a small product.
 MAX_SMALL = 32
+# Register tiles straight from the operands also win for a larger B, while it stays near the first-level cache.
+_MIN_COLUMNS, _MAX_SIDE, _MAX_ELEMENTS = 8, 256, 96 * 96
 
 
 def is_small(n: Index, k: Index) -> bool:
     """Whether B is known to be so small that a call into BLAS would not repay itself."""
-    return all(isinstance(side, int) and side <= MAX_SMALL for side in (n, k))
+    if not (isinstance(n, int) and isinstance(k, int)):
+        return False
+    return max(n, k) <= MAX_SMALL or (n >= _MIN_COLUMNS and max(n, k) <= _MAX_SIDE and n * k <= _MAX_ELEMENTS)
 
 
 def scaling_dtype(accumulator: DType, result: DType) -> DType:

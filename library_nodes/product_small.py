@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 from sdfg import host
 from sdfg.ir import Container, Emitter
-from sdfg.library_nodes.product import MAX_SMALL, Problem, Product, fused
-from sdfg.library_nodes.product_blas import strides_of
+from sdfg.library_nodes.product import MAX_SMALL, Problem, Product, fused, is_small
+from sdfg.library_nodes.product_blas import fold_batch, strides_of
 from sdfg.symbolic import Expr, Index, dtypes, index
 
-_UNROLLED_STEPS = 64
+_UNROLLED_STEPS, _PADDED_ROWS = 64, 3
 
 
 class Columns(NamedTuple):
-    """A vector of `width` columns from `start` on. The first `repeated` are in the one before too."""
+    """A vector of columns from `start` on. The first `skipped` and last `padding` are not stored."""
 
     start: Index
     width: int
-    repeated: int = 0
+    skipped: int = 0
+    padding: int = 0
 
 
 def lanes_of(dtype: str) -> int:
@@ -74,32 +75,29 @@ def _blocks(
 
 def register_tile(
     b: Emitter,
-    p: Problem,
+    dtype: str,
     rows: int,
     columns: list[Columns],
     depth: Index,
-    left: Callable[[Index, Index], Expr],
-    right: Callable[[Index, Index], Expr],
+    step: Callable[[Index, Index, Index, Expr], Expr],
     store: Callable[[Index, Index, Expr], None],
 ) -> None:
-    """Emit the sums over `depth` of `left(row, k) * right(k, column)` in registers, and `store` each."""
+    """Emit sums in registers. Each k makes one `step(row, k, column, sum)`, and then each is stored."""
     with b.sequence():
-        sums = [b.local("sums", (rows, vector.width), p.acc, "register", zeroed=False) for vector in columns]
+        sums = [b.local("sums", (rows, vector.width), dtype, "register", zeroed=False) for vector in columns]
 
-        def over_tile(emit: Callable[[Index, Index, Expr], None], fresh_only: bool = False) -> None:
+        def over_tile(emit: Callable[[Index, Index, Expr], None], stored: bool = False) -> None:
             with _each(b, "r", rows, "unroll") as row:
                 for vector, own in zip(columns, sums, strict=True):
-                    with b.map("l", vector.repeated * fresh_only, vector.width, 1, "vector") as lane:
+                    first, last = vector.skipped * stored, vector.width - vector.padding * stored
+                    with b.map("l", first, last, 1, "vector") as lane:
                         emit(row, vector.start + lane, own.at(row, lane))
 
         over_tile(lambda row, column, total: b.assign(total, 0))
         short = isinstance(depth, int) and depth * rows * len(columns) <= _UNROLLED_STEPS
         with b.loop("k", 0, depth, 1, "unroll" if short else "sequential") as k:
-            over_tile(
-                lambda row, column, total: b.assign(total, fused(left(row, k), right(k, column), total))
-            )
-        # Storing an element twice is harmless, unless its new value depends on the old.
-        over_tile(store, fresh_only=p.beta != 0)
+            over_tile(lambda row, column, total: b.assign(total, step(row, k, column, total)))
+        over_tile(store, stored=True)
 
 
 def _even(extent: Index, most: int) -> int:
@@ -133,36 +131,51 @@ def row_major(b: Emitter, p: Problem) -> Problem:
     return transposed(b, p) if strides and strides[-1] != 1 and strides[-2] == 1 and p.n != 1 else p
 
 
+def _packed(b: Emitter, p: Problem, batch: tuple[Index, ...], width: Index) -> Container:
+    """A copy of B in the accumulator's dtype, with contiguous rows in which the last column is repeated."""
+    packed = b.local("packed", (p.k, width), p.acc, zeroed=False)
+    short = isinstance(p.k, int) and p.k <= 8 and isinstance(width, int) and width <= 8
+    with (
+        b.map("k", 0, p.k, 1, "unroll" if short else "sequential") as k,
+        b.map("j", 0, width, 1, "vector") as j,
+    ):
+        b.assign(packed.at(k, j), p.b(batch, k, j if width == p.n else index.minimum(j, p.n - 1)))
+    return packed
+
+
 def emit_small(b: Emitter, problem: Problem) -> None:
     """Emit a product as register tiles. It is right for any sizes, and fast for small constant ones."""
-    p, lanes = row_major(b, problem), lanes_of(problem.acc)
-    most = (3 if host.vector_registers() == 16 else 4) * lanes
-    span = lanes * _even(index.ceil_divide(p.n, lanes), most // lanes)
+    p, lanes = fold_batch(b, row_major(b, problem)), lanes_of(problem.acc)
+    span = lanes * _even(index.ceil_divide(p.n, lanes), 3 if host.vector_registers() == 16 else 4)
+    few = is_small(p.n, p.k)
+    # A row that is shorter than a register, and of an odd length, is padded if enough rows of A use it.
+    reused = few and not b.scope.facts.nonnegative(_PADDED_ROWS - 1 - p.m)
+    width = 1 << (p.n - 1).bit_length() if isinstance(p.n, int) and 0 < p.n < lanes and reused else p.n
+
+    def columns(start: Index, count: int) -> list[Columns]:
+        if isinstance(width, int) and width != p.n:
+            return [Columns(0, width, padding=width - count)]
+        # Storing an element twice is harmless, unless its new value depends on the old.
+        return [x if p.beta != 0 else x._replace(skipped=0) for x in _vectors(start, count, lanes)]
+
     with b.maps("p", p.batch, "parallel") as batch:
         right: Callable[[Index, Index], Expr] = partial(p.b, batch)
-        few = isinstance(size := p.k * p.n, int) and size <= MAX_SMALL**2
-        if few and p.n != 1 and (p.B.dtype != p.acc or not unit_columns(b, p.B)):
-            packed = b.local("packed", (p.k, p.n), p.acc, zeroed=False)
-            with b.map("k", 0, p.k) as k, b.map("j", 0, p.n, 1, "vector") as j:
-                b.assign(packed.at(k, j), right(k, j))
-            right = packed.at
+        if width != p.n or (few and p.n != 1 and (p.B.dtype != p.acc or not unit_columns(b, p.B))):
+            right = _packed(b, p, batch, width).at
 
         def band(i: Index, rows: int) -> None:
-            def tile(j: Index, width: int) -> None:
-                register_tile(
-                    b,
-                    p,
-                    rows,
-                    _vectors(j, width, lanes),
-                    p.k,
-                    lambda row, k: p.a(batch, i + row, k),
-                    right,
-                    lambda row, column, total: p.store(b, (*batch, i + row, column), total),
-                )
+            def step(row: Index, k: Index, column: Index, total: Expr) -> Expr:
+                return fused(p.a(batch, i + row, k), right(k, column), total)
+
+            def store(row: Index, column: Index, total: Expr) -> None:
+                p.store(b, (*batch, i + row, column), total)
+
+            def tile(j: Index, count: int) -> None:
+                register_tile(b, p.acc, rows, columns(j, count), p.k, step, store)
 
             _blocks(b, "jt", p.n, span, tile, "sequential")
 
-        vectors = len(_vectors(0, min(span, p.n) or 1, lanes)) if isinstance(p.n, int) else span // lanes
+        vectors = len(columns(0, min(span, p.n) or 1)) if isinstance(p.n, int) else span // lanes
         tall = not isinstance(p.m, int) or p.m > MAX_SMALL
         _blocks(b, "it", p.m, _even(p.m, tile_rows(vectors)), band, "parallel" if tall else "sequential")
 

@@ -159,6 +159,16 @@ def test_matrix_vector_products_without_blas(dtype, shapes):
     assert_close(product_graph(*shapes, dtype).compile()(a, w), a @ w)
 
 
+@pytest.mark.parametrize("sides", [(3, 3, 3), (5, 7, 6), (2, 5, 9), (50, 13, 200), (7, 96, 96)])
+def test_small_kernels_with_ragged_rows(sides):
+    m, n, k = sides
+    for shape_b, beta in (((k, n), 0), ((5, k, n), 1)):
+        a, w, y = (random_array(shape, "float32") for shape in ((5, m, k), shape_b, (5, m, n)))
+        expected = a @ w + beta * y
+        product_graph(a.shape, w.shape, beta=beta).compile()(a, w, y)
+        assert_close(y, expected)
+
+
 def test_extreme_bytes_are_summed_exactly():
     for dtype, value in (("int8", -128), ("uint8", 255)):
         b = sdfg.Builder("bytes")

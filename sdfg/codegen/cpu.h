@@ -137,6 +137,26 @@ SDFG_INLINE sdfg_v${N}_$t sdfg_vfma${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b, sdf
     return a * b + c;
 #endif
 }
+//@ vpairs# int32
+SDFG_INLINE sdfg_v${N}_int32 sdfg_vpairs${N}_int32(const int16_t *x, const int16_t *y) {
+    typedef int16_t halves __attribute__((vector_size($N * 4)));
+    int32_t pair;
+    halves right;
+    __builtin_memcpy(&pair, x, sizeof pair);
+    __builtin_memcpy(&right, y, sizeof right);
+    sdfg_v${N}_int32 sums = {0};
+    halves left = (halves)(sums + pair);
+#if defined(__AVX512BW__) && $N == 16 && defined(__clang__)
+    return __builtin_ia32_pmaddwd512(left, right);
+#elif defined(__AVX512BW__) && $N == 16
+    return __builtin_ia32_pmaddwd512_mask(left, right, sums, -1);
+#elif defined(__AVX2__) && $N == 8
+    return __builtin_ia32_pmaddwd256(left, right);
+#else
+    for (int i = 0; i < $N; i++) sums[i] = left[2 * i] * right[2 * i] + left[2 * i + 1] * right[2 * i + 1];
+    return sums;
+#endif
+}
 //@ vminimum# i u f
 SDFG_INLINE sdfg_v${N}_$t sdfg_vminimum${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b) {
     __typeof__(a < b) first = (a < b) | (a != a);

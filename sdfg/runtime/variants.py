@@ -12,7 +12,7 @@ from sdfg.analysis.signature import solve
 from sdfg.ir import Array, Graph
 from sdfg.library_nodes import MatMul
 from sdfg.library_nodes.blas import BlasRoutine
-from sdfg.library_nodes.product import MAX_SMALL
+from sdfg.library_nodes.product import MAX_SMALL, is_small
 from sdfg.symbolic import Index, Symbol, evaluate, free_symbols, index, loads
 
 # From this many small products on, a call always gets a build for their size.
@@ -148,7 +148,7 @@ class SizePolicy:
         large = False
         for product in self._products:
             m, n, k, count = (evaluate(value, symbols) for value in product[:4])
-            if min(m, n, k) > 0 and max(n, k) <= MAX_SMALL:
+            if min(m, n, k) > 0 and is_small(n, k):
                 fixed = free_symbols(product.n, product.k, product.m if m <= MAX_SMALL else 0)
                 fixed |= {
                     x for x in free_symbols(*product.strides) & self._free if abs(symbols[x]) <= MAX_SMALL
