@@ -401,3 +401,45 @@ def test_the_example_schedule_is_a_product_without_blas(dtype):
         expected = c + a @ b
         compiled(a, b, c)
         assert_close(c, expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((0, N), (1, N)), ((1, M), (0, N)), ((0, N, 2), (2, M, 2)), ((N, 0, -1), (M, 1, -1)), ((0, N), (1, M, 3))],
+)
+@pytest.mark.parametrize("kind", ["loop", "map"])
+def test_fuse_loops_of_different_lengths(first, second, kind):
+    b = sdfg.Builder()
+    x, y, z = (b.array(name, (M + N + 1,), "int64") for name in "xyz")
+    b.array("sizes", (M, N), "int64")
+    with getattr(b, kind)("i", *first) as i:
+        b.assign(y[i], y[i] + x[i])
+    with getattr(b, kind)("j", *second) as j:
+        b.assign(z[j], z[j] + (y if first[2:] == second[2:] else x)[j])
+    sizes = [{"M": m, "N": n} for m, n in product((0, 1, 4, 7), repeat=2)]
+    fused = same(b.finish(), Fuse("i", "j"), sizes=sizes)
+    assert indices(fused) == ["i"] and isinstance(loop(fused, "i"), Map) == (kind == "map")
+
+
+def test_fuse_loops_of_different_lengths_keeps_a_write_after_a_read():
+    b = sdfg.Builder()
+    x, y = (b.array(name, (N,), "int64") for name in "xy")
+    with b.loop("i", 1, N) as i:
+        b.assign(y[i], x[i - 1])
+    with b.loop("j", 0, N) as j:
+        b.assign(x[j], 0)
+    with pytest.raises(sdfg.Refused, match=r"x\[i - 1\] is read"):
+        b.finish().apply(Fuse("i", "j"))
+
+
+@pytest.mark.parametrize(
+    "bounds", [lambda i: (0, i), lambda i: (i, N, 2), lambda i: (N - 1, i, -3), lambda i: (i // 2, i + 1)]
+)
+def test_collapse_a_triangle(bounds):
+    b = sdfg.Builder()
+    A, total = b.array("A", (N, N), "int64"), b.scalar("total", "int64")
+    with b.loop("i", 0, N) as i, b.loop("j", *bounds(i)) as j, b.loop("k", j, i + 1) as k:
+        b.assign(total, 3 * total + A[j, k])
+    sizes = [{"N": n} for n in (0, 1, 6)]
+    assert indices(same(b.finish(), Collapse("i", "j"), sizes=sizes)) == ["i_j", "k"]
+    assert indices(same(b.finish(), Collapse("i", "k"), sizes=sizes)) == ["i_j_k"]

@@ -56,14 +56,14 @@ def two_names(b, A, X, i, j):
         b.assign(turned[k, j], A[k, j])
 
 
-def siblings(second=N, name="j", check=False, between=False):
+def siblings(second=N, name="j", check=False, between=False, step=1):
     b = sdfg.Builder()
     A, X = b.array("A", (N,), "float64"), b.array("X", (N,), "int64")
     with b.loop("i", 0, N) as i:
         b.require(X[i] < N, "bad index") if check else b.assign(A[i], 1)
     if between:
         b.assign(A[0], A[1])
-    with b.loop(name, 0, second) as j:
+    with b.loop(name, 0, second, step) as j:
         b.assign(A[X[N - 1 - j] if check else j], 2)
     return b.finish()
 
@@ -107,8 +107,7 @@ CASES = [
     ("imperfect-nest", lambda: nest(plain).apply(tr.Peel("j")), SWAP, r"Distribute\('i'\)"),
     ("not-adjacent", siblings, tr.Fuse("j", "i"), "earlier loop first"),
     ("not-adjacent", lambda: siblings(between=True), tr.Fuse("i", "j"), r"A\[0\] = A\[1\]"),
-    ("different-bounds", lambda: siblings(M), tr.Fuse("i", "j"), "i has N iterations and j has M"),
-    ("not-rectangular", lambda: nest(plain, lambda i, X: (0, i)), tr.Collapse("i", "j"), "bounds of j"),
+    ("different-bounds", lambda: siblings(M, step=N), tr.Fuse("i", "j"), "i has N iterations and j has"),
     ("non-affine-bounds", lambda: nest(plain, lambda i, X: (0, i * i)), SWAP, "not affine in i"),
     ("non-affine-bounds", lambda: nest(plain, lambda i, X: (0, X[i])), SWAP, r"X\[i\]"),
     ("unbounded-count", triple_loop, tr.Unroll("k"), r"K iterations.*\n.*Unroll\('k', 4\)"),

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sdfg import ir
+from sdfg.analysis.accesses import Constraint, Span
 from sdfg.analysis.context import Context
-from sdfg.errors import Refused
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import substitute_symbols
 from sdfg.symbolic import Symbol, index
@@ -19,7 +19,10 @@ from sdfg.transformations.loops import LoopName, LoopStep
 @register
 @dataclass(frozen=True, repr=False)
 class Collapse(LoopStep):
-    """Replace a rectangular nest by one loop `OUTER_INNER`, over the same iterations in the same order."""
+    """Replace a nest by one loop `OUTER_INNER`, over the same iterations in the same order.
+
+    If the nest is not rectangular, the loop runs over the box around it, and the body under a condition.
+    """
 
     outer: LoopName
     inner: LoopName
@@ -31,12 +34,10 @@ class Collapse(LoopStep):
         legality.require_no_jump(nest[-1], ["break"], doing)
         legality.require_no_barrier(outer, doing)
         legality.require_steady_bounds(graph, nest)
-        for loop in nest[1:]:
-            if loops.depends(loop, nest):
-                why = f"the bounds of {loop.index} depend on an outer index, which rules out {doing}"
-                raise Refused("not-rectangular", loop.id, why, "loop to a fixed bound, under a condition")
         names, context = ir.Names(graph.names), Context(graph, outer.id)
         before, nest[0] = loops.steady(outer, context.scope, names)
+        reached = loops.reaching(nest)
+        nest = _boxed(nest)
         counts = tuple(loops.trip_count(loop, context) for loop in nest)
         flat = Symbol(names.fresh("_".join(loop.index for loop in nest)))
         pairs = zip(nest, unravel(flat, counts), strict=True)
@@ -53,9 +54,24 @@ class Collapse(LoopStep):
             id=outer.id,
             location=outer.location,
         )
-        result = loops.guarded(loops.reaching(nest), ir.sequence(self.mark(merged)))
+        result = loops.guarded(reached, ir.sequence(self.mark(merged)))
         return graph.replace(outer.id, *before, *loops.step_checks(nest, context), result)
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Collapse]:
         return (cls(*pair) for pair in loops.nested_pairs(graph))
+
+
+def _boxed(nest: list[ir.Loop]) -> list[ir.Loop]:
+    """The loops of a nest with bounds that use no index of it. The last skips the points that this adds."""
+    box: list[Span] = []
+    inside: list[Constraint] = []
+    for loop in nest:
+        span = Span.of(loop)
+        if loops.depends(loop, nest):
+            low, high, step = loops.hull(span, box, loop.id)
+            inside += span.constraints()
+            span = Span(span.name, low, high + 1, 1) if step > 0 else Span(span.name, high, low - 1, -1)
+        box.append(span)
+    *outer, last = (loops.with_span(loop, span) for loop, span in zip(nest, box, strict=True))
+    return [*outer, last.edit(body=loops.guarded(inside, last.body))]

@@ -14,7 +14,7 @@ from sdfg.analysis.context import Context, ancestry
 from sdfg.analysis.dependence import Conflict, Dependences
 from sdfg.errors import Refused
 from sdfg.ir.traverse import bound_names, rename, substitute_symbols
-from sdfg.symbolic import free_symbols, index
+from sdfg.symbolic import Index, free_symbols, index
 from sdfg.transformations import legality, loops
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import LoopName, Reordering, find_loop
@@ -25,7 +25,8 @@ from sdfg.transformations.loops import LoopName, Reordering, find_loop
 class Fuse(Reordering):
     """Run each iteration of `second` right after the same iteration of `first`, whose name the result has.
 
-    The loops need equal trip counts. Statements between them move before or after the new loop.
+    If the trip counts differ, each body runs under a condition, and iterations with equal indices meet where
+    the starts and steps allow it. Statements between the loops move before or after the new one.
     """
 
     first: LoopName
@@ -38,6 +39,8 @@ class Fuse(Reordering):
         first, second = find_loop(graph, first.id), find_loop(graph, second.id)
         graph = _adjacent(graph, first, second, doing)
         _check(graph, first, second, doing)
+        graph = _equally_long(graph, first, second)
+        first, second = find_loop(graph, first.id), find_loop(graph, second.id)
 
         def joined(graph: ir.Graph) -> tuple[ir.Loop, int]:
             return _joined(graph, find_loop(graph, first.id), find_loop(graph, second.id))
@@ -91,11 +94,6 @@ def _check(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> None
     if any(loops.changing(end, first, context.scope) for end in (second.start, second.stop, second.step)):
         why = f"the loop {first.index} may change the bounds of the loop {second.index}"
         raise Refused("different-bounds", second.id, why, "assign the bounds to symbols ahead of both")
-    if first.count != second.count:
-        gap = index.maximum(first.count, 0) - index.maximum(second.count, 0)
-        if not (context.proves(gap) and context.proves(-gap)):
-            why = f"{first.index} has {first.count} iterations and {second.index} has {second.count}"
-            raise Refused("different-bounds", second.id, why, "Peel iterations off the longer loop")
     one, two = first.effects, second.effects
     if shared := sorted(one.assigns & two.uses | two.assigns & first.body.effects.uses):
         why = f"one of the loops assigns the symbol {shared[0]}, and the other uses it"
@@ -105,6 +103,42 @@ def _check(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> None
     if _relies_on(second, first, context.scope):
         why = f"the loop {first.index} makes checks on which all iterations of {second.index} may rely"
         raise Refused("guarding-assert", first.id, why, "Distribute the checks into a loop of their own")
+
+
+def _equally_long(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> ir.Graph:
+    """The graph in which two loops have one trip count, and do nothing in the iterations that they gained."""
+    if first.count == second.count:
+        return graph
+    context, pair = Context(graph, first.id), (first, second)
+    gap = index.maximum(first.count, 0) - index.maximum(second.count, 0)
+    if context.proves(gap) and context.proves(-gap):
+        return graph
+    if not all(isinstance(loop.step, int) for loop in pair) or any(
+        loops.changing(end, other, context.scope) for x in pair for end in (x.start, x.stop) for other in pair
+    ):
+        why = (
+            f"{first.index} has {first.count} iterations and {second.index} has {second.count}, "
+            "and a step is not a number or a bound changes while they run"
+        )
+        hint = "assign the bounds to symbols ahead of both, and fix the steps with Specialize"
+        raise Refused("different-bounds", second.id, why, hint)
+
+    def furthest(sign: int, a: Index, b: Index) -> Index:
+        order = context.sign(a - b) * sign
+        return a if order > 0 else b if order < 0 else (index.maximum if sign > 0 else index.minimum)(a, b)
+
+    on_one_grid = first.step == second.step and index.remainder(first.start - second.start, first.step) == 0
+    for loop in pair:
+        sign = context.sign(loop.step)
+        if on_one_grid:
+            start, stop = furthest(-sign, first.start, second.start), furthest(sign, first.stop, second.stop)
+        else:
+            start, stop = loop.start, loop.start + loop.step * furthest(1, first.count, second.count)
+        conditions = [sign * (loop.symbol - loop.start)] * (start != loop.start)
+        conditions += [sign * (loop.stop - loop.symbol) - 1] * (stop != loop.stop)
+        longer = loop.edit(start=start, stop=stop, body=loops.guarded(conditions, loop.body))
+        graph = graph.replace(loop.id, longer)
+    return graph
 
 
 def _relies_on(node: ir.Node, earlier: ir.Node, scope: ir.Scope) -> bool:
