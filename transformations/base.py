@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Self, TypeVar
 
@@ -78,6 +80,18 @@ def register(cls: T) -> T:
     return cls
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Pause the cycle collector, which would scan the growing tree again and again, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass(frozen=True)
 class Version:
     """A graph, with the steps that made it from `origin`. Without steps there is no origin.
@@ -92,7 +106,8 @@ class Version:
 
     def apply(self, step: Transformation) -> Version:
         """The version after one more step. What a user's own transformation returns is validated."""
-        graph = step.apply(self.graph)
+        with without_collection():
+            graph = step.apply(self.graph)
         if not is_builtin(type(step)):
             if not isinstance(graph, Graph):
                 raise TypeError(
