@@ -8,7 +8,7 @@ import sdfg
 from sdfg import ir
 from sdfg.ir import Formula
 from sdfg.library_nodes import Copy, Elementwise, Fill, Gemm, MatMul, Reduce
-from sdfg.transformations import FuseEpilogue, LiftMatMul, Tile
+from sdfg.transformations import FuseEpilogue, Interchange, LiftMatMul, Parallelize, Tile
 from tests.array_programs import assert_same_meaning, random_program, transients
 from tests.support import K, M, N, P, triple_loop
 
@@ -218,9 +218,28 @@ def test_a_triangle_does_not_lift():
     refused(b, LiftMatMul(), "depend on i")
 
 
-def test_pinned_loops_do_not_lift():
-    with pytest.raises(sdfg.Refused):
-        triple_loop().apply(Tile("j", 4), LiftMatMul())
+@pytest.mark.parametrize(
+    "step", [Tile(("i", "j", "k"), 2), Interchange("j", "k"), Parallelize("i")], ids=repr
+)
+def test_pinned_loops_lift_only_on_request(step):
+    scheduled = triple_loop().apply(step)
+    lifted(scheduled)
+    with pytest.raises(sdfg.Refused, match="pinned loops"):
+        scheduled.apply(LiftMatMul(pinned=False))
+    assert not scheduled.optimize().nodes(ir.Call)
+
+
+def test_a_lifted_graph_stays_as_it_is():
+    once = triple_loop().apply(LiftMatMul())
+    assert once.apply(LiftMatMul()) == once
+    assert LiftMatMul() not in once.applicable()
+
+
+def test_a_constant_divisor_becomes_alpha():
+    b, A, B, C = arrays()
+    with b.loop("i", 0, M) as i, b.loop("j", 0, N) as j, b.loop("k", 0, K) as k:
+        b.assign(C[i, j], C[i, j] + A[i, k] * B[k, j] / 4)
+    assert lifted(b)[0].alpha == 0.25
 
 
 def dense(consumer, dtype="float32", result=None):

@@ -405,7 +405,13 @@ def test_the_example_schedule_is_a_product_without_blas(dtype):
 
 @pytest.mark.parametrize(
     ("first", "second"),
-    [((0, N), (1, N)), ((1, M), (0, N)), ((0, N, 2), (2, M, 2)), ((N, 0, -1), (M, 1, -1)), ((0, N), (1, M, 3))],
+    [
+        ((0, N), (1, N)),
+        ((1, M), (0, N)),
+        ((0, N, 2), (2, M, 2)),
+        ((N, 0, -1), (M, 1, -1)),
+        ((0, N), (1, M, 3)),
+    ],
 )
 @pytest.mark.parametrize("kind", ["loop", "map"])
 def test_fuse_loops_of_different_lengths(first, second, kind):

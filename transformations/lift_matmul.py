@@ -22,7 +22,7 @@ from sdfg.transformations.dataflow.locality import own_stretches
 from sdfg.transformations.dataflow.products import Axis, absorb_initial_values, as_matmul, element, over
 from sdfg.transformations.dataflow.regions import Regions, Summary, disjoint, hull, span_of
 from sdfg.transformations.dataflow.stages import stand_ins, through_memlets
-from sdfg.transformations.dataflow.statements import is_pinned, items, map_bodies, with_items
+from sdfg.transformations.dataflow.statements import is_kernel, is_pinned, items, map_bodies, with_items
 
 # Distributing a loop compares its accesses in pairs, so one with more than this is only looked into.
 _MAX_ACCESSES = 200
@@ -35,28 +35,35 @@ class LiftMatMul(Transformation):
 
     Products that loops repeat over rows or a batch become one product. Sums may be reordered, and
     the graph is simplified on the way. Without `dots`, products of two vectors are left as they are.
-    `checked` is as for Simplify.
+    `checked` is as for Simplify. Without `pinned`, loops that were scheduled already are left as they are.
     """
 
     dots: bool = True
     checked: bool = False
+    pinned: bool = True
 
     def apply(self, graph: Graph) -> Graph:
         return checked_rewrite(graph, self.checked, self._lifted)
 
-    def _lifted(self, graph: Graph) -> Graph:
-        graph = simplified(graph)
-        lifter = _Lifter(Names(graph.names), self.dots)
+    def _lifted(self, start: Graph) -> Graph:
+        graph = simplified(start)
+        lifter = _Lifter(Names(graph.names), self.dots, self.pinned)
         body = lifter.sequence(graph.body, graph.scope)
         if body is graph.body:
             if lifter.miss is None:
-                raise Refused("no-product", why="the graph has no loops or Reduce node that sum products")
+                if any(map(as_matmul, ir.walk(graph.body))):
+                    return start
+                skipped = "GPU kernels" if self.pinned else "pinned loops"
+                why = f"the graph has no loops or Reduce node that sum products, leaving aside {skipped}"
+                raise Refused("no-product", why=why)
             node, why = lifter.miss
             raise Refused("no-product", node.id, f"{ir.describe(node)} is no matrix product, since {why}")
         graph = simplified(graph.edit(body))
         if lifter.again:
             graph = simplified(
-                graph.edit(_Lifter(Names(graph.names), self.dots).sequence(graph.body, graph.scope))
+                graph.edit(
+                    _Lifter(Names(graph.names), self.dots, self.pinned).sequence(graph.body, graph.scope)
+                )
             )
         body = absorb_initial_values(graph.body, graph.scope, Regions())
         return graph if body is graph.body else simplified(graph.edit(body))
@@ -99,6 +106,7 @@ class _Nest:
 class _Lifter:
     names: Names
     dots: bool
+    pinned: bool
     regions: Regions = field(default_factory=Regions)
     # The first statement that came close, and what is wrong with it.
     miss: tuple[Node, str] | None = None
@@ -116,7 +124,8 @@ class _Lifter:
                 found = iter([_Nest(_of_sum(node, scope, self.names), node)])
             lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
             self.again |= lifted is not None and _is_sum(node) and bool(scope.loops)
-            new.append(lifted or (node if is_pinned(node) else map_bodies(node, scope, self.sequence)))
+            kept = is_pinned(node) and not self.pinned
+            new.append(lifted or (node if kept else map_bodies(node, scope, self.sequence)))
         return with_items(body, new)
 
     def lifted(self, nest: _Nest, outer: Scope) -> Sequence | None:
@@ -181,7 +190,9 @@ class _Lifter:
         summary = self.regions.of(loop, scope)
         if sum(map(len, summary.accesses.values())) > _MAX_ACCESSES:
             return False
-        return isinstance(loop.step, int) and not summary.pinned and not summary.checks
+        if summary.pinned and (not self.pinned or any(map(is_kernel, ir.walk(loop)))):
+            return False
+        return isinstance(loop.step, int) and not summary.checks
 
     def of_call(self, call: Call, scope: Scope) -> Contraction | None:
         node = call.node

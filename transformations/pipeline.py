@@ -50,7 +50,7 @@ def _is_one_product(graph: ir.Graph) -> bool:
 
 def _gather_products(run: Run) -> None:
     if may_hold_product(run.graph):
-        run.apply_checking(LiftMatMul, dots=False)
+        run.apply_checking(LiftMatMul, dots=False, pinned=False)
     products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]

@@ -12,12 +12,14 @@ from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Emitter, Names, Scope
 from sdfg.library_nodes.matmul import MatMul
-from sdfg.symbolic import DType, Expr, Index, Load, Op, cast, dtypes, index, loads, substitute, values
+from sdfg.symbolic import Const, DType, Expr, Index, Load, Op, cast, dtypes, index, loads, substitute, values
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import widens
 from sdfg.transformations.dataflow.products import UNIT, Axis, flat_operand, operand, weights
 from sdfg.transformations.dataflow.regions import Access, disjoint, hull
 from sdfg.transformations.dataflow.stages import around, is_injective, positive_part, store
+
+_LARGEST_SCALE = 2**32
 
 
 class NoProduct(Exception):
@@ -49,6 +51,11 @@ def added_term(tasklet: ir.Tasklet) -> Expr | None:
     return None if term is None else values.as_expr(term)
 
 
+def _is_scale(divisor: Expr) -> bool:
+    """Whether multiplying by the reciprocal of a divisor differs from dividing by rounding alone."""
+    return isinstance(divisor, Const) and bool(1 / _LARGEST_SCALE < abs(divisor.value) < _LARGEST_SCALE)
+
+
 def _factors(value: Expr) -> Iterator[Expr]:
     if _is(value, "multiply"):
         for arg in value.args:
@@ -56,6 +63,9 @@ def _factors(value: Expr) -> Iterator[Expr]:
     elif _is(value, "negative"):
         yield cast(-1, value.dtype)
         yield from _factors(value.args[0])
+    elif _is(value, "divide") and value.dtype not in dtypes.HALF and _is_scale(divisor := value.args[1]):
+        yield from _factors(value.args[0])
+        yield values.as_expr(cast(1, value.dtype) / divisor)
     else:
         yield value
 
