@@ -25,3 +25,8 @@ def _private_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("SDFG_CACHE_DIR", folder)
         yield
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Bytes may hold a time stamp, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
