@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
@@ -36,6 +35,23 @@ def _resembles(key: str, meant: str) -> bool:
         return False
     key, meant = key.casefold(), meant.casefold()
     return sorted(key) == sorted(meant) or difflib.SequenceMatcher(None, key, meant).ratio() >= 0.75
+
+
+class _Blame:
+    __slots__ = ("place",)
+
+    def __init__(self, place: Json) -> None:
+        self.place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if isinstance(error, Unsupported):
+            self.place.unsupported(str(error))
+        elif isinstance(error, FormatError | InvalidGraph):
+            raise self.place.placed(error) from None
+        return isinstance(error, Unsupported)
 
 
 class Json:
@@ -103,9 +119,9 @@ class Json:
 
     def __getitem__(self, key: str) -> Json:
         """The value of a key that must be there."""
-        found = self._typed(dict).get(key, _ABSENT)
+        found = self.value.get(key, _ABSENT) if type(self.value) is dict else _ABSENT
         if found is _ABSENT:
-            close = next((other for other in self.value if _resembles(other, key)), None)
+            close = next((other for other in self._typed(dict) if _resembles(other, key)), None)
             hint = f"; is {quoted(close)} a misspelling of it?" if close else ""
             raise self.error(f"the key {key!r} is missing{hint}")
         return Json(found, self, key)
@@ -139,15 +155,9 @@ class Json:
         first, count = self._needs.get(what) or (self.path, 0)
         self._needs[what] = first, count + 1
 
-    @contextmanager
-    def blame(self) -> Iterator[None]:
+    def blame(self) -> _Blame:
         """Give this place to errors from the body. Unsupported ends the body, and is only noted."""
-        try:
-            yield
-        except Unsupported as error:
-            self.unsupported(str(error))
-        except (FormatError, InvalidGraph) as error:
-            raise self.placed(error) from None
+        return _Blame(self)
 
     def check_supported(self) -> None:
         """Raise Unsupported, naming every construct that was noted anywhere in the document."""

@@ -28,7 +28,7 @@ _FOREIGN = {
     rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd": "compressed with something other than gzip",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
 }
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}:'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1
 _CHUNK = 2**20
@@ -65,18 +65,22 @@ def _decode(data: bytes) -> str:
         raise FormatError(f"the file {fault}: byte {error.start} cannot be decoded") from None
 
 
-def _check_depth(text: str) -> None:
-    """Count brackets before the recursive parser sees them."""
-    data = text.encode("ascii", "ignore").replace(b"\\\\", b"").replace(b'\\"', b"")
+def _count_keys(text: str) -> int:
+    """The number of keys in all objects. Brackets are counted too, before the recursive parser sees them."""
+    data = text.encode("ascii", "ignore")
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE), np.uint8)
-    depth, in_string = 0, False
+    keys, depth, in_string = 0, 0, False
     for start in range(0, len(marks), _CHUNK):
         part = marks[start : start + _CHUNK]
         inside = np.logical_xor.accumulate(part == ord('"')) ^ in_string
         depths = depth + np.cumsum(_DEPTH_CHANGE[part] * ~inside, dtype=np.int64)
         if depths.max() > MAX_JSON_DEPTH:
             raise FormatError(f"the JSON is nested deeper than the limit of {MAX_JSON_DEPTH} levels")
+        keys += int(np.count_nonzero((part == ord(":")) & ~inside))
         depth, in_string = int(depths[-1]), bool(inside[-1])
+    return keys
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -88,15 +92,27 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def _parsed(text: str) -> Any:
+    """The value of JSON text. Only if fewer keys arrive than the text has is the repeated one looked for."""
+    missing = _count_keys(text)
+
+    def counted(members: dict[str, Any]) -> dict[str, Any]:
+        nonlocal missing
+        missing -= len(members)
+        return members
+
+    value = json.loads(text, object_hook=counted)
+    return json.loads(text, object_pairs_hook=_object) if missing else value
+
+
 def parse_json(content: str | bytes) -> Any:
     """The JSON value in text, or in bytes of any Unicode encoding, perhaps compressed with gzip."""
     _check_size(len(content), "the file")
     text = (content if isinstance(content, str) else _decode(content)).removeprefix("\ufeff")
     if not text or text.isspace():
         raise FormatError("the file is empty")
-    _check_depth(text)
     try:
-        return json.loads(text, object_pairs_hook=_object)
+        return _parsed(text)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         rest = text[error.pos : error.pos + 20].rstrip()

@@ -105,6 +105,10 @@ def in_order(effects: Iterable[Effects]) -> Effects:
     effects = [effect for effect in effects if effect != _NO_EFFECTS]
     if len(effects) < 2:
         return effects[0] if effects else _NO_EFFECTS
+    if len(effects) == 2:
+        first, second = effects
+        later = second._replace(uses=second.uses - first.defines) if first.defines else second
+        return Effects._make([a | b if a and b else a or b for a, b in zip(first, later, strict=True)])
     reads, writes, uses, assigns, defines, jumps = (set[str]() for _ in range(6))
     for effect in effects:
         reads |= effect.reads
@@ -118,8 +122,14 @@ def in_order(effects: Iterable[Effects]) -> Effects:
 
 def evaluating(*values: Any) -> Effects:
     """The effects of computing some expressions."""
-    reads = frozenset(load.container for value in values for load in loads(value))
-    return Effects(reads=reads or NONE, uses=free_symbols(*values))
+    expressions = [value for value in values if isinstance(value, Expr)]
+    reads = [load.label for expr in expressions if expr.reads for load in loads(expr)]
+    return Effects(frozenset(reads) if reads else NONE, NONE, free_symbols(*expressions))
+
+
+@cache
+def _field_names(cls: Any) -> tuple[str, ...]:
+    return tuple(item.name for item in dataclasses.fields(cls))
 
 
 @cache
@@ -202,7 +212,15 @@ class Node:
 
     def edit(self, **fields: Any) -> Self:
         """This node, under the same id, with some fields replaced."""
-        return dataclasses.replace(self, **fields)
+        if any(name != "location" and name not in self.nested for name in fields):
+            return dataclasses.replace(self, **fields)
+        # No constructor checks the children or the location, so the other fields need no second look.
+        copy, own = object.__new__(type(self)), self.__dict__
+        kept = {name: own[name] for name in _field_names(self.__class__) if name in own}
+        copy.__dict__.update(kept if self.nested else own, **fields)
+        if self.nested and "_effects" in own and _known_effects(copy) == _known_effects(self):
+            copy.__dict__["_effects"] = own["_effects"]
+        return copy
 
     def renumbered(self, id: int) -> Self:
         """This node under another id."""
@@ -219,3 +237,8 @@ class Node:
 
     def _find_effects(self) -> Effects:
         return in_order((evaluating(*expressions_in(self)), *(child.effects for child in self.children)))
+
+
+def _known_effects(node: Node) -> list[Effects | object]:
+    """The effects of a node's children. Any that are not yet found are equal to no others."""
+    return [child.__dict__.get("_effects") or object() for child in node.children]

@@ -14,7 +14,7 @@ from sdfg.ir.printer import describe
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import scoped_children
 from sdfg.symbolic import Expr, free_symbols, loads
-from sdfg.symbolic.rewrite import parts
+from sdfg.symbolic.expr import Poly
 
 MAX_NESTING = 150
 
@@ -43,18 +43,19 @@ def validate_structure(graph: Graph) -> None:
         except InvalidGraph as error:
             raise InvalidGraph(f"{describe(node)}: {error}") from None
         if node.nested:
-            pending.extend((*child, depth + 1) for child in reversed(scoped_children(node, scope)))
+            pending += [(child, inner, depth + 1) for child, inner in reversed(scoped_children(node, scope))]
 
 
 def _check_declaration(container: Array | View, body: Node) -> None:
     expressions = list(expressions_in(container))
     if any(expr.reads for expr in expressions):
         raise InvalidGraph(f"the declaration of {container.name} reads data: assign that to a symbol first")
-    if changed := sorted(free_symbols(*expressions) & body.effects.assigns):
+    used = free_symbols(*expressions)
+    if changed := sorted(used & body.effects.assigns):
         raise InvalidGraph(f"{changed[0]} is assigned while {container.name}, which depends on it, exists")
-    own = axes(len(container.shape))
-    allowed = free_symbols(*own) if isinstance(container, View) else frozenset()
-    if any(name[0] == "$" for name in free_symbols(*container.shape) | free_symbols(*expressions) - allowed):
+    if isinstance(container, View):
+        used = free_symbols(*container.shape) | used - free_symbols(*axes(len(container.shape)))
+    if any(name[0] == "$" for name in used):
         raise InvalidGraph(f"the declaration of {container.name} names an axis that it does not have")
 
 
@@ -65,8 +66,9 @@ class _Checker:
         self.variables = self.parameters | graph.body.effects.assigns
 
     def check(self, node: Node, scope: Scope) -> None:
-        if isinstance(node, nodes.Sequence):
-            self.declarations(node, scope)
+        if isinstance(node, nodes.Sequence | nodes.Block):
+            if isinstance(node, nodes.Sequence) and node.containers:
+                self.declarations(node, scope)
             return
         if isinstance(node, nodes.Call) and len(node.memlets) != len(node.node.connectors):
             raise InvalidGraph("each connector needs one memlet")
@@ -75,7 +77,7 @@ class _Checker:
         match node:
             case nodes.Call():
                 for memlet in node.memlets:
-                    _check_rank(memlet.container, memlet.subset, scope)
+                    _check_rank(scope[memlet.container], memlet.subset)
                 node.node.validate(**scope.operands(node))
             case nodes.Loop():
                 self.loop(node, scope)
@@ -91,9 +93,10 @@ class _Checker:
                 raise InvalidGraph(f"{name} cannot be used as a symbol here")
         if expr.reads:
             for load in loads(expr):
-                _check_rank(load.container, load.indices, scope)
-                if load.dtype != scope[load.container].dtype:
-                    raise InvalidGraph(f"{load.container} is {scope[load.container].dtype}, not {load.dtype}")
+                container = scope[load.container]
+                _check_rank(container, load.indices)
+                if load.dtype != container.dtype:
+                    raise InvalidGraph(f"{container.name} is {container.dtype}, not {load.dtype}")
         _check_width(expr)
 
     def fresh(self, name: str, scope: Scope) -> None:
@@ -114,7 +117,7 @@ class _Checker:
                 if inner[container.source].dtype != container.dtype:
                     raise InvalidGraph(f"the view {container.name} has another dtype than {container.source}")
                 if not container.flat:
-                    _check_rank(container.source, container.subscripts, inner)
+                    _check_rank(inner[container.source], container.subscripts)
             elif container.flat or container.result:
                 raise InvalidGraph(
                     f"{container.name} is a transient; only an argument can be flat or a result"
@@ -136,14 +139,16 @@ class _Checker:
 
 
 def _check_width(expr: Expr) -> None:
-    for part in parts(expr):
-        numbers = [c for _, c in part.label] if isinstance(part.label, tuple) else part.args
-        if any(isinstance(number, int) and not -(2**63) <= number < 2**63 for number in numbers):
-            raise InvalidGraph("an index holds a constant that does not fit in 64 bits")
+    for part in (*expr.args, *[c for _, c in expr.label]) if isinstance(expr, Poly) else expr.args:
+        if isinstance(part, int):
+            if not -(2**63) <= part < 2**63:
+                raise InvalidGraph("an index holds a constant that does not fit in 64 bits")
+        elif part.args:
+            _check_width(part)
 
 
-def _check_rank(name: str, subscripts: tuple[Any, ...], scope: Scope) -> None:
-    rank = len(scope[name].shape)
+def _check_rank(container: Array | View, subscripts: tuple[Any, ...]) -> None:
+    name, rank = container.name, len(container.shape)
     if len(subscripts) != rank:
         raise InvalidGraph(f"{name} has {rank} axes but is given {len(subscripts)} subscripts")
 

@@ -22,7 +22,8 @@ Evaluator = Callable[[Any], Any]
 
 def free_symbols(*values: Any) -> frozenset[str]:
     """The names of the symbols in some expressions; numbers have none."""
-    return frozenset().union(*(value.symbols for value in values if isinstance(value, Expr)))
+    found = [value.symbols for value in values if isinstance(value, Expr)]
+    return found[0] if len(found) == 1 else frozenset().union(*found)
 
 
 def with_args(expr: Expr, args: tuple[Any, ...]) -> Any:
@@ -70,9 +71,14 @@ def parts(value: Any) -> Iterator[Expr]:
 
 def loads(value: Any) -> list[Load]:
     """The elements that `value` may read, those in subscripts included."""
-    if not isinstance(value, Expr) or not value.reads:
-        return []
-    return [part for part in parts(value) if isinstance(part, Load)]
+    found: list[Load] = []
+    pending = [value]
+    while pending:
+        if isinstance(expr := pending.pop(), Expr) and expr.reads:
+            if isinstance(expr, Load):
+                found.append(expr)
+            pending += expr.args[::-1]
+    return found
 
 
 def guarded_parts(value: Any, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:

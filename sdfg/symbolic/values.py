@@ -57,15 +57,32 @@ def _integer(value: int) -> Const:
     return Const(numpy_dtype(dtype).type(value), dtype, weak=True)
 
 
+class _Reflexive:
+    """A NaN that is equal to itself, so that the nodes that hold it are too."""
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and repr(other) == repr(self)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
+
+
+class _Nan(_Reflexive, float):
+    pass
+
+
+class _ComplexNan(_Reflexive, complex):
+    pass
+
+
 def as_scalar(value: Any) -> Scalar:
     """`value` as a Python number if it is constant, and else as an expression."""
     expr = as_expr(value)
     if not isinstance(expr, Const):
         return expr
     number: Scalar = expr.value.item()
-    if isinstance(number, float) and number != number:
-        # Always the same object, so that the nodes that hold it compare equal.
-        return np.nan
+    if number != number:
+        return _ComplexNan(number) if isinstance(number, complex) else _Nan("nan")
     return int(number) if isinstance(number, bool) else number
 
 
@@ -109,16 +126,22 @@ def _plain_index(expr: Expr) -> Index | None:
     return expr if isinstance(expr, IndexExpr) else None
 
 
+@lru_cache(maxsize=1024)
+def _folded(name: str, args: tuple[Const, ...], dtype: DType, weak: bool) -> Const:
+    try:
+        with np.errstate(all="ignore"):
+            result = args[0].value if name == "cast" else function(name)(*[arg.value for arg in args])
+    except ValueError as error:
+        raise InvalidGraph(f"{name} of constants fails: {error}") from None
+    return Const(convert(result, dtype), dtype, weak)
+
+
 def make(name: str, args: tuple[Expr, ...], dtype: DType, weak: bool = False) -> Expr:
     """The normal form of an operation whose operands have the right dtypes already."""
     if all(isinstance(arg, Const) for arg in args):
-        values = [arg.value for arg in args if isinstance(arg, Const)]
-        try:
-            with np.errstate(all="ignore"):
-                result = values[0] if name == "cast" else function(name)(*values)
-        except ValueError as error:
-            raise InvalidGraph(f"{name} of constants fails: {error}") from None
-        return Const(convert(result, dtype), dtype, weak)
+        # NaNs of either sign are equal as expressions, so none may stand in for another.
+        fold = _folded.__wrapped__ if any("nan" in arg.label for arg in args) else _folded
+        return fold(name, args, dtype, weak)
     if name == "where" and isinstance(args[0], Const):
         return args[1] if args[0].value else args[2]
     if dtype == BOOL and name in ("bitwise_and", "bitwise_or"):

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -84,6 +85,10 @@ class Frame(Namespace):
         self.containers: list[Array] = []
         self.initial: list[tuple[Symbol | Load, Any]] = []
 
+    def close(self) -> None:
+        """Let go of the readers. They refer back to the frame, and so would keep the whole file in memory."""
+        del self.code, self.formulas
+
     def lookup(self, name: str) -> Any:
         if name in self.values:
             return self.values[name]
@@ -151,7 +156,11 @@ class Frame(Namespace):
         if varies or not self.arrays.keys().isdisjoint(names):
             return read(source)
         values = self.values
-        key = (source, *[values[name] if name in values else self.lookup(name) for name in names])
+        key = (
+            read.__name__,
+            source,
+            *[values[name] if name in values else self.lookup(name) for name in names],
+        )
         found: T | None = self.program.known.get(key)
         if found is None:
             found = self.program.known[key] = read(source)
@@ -161,10 +170,14 @@ class Frame(Namespace):
         """A JSON number or a symbolic expression of any type."""
         if type(given.value) in (bool, int, float):
             return literal(given.value)
-        return self.formulas.value(syntax.symbolic(model.formula(given)))
+        text = model.formula(given)
+        return self._cached(text, syntax.names_in(text), _varies(text), self._value)
+
+    def _value(self, text: str) -> Any:
+        return self.formulas.value(syntax.symbolic(text))
 
     def ranges(self, subset: Subset) -> list[Range]:
-        return self._cached(subset, model.words(subset), _varies(str(subset)), self._ranges)
+        return self._cached(subset, model.words(subset), _varies(subset), self._ranges)
 
     def _ranges(self, subset: Subset) -> list[Range]:
         found = []
@@ -364,8 +377,10 @@ class Frame(Namespace):
             self.program.prologue += [Tasklet(array.at(*at), value) for at, value in places]
 
 
-def _varies(text: str) -> bool:
+@lru_cache(maxsize=4096)
+def _varies(source: str | Subset) -> bool:
     """Whether the meaning of an expression may depend on more than the values of its symbols."""
+    text = str(source)
     return "%" in text or "[" in text or "CMod" in text
 
 

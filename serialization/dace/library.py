@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -335,6 +336,7 @@ def _tensor_transpose(site: Site) -> None:
         site.contraction([letters], "".join(letters[axis] for axis in order), [source], *factors)
 
 
+@lru_cache(maxsize=256)
 def _is_neutral(value: Any, operation: str, dtype: DType) -> bool:
     """Whether a reduction's first value changes no result. DaCe starts min and max at a finite limit."""
     reduction = {"all": "product", "any": "sum"}.get(operation, operation)

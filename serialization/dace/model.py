@@ -342,6 +342,11 @@ class State:
                 raise vertex.place.error("this exit closes no map")
             vertex.scope.exit = vertex
 
+    def close(self) -> None:
+        """Cut the cycles between nodes and edges, so that they are freed without the cycle collector."""
+        for vertex in self.vertices:
+            vertex.incoming, vertex.outgoing, vertex.outside, vertex.exit = [], [], {}, None
+
     @cached_property
     def written(self) -> frozenset[str]:
         """The containers that may be written; a view counts even if it is only read."""

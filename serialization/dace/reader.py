@@ -47,8 +47,10 @@ def read(document: Json) -> ir.Graph:
     arrays = translator.arguments()
     body = translator.body()
     document.check_supported()
+    signature = translator.signature(arrays)
+    translator.close()
     body = ir.sequence(*program.prologue, *_finished(body, program), containers=program.tables)
-    return ir.Graph.of(document["attributes"]["name"].text(), translator.signature(arrays), body)
+    return ir.Graph.of(document["attributes"]["name"].text(), signature, body)
 
 
 def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
@@ -134,6 +136,13 @@ class _Translator:
             if isinstance(item, Repeat):
                 frame.counters.update(_updates(item.body))
         self._label: Symbol | None = None
+
+    def close(self) -> None:
+        """Free what was read. The cycle collector would take a sixth of the time of loading for that."""
+        self.frame.close()
+        for item in flatten(self.items):
+            if isinstance(item, State):
+                item.close()
 
     @property
     def b(self) -> ir.Emitter:
@@ -278,6 +287,7 @@ class _Translator:
         for name in sorted(frame.values.keys() & frame.assigned):
             frame.initial.append((frame.variable(name, frame.values[name]), frame.values[name]))
         self.b.emit(inner.body())
+        inner.close()
 
     def mapped(self, expression: Json) -> Any:
         """The value for a symbol of a nested SDFG. Files often pass on symbols that have none."""

@@ -20,7 +20,7 @@ _DOLLAR = re.compile(r"\$(?=\w)")
 _TYPED = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(i|u|f|bf)(8|16|32|64)\b")
 _TYPED_COMPLEX = re.compile(r"(\([^()]*j\))c(64|128)\b")
 _PREFIXES = {"i": "int", "u": "uint", "f": "float", "bf": "bfloat"}
-_NAME = re.compile(r"[^\W\d]\w*")
+_NAME = re.compile(r"\b[^\W\d]\w*")
 
 
 class Code(NamedTuple):

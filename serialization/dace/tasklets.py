@@ -90,9 +90,12 @@ class _Tasklet(Namespace):
         self, frame: Frame, code: Code, inputs: dict[str, list[Port]], outputs: dict[str, list[Port]]
     ) -> None:
         self.frame, self.b, self.code, self.inputs, self.outputs = frame, frame.b, code, inputs, outputs
-        self.reader = CodeReader(self)
         self.locals: ChainMap[str, Any] = ChainMap()
         self.loops = 0
+
+    @property
+    def reader(self) -> CodeReader:
+        return CodeReader(self)
 
     def run(self) -> None:
         statements = self.code.statements

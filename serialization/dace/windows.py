@@ -15,7 +15,8 @@ from sdfg.symbolic import Facts, Index, Load, index
 Move = tuple[int, Index]
 
 
-@dataclass(frozen=True)
+# Never changed, but not frozen: that would make each of the many windows four times as slow to create.
+@dataclass(slots=True)
 class Window:
     """Element `idx` lies at `address + sum(idx * strides)` in an array whose strides are `layout`.
 
