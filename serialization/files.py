@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import gc
 import gzip
 import importlib
 import json
 import os
 import secrets
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,7 +18,7 @@ from sdfg.ir import Graph
 from sdfg.serialization import native
 from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.text import MAX_BYTES, parse_json
-from sdfg.transformations.base import Version
+from sdfg.transformations.base import Version, without_collection
 
 # The top-level keys that mark each format. The most matches decide, so that one typo still finds its reader.
 _MARKS = {
@@ -30,18 +27,6 @@ _MARKS = {
     "docc": {"containers", "root", "element_counter", "structures", "externals", "return_type"},
 }
 FORMATS = tuple(_MARKS)
-
-
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Pause the cycle collector, which would scan the growing tree again and again, and find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _converter(format: str) -> ModuleType:
@@ -91,7 +76,7 @@ def from_document(document: Any) -> Version:
     return version
 
 
-@_without_collection()
+@without_collection()
 def loads(content: str | bytes) -> Version:
     """The valid graph in the text or the bytes of a file. The content decides the format."""
     if not isinstance(content, str | bytes | bytearray | memoryview):
@@ -115,7 +100,7 @@ def to_document(version: Version, format: str = "sdfg") -> dict[str, Any]:
     return native.write(version) if format == "sdfg" else _converter(format).write(version.graph)
 
 
-@_without_collection()
+@without_collection()
 def dumps(version: Version, format: str = "sdfg") -> str:
     """The text of a graph's file."""
     document = to_document(version, format)

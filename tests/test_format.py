@@ -214,7 +214,7 @@ def calling(node):
         {"factor": N / 2, "anything": ("N", N, 1.5, True, None, (2j,)), "unknown": np.dtype("float32")},
         {"count": np.int32(4), "extras": (ir.Formula.of(lambda x: x + 1, "int8"), frozenset("ab"))},
     ],
-    ids=str,
+    ids=lambda fields: "-".join(fields) or "defaults",
 )
 def test_a_registered_node_needs_no_code(fields, registries):
     library_nodes.register(Custom)

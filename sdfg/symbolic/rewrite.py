@@ -81,13 +81,19 @@ def loads(value: Any) -> list[Load]:
     return found
 
 
-def guarded_parts(value: Any, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[Expr, tuple[Expr, ...]]]:
+# A subexpression, and the conditions under which it is evaluated.
+Guarded = tuple[Expr, tuple[Expr, ...]]
+
+
+def guarded_parts(value: Any) -> list[Guarded]:
     """Every subexpression in the order of evaluation, with the conditions under which it is evaluated.
 
     `where` evaluates one branch, and `&` and `|` on conditions stop as soon as they know the result.
     """
-    if not isinstance(value, Expr):
-        return
+    return _add_guarded(value, (), []) if isinstance(value, Expr) else []
+
+
+def _add_guarded(value: Expr, guards: tuple[Expr, ...], found: list[Guarded]) -> list[Guarded]:
     lazy = isinstance(value, Op) and (
         value.name == "where" or (value.dtype == BOOL and value.name in ("bitwise_and", "bitwise_or"))
     )
@@ -95,10 +101,11 @@ def guarded_parts(value: Any, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[E
         if lazy and at:
             first = value.args[0]
             holds = at == 1 and value.label != "bitwise_or"
-            yield from guarded_parts(arg, (*guards, first if holds else op("invert", first)))
-        else:
-            yield from guarded_parts(arg, guards)
-    yield value, guards
+            _add_guarded(arg, (*guards, first if holds else op("invert", first)), found)
+        elif isinstance(arg, Expr):
+            _add_guarded(arg, guards, found)
+    found.append((value, guards))
+    return found
 
 
 _INDEX_FUNCTIONS: dict[str, Callable[..., int]] = {
