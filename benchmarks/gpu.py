@@ -75,6 +75,13 @@ def square(dtype: str, size: int, implementation: str | None) -> tuple[Contender
     return {"sdfg": ours, "PyTorch (cuBLAS)": lambda: a @ b}, 2 * size**3
 
 
+def one_call(size: int, public: bool) -> Contenders:
+    a, b = random("float32", (size, size), (size, size))
+    function = sdfg.matmul if public else compiled(MatMul((M, K), (K, N)), "float32", None)
+    checked(function, [a, b])
+    return {"sdfg": lambda: function(a, b), "PyTorch": lambda: torch.matmul(a, b)}
+
+
 def batch(dtype: str, size: int, total: int) -> tuple[Contenders, int]:
     count = total // (size * size * getattr(torch, dtype).itemsize)
     a, b = random(dtype, (count, size, size), (count, size, size))
@@ -132,9 +139,10 @@ def main() -> None:
             contenders, flops = make(*parameters)
             times = device_race(contenders)
             table.add(name, times, f"{flops / times['sdfg'] / 1e12:.0f} TFLOP/s" if flops else "")
-    for size in (8, 64):
-        if given.only in (name := f"one call, float32 {size}³"):
-            table.add(name, race(square("float32", size, None)[0]))
+    for size in (8, 64, 256):
+        for way in ("compiled graph", "sdfg.matmul"):
+            if given.only in (name := f"one call, float32 {size}³, {way}"):
+                table.add(name, race(one_call(size, way == "sdfg.matmul")))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,11 @@ import sdfg
 from sdfg import ir
 from sdfg.analysis.bounds import with_checks
 from sdfg.analysis.gpu import is_kernel
+from sdfg.codegen.cuda import generate
 from sdfg.library_nodes.cublas import CublasGemm
 from sdfg.library_nodes.gpu_tiles import TileMma
 from sdfg.runtime.cuda import arrays, available, cublas, driver, nvrtc
+from sdfg.runtime.variants import Variant
 from sdfg.transformations import GpuTile, Offload, Tile
 from tests import array_programs, nests
 from tests.gpu_cases import (
@@ -299,3 +301,15 @@ def test_dlpack_capsules_are_read_without_a_copy():
     assert found[:4] == (x.ctypes.data, x.shape, x.strides, "complex64")
     assert found.overlaps(found._replace(pointer=found.pointer + 16))
     assert not found.overlaps(found._replace(pointer=found.pointer + 8))
+
+
+def test_a_row_is_summed_along_memory_beside_a_broadcast_operand():
+    graph = sdfg.jit(lambda x, shift: (x - shift[:, None]).sum(1)).to_sdfg(np.ones((5, 7)), np.ones(5))
+    assert any(loop.schedule == "gpu_warp" for loop in graph.optimize("cuda").nodes(sdfg.Map))
+
+
+def test_tiles_follow_an_operand_that_is_transposed_after_the_expansion():
+    expanded = product_graph((64, 64), (64, 64), "float16").expand("cuda", "tensor_core").graph
+    graph = Variant((("B", (1, 64)),)).applied(expanded)
+    kernel, scope = next(x for x in sdfg.ir.walk_scoped(graph.body, graph.scope) if is_kernel(x[0]))
+    assert [tensor.flipped for tensor in generate(kernel, scope, "sm_90a").tensors] == [False, True]

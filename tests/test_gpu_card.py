@@ -296,3 +296,39 @@ def test_scalars_may_change_from_call_to_call():
         function(a, a, y := torch.ones_like(a), alpha, beta)
         expected = alpha * (a.double() @ a.double()).float() + beta
         torch.testing.assert_close(y, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+
+
+def test_a_repeated_call_notices_every_change_of_its_arguments():
+    torch = pytest.importorskip("torch")
+    a, w = (torch.randn(16, 16, device="cuda", dtype=torch.complex64) for _ in range(2))
+    for function in (sdfg.matmul, product_graph((M, K), (K, N), "complex64").compile("cuda")):
+        for changed in (w.T, w[:, :5], a, w * 2, w.cpu().numpy(), w.conj(), w.clone().requires_grad_()):
+            for _ in range(5):
+                torch.testing.assert_close(function(a, w), a @ w)
+            other = torch.as_tensor(changed, device="cuda")
+            if other.is_conj() or other.requires_grad:
+                with pytest.raises(TypeError):
+                    function(a, changed)
+            else:
+                torch.testing.assert_close(function(a, changed), a @ other)
+
+
+@pytest.mark.filterwarnings("error::sdfg.SlowPathWarning")
+@pytest.mark.parametrize("architecture", ["", "compute_80"])
+def test_tensor_cores_read_transposed_arguments_in_place(architecture, monkeypatch):
+    monkeypatch.setenv("SDFG_CUDA_ARCH", architecture)
+    torch = pytest.importorskip("torch")
+    function = on_card(product_graph((M, K), (K, N), "float16"), "tensor_core")
+    a, w = (torch.randint(-1, 2, (1800, 1800), device="cuda").half() for _ in range(2))
+    for left, right in [(a.T, w), (a, w.T), (a.T, w.T)]:
+        assert torch.equal(function(left, right), left @ right)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["torch", "cupy", "jax.numpy"])
+def test_results_of_64_bits_and_of_a_length_that_data_decides(name, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    put, get = _library(name)
+    x = random_array((9, 7), "float32")
+    for function in (lambda x: x.argmax(1), lambda x: x[x > 0]):
+        np.testing.assert_array_equal(get(sdfg.jit(function)(put(x))), function(x))

@@ -75,14 +75,16 @@ def _at(maps: list[Map], flat: Index, body: ir.Sequence) -> ir.Sequence:
     return guarded([*filled, index.multiply(*counts) - 1 - flat], substitute_symbols(body, places))
 
 
-def _neighbours(name: str, root: Node, scope: Scope) -> int:
-    """How many accesses in a tree move to the next element in memory as a symbol grows."""
-    count = 0
+def _locality(names: set[str], root: Node, scope: Scope) -> tuple[int, int]:
+    """How well symbols suit neighbouring threads: few accesses jump as they grow, and many move by one."""
+    jumping = adjacent = 0
     for node, where in ir.walk_scoped(root, scope):
         for load in (load for expr in evaluated(node) for load in loads(expr)):
             address = where.address(load.container, load.indices)[1]
-            count += index.collect(address, Symbol(name))[0] in (1, -1)
-    return count
+            for name in names & free_symbols(address):
+                near = index.collect(address, Symbol(name))[0] in (1, -1)
+                jumping, adjacent = jumping + (not near), adjacent + near
+    return -jumping, adjacent
 
 
 def _inner_maps(node: Node) -> Iterator[Map]:
@@ -166,8 +168,8 @@ class KernelMaker:
     def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:
         """Whether neighbours in memory belong to iterations of the nest, and not of the maps in it."""
         inside = gpu.scope_inside(maps, scope)
-        along = sum(_neighbours(_perfect_nest(m)[0][-1].index, body, inside) for m in _inner_maps(body))
-        return _neighbours(maps[-1].index, body, inside) > along
+        along = {_perfect_nest(m)[0][-1].index for m in _inner_maps(body)}
+        return _locality({maps[-1].index}, body, inside) > _locality(along, body, inside)
 
     def _dealt(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Node:
         """Each iteration for a thread, a warp or a block."""
@@ -216,8 +218,8 @@ class KernelMaker:
                 return node.edit(target=partials[t].at())
             return node
 
-        across = kept and _neighbours(kept[-1].index, body, inside) > _neighbours(
-            reduced[-1].index, body, inside
+        across = kept and _locality({kept[-1].index}, body, inside) > _locality(
+            {reduced[-1].index}, body, inside
         )
         size = _THREAD_CHUNK if across else _BLOCK_CHUNK
         total = index.multiply(*(_count(loop, scope) for loop in reduced))

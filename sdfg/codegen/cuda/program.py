@@ -9,7 +9,7 @@ from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.codegen.cuda.device import Kernel
 from sdfg.codegen.cuda.hopper import pipelined_kernel
-from sdfg.codegen.cuda.tiles import TilePrinter
+from sdfg.codegen.cuda.tiles import TilePrinter, with_tiles_like_sources
 from sdfg.codegen.helpers import ARITHMETIC, definitions
 
 DEFAULT_ARCHITECTURE = "sm_90a"
@@ -40,7 +40,7 @@ extern __shared__ __align__(1024) unsigned char sdfg_shared[];
 
 def generate(node: ir.Map, scope: ir.Scope, architecture: str, name: str = "sdfg_kernel") -> Kernel:
     """The code of a kernel whose accesses are all safe and whose library nodes are all leaves."""
-    node = gpu.with_block_storage(node, scope)
+    node = with_tiles_like_sources(gpu.with_block_storage(node, scope), scope)
     pipelined = pipelined_kernel(node, scope, name) if architecture == "sm_90a" else None
     return pipelined or TilePrinter(node, scope).kernel(name)
 

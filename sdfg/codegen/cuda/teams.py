@@ -28,6 +28,7 @@ _DEFAULT_THREADS = 256
 # A team's array goes to global memory unless it asks for shared memory or fits in this much.
 _SHARED_BYTES = 32 * 1024
 _REGISTERS = 65536
+_READS_IN_FLIGHT = 4
 
 
 class Team(NamedTuple):
@@ -53,6 +54,15 @@ def _extents(maps: list[Map], scope: Scope) -> list[Index]:
     counts = [index.maximum(loop.count, 0) for loop in maps]
     bounds = [gpu.constant_bound(loop.count, scope.facts) for loop in maps]
     return [count if bound is None else bound for count, bound in zip(counts, bounds, strict=True)]
+
+
+def _is_brief_reduction(body: ir.Sequence) -> bool:
+    """Whether a body just reduces into scalars, so that the reads of several iterations can overlap."""
+    return all(
+        isinstance(node, ir.Sequence | ir.Block)
+        or (isinstance(node, ir.Tasklet) and bool(node.reduce) and not node.target.indices)
+        for node in ir.walk(body)
+    )
 
 
 def _lanes(maps: list[Map]) -> int:
@@ -118,6 +128,8 @@ class KernelPrinter(DevicePrinter):
                 stack.enter_context(self.braces())
                 self.line(f"const {kind} {at} = {first};")
             else:
+                if isinstance(step, int) and _is_brief_reduction(maps[-1].body):
+                    self.line(f"#pragma unroll {_READS_IN_FLIGHT}")
                 head = f"for ({kind} {at} = {first}, end = {count}; {at} < end; {at} += {step})"
                 stack.enter_context(self.braces(head))
             for axis, (loop, extent) in enumerate(zip(maps, extents, strict=True)):

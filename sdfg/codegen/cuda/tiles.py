@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sdfg import ir
 from sdfg.codegen.cuda.device import Tensor
@@ -10,6 +11,7 @@ from sdfg.codegen.cuda.teams import KernelPrinter
 from sdfg.codegen.expressions import c_name
 from sdfg.errors import Unsupported
 from sdfg.ir import Array, Call, Scope, describe
+from sdfg.ir.traverse import map_nodes
 from sdfg.library_nodes.gpu_tiles import PANEL, TileLoad, TileMma, TileStore
 from sdfg.symbolic import Index, free_symbols, substitute
 
@@ -38,6 +40,34 @@ def dimensions(tile: Array) -> tuple[int, int]:
 def is_flipped(tile: Array) -> bool:
     """Whether a tile's lines are its columns."""
     return tile.layout[0] == 1
+
+
+def _can_turn(load: TileLoad, scope: Scope) -> bool:
+    return all(TilePrinter.divisible(position, scope) for position in load.origin[-2:])
+
+
+def with_tiles_like_sources(kernel: ir.Map, scope: Scope) -> ir.Map:
+    """The kernel with each tile's lines along those of its source, which may have got a new layout."""
+    laid: dict[Array, Array] = {}
+    for call, where in ir.walk_scoped(kernel, scope):
+        if isinstance(call, Call) and isinstance(call.node, TileLoad):
+            tile, layout = tile_of(call, "Y", where), where.layout(call.connected["X"])
+            if (
+                layout
+                and layout[2][-2 if is_flipped(tile) else -1] != 1
+                and 1 in layout[2][-2:]
+                and _can_turn(call.node, where)
+            ):
+                laid[tile] = replace(tile, strides=None if is_flipped(tile) else (1, tile.shape[0]))
+
+    def change(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Sequence):
+            return node
+        return node.edit(
+            containers=tuple(laid.get(x, x) if isinstance(x, Array) else x for x in node.containers)
+        )
+
+    return map_nodes(kernel, change) if laid else kernel
 
 
 def pitch(call: Call, scope: Scope) -> int:

@@ -10,7 +10,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -236,4 +236,7 @@ def empty_like(example: Any, shape: tuple[int, ...], dtype: str, device: int) ->
             f"a result cannot be made like a {type(example).__name__}; pass the output as an argument"
         )
     space = example.__array_namespace__()
-    return space.empty(shape, dtype=getattr(space, dtype), device=example.device)
+    # Unless it is told otherwise, JAX narrows 64-bit dtypes.
+    wide = getattr(sys.modules["jax"], "enable_x64", nullcontext) if is_read_only(example) else nullcontext
+    with wide(True):
+        return space.empty(shape, dtype=getattr(space, dtype), device=example.device)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from ctypes import byref, c_int, c_int64, c_void_p
 from functools import cache
 from itertools import product
@@ -29,6 +30,8 @@ _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_TF32 = 68, 70, 77
 _FULL_PRECISION_SUMS = 16
 _ALLOCATION_FAILED = 3
 _MAX_PLANS = 64
+_WORKSPACE_BYTES, _MAX_WORKSPACES = 2**25, 4
+_STREAM_PER_THREAD = 2
 _WHY = "cuBLAS needs contiguous rows or columns that do not overlap"
 
 
@@ -50,15 +53,31 @@ def _check(status: int) -> None:
 class _Session:
     """The handle of one device. Hold `lock` while it is in use."""
 
-    def __init__(self) -> None:
-        self.handle, self.stream, self.lock = c_void_p(), 0, threading.Lock()
+    def __init__(self, device: driver.Device) -> None:
+        self.handle, self.lock, self._device = c_void_p(), threading.Lock(), device
+        self.stream: int | None = None
+        self._workspaces: dict[int, int] = {}
         _check(_library().cublasCreate_v2(byref(self.handle)))
         _check(_library().cublasSetMathMode(self.handle, _FULL_PRECISION_SUMS))
+
+    def select(self, stream: int) -> None:
+        """Use a stream. The first few get a workspace, without which cuBLAS allocates one in each call."""
+        _check(_library().cublasSetStream_v2(self.handle, c_void_p(stream)))
+        self.stream = stream
+        if stream not in self._workspaces and len(self._workspaces) < _MAX_WORKSPACES:
+            capturing = c_int()
+            driver.call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
+            if not capturing.value and stream != _STREAM_PER_THREAD:
+                with suppress(MemoryError):
+                    self._workspaces[stream] = self._device.allocate(_WORKSPACE_BYTES, stream, "cuBLAS")
+        if address := self._workspaces.get(stream):
+            size = ctypes.c_size_t(_WORKSPACE_BYTES)
+            _check(_library().cublasSetWorkspace_v2(self.handle, c_void_p(address), size))
 
 
 @cache
 def _session(device: driver.Device) -> _Session:
-    return _Session()
+    return _Session(device)
 
 
 class _Axis(NamedTuple):
@@ -231,8 +250,7 @@ class GemmCall:
         def run(bases: list[int], factors: list[bytes], stream: int) -> None:
             with session.lock:
                 if session.stream != stream:
-                    _check(cublas.cublasSetStream_v2(session.handle, c_void_p(stream)))
-                    session.stream = stream
+                    session.select(stream)
                 for x, w, z in starts:
                     left, right = c_void_p(bases[first] + x), c_void_p(bases[second] + w)
                     if status := function(
