@@ -300,3 +300,13 @@ def test_a_consumer_of_neighbours_is_no_epilogue():
         b.assign(C[i, j], T[i, j] - T[i, 0])
     refused(b, FuseEpilogue(), "exactly once")
     assert refused(b, FuseEpilogue(999), "#999 is no product") == "no-such-node"
+
+
+def test_an_empty_sum_of_terms_with_an_infinite_factor_adds_nothing():
+    b, A, B, C = arrays()
+    scale = b.scalar("scale", "float64")
+    with b.loop("i", 0, M) as i, b.loop("j", 0, N) as j, b.loop("k", 0, K) as k:
+        b.assign(C[i, j], C[i, j] + scale * A[i, k] * B[k, j])
+    c = np.ones((2, 3))
+    lifted(b)[1].interpret(np.ones((2, 0)), np.ones((0, 3)), c, np.inf)
+    assert (c == 1).all()

@@ -154,6 +154,8 @@ class _Lifter:
             )
             if general and nest.containers:
                 raise NoProduct("each of its results would have to be stored, for little gain")
+            if not as_matmul(nest.origin):
+                plan = plan.unscaled_if_empty(scope)
             product = plan.emit(scope, self.names, nest.origin.location)
         except NoProduct as error:
             self.miss = self.miss or (nest.origin, str(error))

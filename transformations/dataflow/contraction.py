@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cmath import isfinite
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -12,7 +13,21 @@ from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Emitter, Names, Scope
 from sdfg.library_nodes.matmul import MatMul
-from sdfg.symbolic import Const, DType, Expr, Index, Load, Op, cast, dtypes, index, loads, substitute, values
+from sdfg.symbolic import (
+    Const,
+    DType,
+    Expr,
+    Index,
+    Load,
+    Op,
+    cast,
+    dtypes,
+    index,
+    loads,
+    op,
+    substitute,
+    values,
+)
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.dataflow.folding import widens
 from sdfg.transformations.dataflow.products import UNIT, Axis, flat_operand, operand, weights
@@ -270,6 +285,15 @@ class Plan:
                 if len({*used, *(-factor for factor in used)}) < 2 * len(used):
                     return True
         return False
+
+    def unscaled_if_empty(self, scope: Scope) -> Plan:
+        """The plan for terms that are scaled one by one: a sum of none is 0, even if alpha is not finite."""
+        alpha, lasts = self.alpha, (axis.extent - 1 for axis in self.summed)
+        some = [values.nonnegative(last) for last in lasts if not scope.facts.nonnegative(last)]
+        if not some or dtypes.kind(self.acc) in "iu" or (not isinstance(alpha, Expr) and isfinite(alpha)):
+            return self
+        alpha = values.as_expr(alpha)
+        return replace(self, alpha=op("where", values.all_of(*some), alpha, cast(1, alpha.dtype)))
 
     def emit(self, scope: Scope, names: Names, location: ir.Location | None) -> ir.Sequence:
         """The statements that replace the contraction."""
