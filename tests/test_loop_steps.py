@@ -449,3 +449,26 @@ def test_collapse_a_triangle(bounds):
     sizes = [{"N": n} for n in (0, 1, 6)]
     assert indices(same(b.finish(), Collapse("i", "j"), sizes=sizes)) == ["i_j", "k"]
     assert indices(same(b.finish(), Collapse("i", "k"), sizes=sizes)) == ["i_j_k"]
+
+
+def test_fuse_moves_a_statement_on_other_elements_of_the_same_array():
+    b = sdfg.Builder()
+    x = b.array("x", (2 * N + 2,), "int64")
+    with b.loop("i", 0, N) as i:
+        b.assign(x[i], x[i] + 1)
+    b.assign(x[2 * N], x[2 * N + 1])
+    with b.loop("j", 0, N) as j:
+        b.assign(x[N + j], x[j])
+    assert indices(same(b.finish(), Fuse("i", "j"))) == ["i"]
+
+
+@pytest.mark.parametrize(("total", "term"), [("int8", "int64"), ("uint8", "int8"), ("float32", "float64")])
+def test_a_sum_of_wider_terms_is_a_reduction(total, term):
+    b = sdfg.Builder()
+    s, x = b.scalar("s", total), b.array("x", (N,), term)
+    with b.loop("k", 0, N) as k:
+        b.assign(s, s - 13 * x[k])
+    before = b.finish()
+    after = before.apply(Parallelize("k"))
+    assert [node.reduce for node in after.nodes(Tasklet)] == ["sum"]
+    assert_close(*(outputs(graph, {"N": 50})["s"] for graph in (after, before)))

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise, product, takewhile
 
 from sdfg import ir
-from sdfg.analysis.accesses import Access, accesses, arrays_of
+from sdfg.analysis.accesses import Access, accesses
 from sdfg.analysis.constraints import is_affine
 from sdfg.analysis.context import Context, ancestry
 from sdfg.analysis.dependence import Conflict, Dependences
@@ -17,6 +17,7 @@ from sdfg.ir.traverse import bound_names, rename, substitute_symbols
 from sdfg.symbolic import Index, free_symbols, index
 from sdfg.transformations import legality, loops
 from sdfg.transformations.base import register
+from sdfg.transformations.dataflow.regions import Regions, disjoint, hull
 from sdfg.transformations.loops import LoopName, Reordering, find_loop
 
 
@@ -261,10 +262,15 @@ def _adjacent(graph: ir.Graph, first: ir.Loop, second: ir.Loop, doing: str) -> i
 
 
 def _commute(earlier: ir.Node, later: ir.Node, scope: ir.Scope) -> bool:
-    """Whether two statements may change places, as far as the names in them show."""
+    """Whether two statements may change places, as far as the boxes that they touch show."""
     for one, other in ((earlier.effects, later.effects), (later.effects, earlier.effects)):
-        touched = arrays_of(other.reads | other.writes, scope)
-        if one.jumps or one.assigns & (other.uses | other.assigns) or arrays_of(one.writes, scope) & touched:
+        if one.jumps or one.assigns & (other.uses | other.assigns):
             return False
+    ours, theirs = (Regions().of(node, scope).accesses for node in (earlier, later))
+    facts = scope.facts
+    for name in ours.keys() & theirs.keys():
+        for a, b in product(ours[name], theirs[name]):
+            if (a.write or b.write) and not disjoint(hull(a, facts), hull(b, facts), facts):
+                return False
     barriers = any(isinstance(node, ir.Barrier) for root in (earlier, later) for node in ir.walk(root))
     return not barriers and not _relies_on(later, earlier, scope)

@@ -21,6 +21,7 @@ from sdfg.symbolic import (
     Symbol,
     as_expr,
     as_index,
+    cast,
     dtypes,
     index,
     op,
@@ -111,17 +112,29 @@ def as_reduction(tasklet: ir.Tasklet, reorder: bool | None = True) -> ir.Tasklet
     Without `reorder`, a sum or product that rounds counts only if it is marked as a reduction already;
     if `reorder` is None, that goes for all updates.
     """
-    value, target = tasklet.value, tasklet.target
+    target = tasklet.target
+    value, old = _unnarrowed(tasklet.value, target)
     if tasklet.reduce or reorder is None or not isinstance(value, Op) or value.name not in _KINDS:
         return tasklet if tasklet.reduce else None
     kind = _KINDS[value.name]
     if not reorder and kind in ("sum", "product") and dtypes.kind(target.dtype) in "fc":
         return None
-    rest = _without(value, target, kind)
+    rest = _without(value, old, kind)
     return None if rest is None or target in loads(rest) else tasklet.edit(value=rest, reduce=kind)
 
 
-def _without(value: Expr, target: Load, kind: str) -> Expr | None:
+def _unnarrowed(value: Expr, target: Load) -> tuple[Expr, Expr]:
+    """A sum that is computed in a wider dtype than its target's, and the target as it is read there."""
+    if isinstance(value, Op) and value.name == "cast" and isinstance(wide := value.args[0], Op):
+        wraps = all(dtypes.kind(x.dtype) in "iu" for x in (target, wide))
+        rounds = (target.dtype, wide.dtype) == (dtypes.FLOAT32, dtypes.FLOAT64)
+        wider = dtypes.itemsize(wide.dtype) >= dtypes.itemsize(target.dtype)
+        if _KINDS.get(wide.name) == "sum" and wider and (wraps or rounds):
+            return wide, cast(target, wide.dtype)
+    return value, target
+
+
+def _without(value: Expr, target: Expr, kind: str) -> Expr | None:
     """What a chain of operations of one kind combines `target` with."""
     if not isinstance(value, Op) or _KINDS.get(value.name) != kind:
         return None
