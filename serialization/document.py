@@ -57,12 +57,12 @@ class _Blame:
 class Json:
     """A value in a document, with the way to it."""
 
-    __slots__ = ("_key", "_needs", "_parent", "value")
+    __slots__ = ("_key", "_parent", "needs", "value")
 
     def __init__(self, value: Any, parent: Json | None = None, key: str | int = "") -> None:
         self.value, self._parent, self._key = value, parent, key
         # The first place and the count of each unsupported construct, shared by the whole document.
-        self._needs: dict[str, tuple[str, int]] = {} if parent is None else parent._needs
+        self.needs: dict[str, tuple[str, int]] = {} if parent is None else parent.needs
 
     @property
     def path(self) -> str:
@@ -152,8 +152,8 @@ class Json:
 
     def unsupported(self, what: str) -> None:
         """Note a construct that sdfg cannot represent, such as "the library node 'FFT'", and go on."""
-        first, count = self._needs.get(what) or (self.path, 0)
-        self._needs[what] = first, count + 1
+        first, count = self.needs.get(what) or (self.path, 0)
+        self.needs[what] = first, count + 1
 
     def blame(self) -> _Blame:
         """Give this place to errors from the body. Unsupported ends the body, and is only noted."""
@@ -161,9 +161,9 @@ class Json:
 
     def check_supported(self) -> None:
         """Raise Unsupported, naming every construct that was noted anywhere in the document."""
-        if self._needs:
+        if self.needs:
             listed = (
                 f"{what} (at {path}{f' and {count - 1} more' if count > 1 else ''})"
-                for what, (path, count) in self._needs.items()
+                for what, (path, count) in self.needs.items()
             )
             raise Unsupported("the file needs what sdfg does not support: " + "; ".join(listed))

@@ -137,3 +137,10 @@ def test_source_lines_are_kept(version):
     first = dace_samples.programs.seidel.__code__.co_firstlineno
     places = {node.location for node in sample(version, "seidel-simplified").nodes(ir.Tasklet)}
     assert ("programs.py", first + 3) in {(place.file, place.line) for place in places if place}
+
+
+@pytest.mark.parametrize("name", ["v1_matmul", "v2_matmul", "v1_map_wcr_tiled"])
+def test_a_node_without_a_source_line_takes_that_of_a_neighbour(name):
+    body = sdfg.load(DATA / f"{name}.sdfg").graph.body
+    lines = {node.location.line for node in ir.walk(body) if isinstance(node, ir.Call | ir.Map)}
+    assert lines == {199 if "wcr" in name else 18}

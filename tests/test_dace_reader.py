@@ -415,3 +415,18 @@ def test_faults_name_their_place(old, new, message):
     sdfg.from_json(text)
     with pytest.raises(sdfg.FormatError, match=message):
         sdfg.from_json(text.replace(old, new))
+
+
+def test_one_unsupported_construct_hides_no_other():
+    queue = {"type": "Stream", "attributes": {}}
+    inner = document(
+        {"q": queue, "z": array([1], "float8_e5m2")},
+        [library("FFT", {}, {"y": "z 0"}), tasklet("c = first(1) + second(sqrt(2))", {}, {"c": "q 0"})],
+    )
+    state = State()
+    state.wired(state.node("NestedSDFG", sdfg=inner), {}, {"q": "queue 0"})
+    with pytest.raises(sdfg.Unsupported) as raised:
+        load({"queue": queue}, [state])
+    for word in ("Stream", "float8_e5m2", "FFT", "first", "second"):
+        assert word in str(raised.value)
+    assert "sqrt" not in str(raised.value)

@@ -404,3 +404,32 @@ def test_a_constant_is_never_pasted_into_code():
     step = d.tasklet("assign", ("y", BUFFER, "0"), ("0; abort()", F64))
     with pytest.raises(sdfg.FormatError, match="is not a C literal"):
         d.load(d.function({"y": BUFFER}, {}, step))
+
+
+def test_an_offset_on_the_result_of_matmul_is_ignored_aloud():
+    document = d.sample("matmul_2d_f64")
+    d.find(document, dst_conn="Y")["base_type"]["offset"] = "3"
+    with pytest.warns(UserWarning, match=r"base_type\.offset: .* ignored"):
+        assert d.load(document) == d.load(d.sample("matmul_2d_f64"))
+
+
+@pytest.mark.parametrize("name", ["matmul_sliced", "np_softmax"])
+def test_a_pointer_stays_one_through_the_format_of_dace(name):
+    path = DATA / "docc" / f"{name}.json"
+    check_sample(path, sdfg.from_json(sdfg.load(path).to_json(format="dace")).interpret)
+
+
+def test_an_empty_product_is_exported_without_a_gemm():
+    document = d.sample("matmul_2d_f64")
+    d.find(document, code="ml::MatMul")["layout_a"]["shape"][0] = "0"
+    again, y = sdfg.from_json(d.load(document).to_json(format="dace")), np.zeros(15)
+    again.interpret(np.ones(12), np.ones(20), y)
+    assert not y.any()
+
+
+@pytest.mark.parametrize("key", ["element_id", "element_counter", "structures", "storage_type"])
+def test_a_wrong_type_is_refused_where_the_value_is_not_needed(key):
+    document = d.sample("matmul_2d_f64")
+    next(item for item in d.objects(document) if key in item)[key] = "x"
+    with pytest.raises(sdfg.FormatError, match=f"{key}: expected"):
+        d.load(document)

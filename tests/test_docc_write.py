@@ -209,3 +209,10 @@ def test_what_docc_cannot_express_is_named_at_once():
     b.assign(n[0], n[0] ** n[1])
     with pytest.raises(sdfg.Unsupported, match=r"complex64.*power of integers"):
         b.finish().to_json("docc")
+
+
+def test_a_complex_constant_is_refused():
+    b = sdfg.Builder("complex")
+    b.assign(b.array("y", (1,), "complex64")[0], 1j)
+    with pytest.raises(sdfg.Unsupported, match="complex64"):
+        b.finish().to_json(format="docc")

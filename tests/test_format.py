@@ -245,3 +245,13 @@ def test_all_unregistered_classes_are_named_at_once(registries):
     del NODES["Custom"], TRANSFORMATIONS["Rename"]
     with pytest.raises(sdfg.Unsupported, match=r"library node 'Custom'.*transformation 'Rename'"):
         sdfg.from_json(text)
+
+
+@pytest.mark.parametrize("value", [float("nan"), complex(1, float("nan"))])
+def test_a_nan_field_is_equal_by_value(value):
+    b = sdfg.Builder("blank")
+    b.library(node := library_nodes.Fill(value), Y=b.array("y", (2,), "complex64"))
+    (again,) = (graph := round_trip(b.finish())).nodes(library_nodes.Fill)
+    assert again.value == node.value
+    assert hash(again) == hash(node) != hash(library_nodes.Fill(0.0))
+    assert np.isnan(graph.interpret()).all()

@@ -15,7 +15,7 @@ from sdfg.serialization.dace.arithmetic import is_integer, to_index
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.library import class_name, library_node
 from sdfg.serialization.dace.model import Edge, State, Subset, Vertex
-from sdfg.serialization.dace.order import in_order
+from sdfg.serialization.dace.order import Step, in_order
 from sdfg.serialization.dace.stores import copy
 from sdfg.serialization.dace.tasklets import Port, tasklet
 from sdfg.serialization.dace.windows import Window
@@ -244,13 +244,10 @@ class Dataflow:
         )
         for step in members if alone else in_order(entry, members, self.copies, self.root):
             with step.place.blame():
+                self.b.location = next(filter(None, map(self.frame.program.location, _sources(step))), None)
                 if isinstance(step, Edge):
-                    self.b.location = self.frame.program.location(step.memlet) or self.frame.program.location(
-                        step.target.attributes
-                    )
                     self.copy(step)
                 else:
-                    self.b.location = self.frame.program.location(step.attributes)
                     self.vertex(step)
 
     def vertex(self, vertex: Vertex) -> None:
@@ -272,6 +269,16 @@ class Dataflow:
                 break
             access = edge.first.source if edge.target is access else edge.last.target
         return access.data
+
+
+def _sources(step: Step) -> Iterator[Json]:
+    """What may tell the source line of a step. DaCe gives none to library nodes and to the maps it adds."""
+    if isinstance(step, Edge):
+        yield from (step.memlet, step.target.attributes, step.source.attributes)
+    else:
+        yield step.attributes
+        yield from (edge.target.attributes for edge in step.outgoing)
+        yield from (edge.source.attributes for edge in step.incoming)
 
 
 def _beginning(whole: Window, other: Window) -> Window:

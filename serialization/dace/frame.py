@@ -50,7 +50,7 @@ class Program:
     known: dict[tuple[Any, ...], Any] = field(default_factory=dict)
 
     def location(self, attributes: Json) -> Location | None:
-        """The source line of a node, if the file records one."""
+        """The source line of a node or a memlet, if the file records one."""
         info = attributes.value.get("debuginfo")
         if type(info) is not dict or type(line := info.get("start_line")) is not int or not 0 < line < 2**31:
             return None
@@ -272,9 +272,7 @@ class Frame(Namespace):
         if name not in self.windows:
             if name in self.failures:
                 raise Unsupported(self.failures[name])
-            found = self.arrays[name]
-            if found.kind not in ("array", "scalar", "view"):
-                raise Unsupported(f"data of the kind {found.kind}")
+            self.arrays[name].check_kind()
             raise FormatError(f"{quoted(name)} is used where it refers to no memory")
         return self.windows[name]
 
@@ -310,7 +308,7 @@ class Frame(Namespace):
             self.windows[name] = Window.of(array, ()).arranged([None] * len(shape))
         else:
             result = not descriptor.transient and name.startswith("__return")
-            array = Array(label, shape, dtype, strides, zeroed=zeroed, result=result)
+            array = Array(label, shape, dtype, strides, zeroed=zeroed, flat=descriptor.flat, result=result)
             if descriptor.transient and array.strides is not None and _overlapping(shape, strides):
                 raise Unsupported("a transient whose elements share memory")
             self.windows[name] = self.offset(Window.of(array, strides), descriptor)
@@ -334,8 +332,7 @@ class Frame(Namespace):
     def view(self, name: str, part: Window, whole: Window) -> Window:
         """The memory from the start of `part` on, as the container `name` addresses it."""
         descriptor = self.arrays[name]
-        if descriptor.kind not in ("array", "scalar", "view"):
-            raise Unsupported(f"data of the kind {descriptor.kind}")
+        descriptor.check_kind()
         fields = {key: array.dtype for key, array in self.program.fields.get(part.array.name, {}).items()}
         if model.fields(descriptor.dtype) != fields or not (
             fields or model.dtype(descriptor.dtype) == part.array.dtype

@@ -51,6 +51,8 @@ _OTHER_DATA = keys(
 )
 _OTHER_DTYPES = keys("pyobject string void float8_e4m3fn float8_e5m2")
 _LIFETIMES = ("Scope", "State", "SDFG", "Global", "Persistent", "External", "Undefined")
+# Our mark on an argument that takes an array of any shape. DaCe passes over keys that begin with `_meta`.
+FLAT = "_meta_flat"
 
 # The first subscript, the last one and the step, for each axis.
 Subset = tuple[tuple[str, str, str], ...]
@@ -158,6 +160,11 @@ class Descriptor(NamedTuple):
     transient: bool = True
     storage: str = "Default"
     lifetime: str = "Scope"
+    flat: bool = False
+
+    def check_kind(self) -> None:
+        if self.kind not in _KINDS.values():
+            raise Unsupported(f"data of the kind {self.kind}")
 
     @property
     def names(self) -> set[str]:
@@ -188,6 +195,7 @@ def descriptor(value: Json) -> Descriptor:
         attributes.get("transient", False).flag(),
         attributes.get("storage", "Default").text(),
         attributes.get("lifetime", "Scope").choice(_LIFETIMES),
+        attributes.get(FLAT, False).flag(),
     )
 
 
@@ -263,6 +271,9 @@ def _vertex(value: Json, arrays: dict[str, Descriptor]) -> Vertex:
     elif kind not in NODE_ATTRIBUTES and kind not in _OTHER_NODES:
         value["type"].choice(NODE_ATTRIBUTES)
     attributes = value["attributes"].expect(NODE_ATTRIBUTES.get(kind, ()))
+    for key in ("in_connectors", "out_connectors"):
+        if not isinstance(attributes.value.get(key), dict | list | None):
+            attributes[key].members()
     data = _data(attributes, arrays) if kind == "AccessNode" else ""
     return Vertex(value, kind, attributes, data, kind[-5:] == "Entry", kind[-4:] == "Exit")
 

@@ -18,7 +18,7 @@ def matrix_layout(
 ) -> tuple[ir.Array, tuple[Index, ...], tuple[Index, ...]] | None:
     """The array, the first element and the strides of a matrix whose rows or columns BLAS can address."""
     found = scope.layout(memlet)
-    if found is None or 1 in memlet.shape:
+    if found is None or 0 in memlet.shape or 1 in memlet.shape:
         return None
     array, _, strides = found
     first = scope.resolve(scope[memlet.container].at(*memlet.subscripts((0, 0)))).indices

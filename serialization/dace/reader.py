@@ -18,6 +18,7 @@ from sdfg.serialization.dace.frame import Frame, Program
 from sdfg.serialization.dace.lifetimes import Lifetimes, assigned_in
 from sdfg.serialization.dace.model import State, Vertex
 from sdfg.serialization.dace.structure import Branch, Goto, Item, Repeat, flatten, structure
+from sdfg.serialization.dace.survey import survey
 from sdfg.serialization.dace.syntax import Code
 from sdfg.serialization.dace.tasklets import refuse_native_code
 from sdfg.serialization.dace.windows import Window
@@ -43,9 +44,13 @@ def read(document: Json) -> ir.Graph:
     if (int(version[1]), int(version[2])) > NEWEST:
         raise stated.error(f"the file is from DaCe {version[0]}, which is newer than the 2.0 that sdfg reads")
     program = Program(int(version[1]) >= 2, document.get("source_files", []).elements())
-    translator = _Translator(program, document, None)
-    arrays = translator.arguments()
-    body = translator.body()
+    try:
+        translator = _Translator(program, document, None)
+        arrays = translator.arguments()
+        body = translator.body()
+    finally:
+        if document.needs:
+            survey(document)
     document.check_supported()
     signature = translator.signature(arrays)
     translator.close()

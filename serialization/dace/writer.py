@@ -16,6 +16,7 @@ from sdfg.ir import Scope
 from sdfg.ir.traverse import substitute_symbols
 from sdfg.library_nodes import Gemm
 from sdfg.serialization.dace import spelling
+from sdfg.serialization.dace.model import FLAT
 from sdfg.serialization.dace.output import Access, Bounds, Data, Object, Region, State, Unit, python
 from sdfg.serialization.dace.products import matrix_layout, prepare
 from sdfg.serialization.dace.spelling import TaskletCode, is_plain, legal_name
@@ -123,6 +124,8 @@ class _Writer:
             size = 1 + index.dot((extent - 1 for extent in shape), strides)
         attributes["strides"] = [self.formula(stride) for stride in strides]
         attributes |= {"total_size": self.formula(size), "offset": ["0"] * len(shape)}
+        if isinstance(array, ir.Array) and array.flat:
+            attributes[FLAT] = True
         symbols = {self.symbol(symbol) for symbol in free_symbols(*shape, *strides)}
         return Data(name, "Array", attributes, symbols, whole)
 

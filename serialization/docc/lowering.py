@@ -197,7 +197,8 @@ class Lowering:
     def operand(self, value: Expr) -> Operand:
         """A value as the far end of an edge."""
         if isinstance(value, Const):
-            return Operand(c_literal(value), types.scalar(value.dtype), constant=True)
+            kind = types.scalar(value.dtype)
+            return Operand(c_literal(value), kind, constant=True)
         if isinstance(value, Symbol):
             return Operand(self.symbol(value.name), types.scalar(INT64))
         if not isinstance(value, Load):

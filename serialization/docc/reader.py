@@ -34,6 +34,8 @@ MAX_VARIANTS = 64
 def read(document: Json) -> ir.Graph:
     """The graph in a docc file."""
     syntax = Syntax(document.expect(_KEYS))
+    document.get("element_counter", 0).integer()
+    document.get("structures", []).elements()
     reader = _Reader(document, syntax, set())
     graph = reader.graph()
     document.check_supported()
@@ -292,7 +294,7 @@ class _Reader:
 
     def _schedule(self, source: Json) -> Schedule:
         """Loops for a GPU are read as loops for the CPU, which the optimiser can offload anew."""
-        name = source["value"].text()
+        name = source.expect(("value", "category", "properties"))["value"].text()
         if name in _GPU:
             level = source.get("properties", {}).get("target_level", "X_GRID").text()
             return "parallel" if level.endswith("GRID") else "sequential"

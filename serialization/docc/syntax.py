@@ -27,6 +27,7 @@ _STATEMENTS = {
     "return": ("data", "data_type"),
 }
 _EDGE = (*_ELEMENT, "src", "dst", "src_conn", "dst_conn", "subset", "base_type")
+_DEBUG_INFO = ("has", "filename", "function", "start_line", "start_column", "end_line", "end_column")
 _DATA = ("access_node", "constant_node")
 _RESULTS = ("Y", "C", "_out", "__einsum_out", "__C", "_dst", "_ptr", "_hst")
 
@@ -87,7 +88,7 @@ def walk(statements: list[Statement]) -> Iterator[Statement]:
 
 
 def _location(source: Json, outer: Location | None) -> Location | None:
-    info = source.get("debug_info", {})
+    info = source.get("debug_info", {}).expect(_DEBUG_INFO)
     if not info.get("has", False).flag():
         return outer
     return Location(
@@ -113,6 +114,7 @@ class Syntax:
     def _statements(self, source: Json, outer: Location | None) -> list[Statement]:
         kind = source["type"].choice(_STATEMENTS)
         source.expect((*_ELEMENT, *_STATEMENTS[kind]))
+        source.get("element_id", 0).integer()
         location = _location(source, outer)
         if kind == "sequence":
             return self._sequence(source, location)
@@ -155,13 +157,16 @@ class Syntax:
             kind, id = node["type"].choice((*_DATA, "tasklet", "library_node")), node["element_id"].integer()
             if nodes.setdefault(id, node) is not node:
                 raise node["element_id"].error(f"the id {id} is used twice")
-            if kind not in _DATA:
+            if kind in _DATA:
+                node.expect((*_ELEMENT, "data", "data_type"))
+            else:
                 work[id] = Statement(kind, node, _location(node, location))
         links: list[tuple[int, int]] = []
         for edge in dataflow["edges"].elements():
             for end in (edge.expect(_EDGE)["src"], edge["dst"]):
                 if end.integer() not in nodes:
                     raise end.error(f"no node of this block has the id {end.value}")
+            edge.get("element_id", 0).integer()
             links += self._connect(edge, nodes, work, location)
         names = {id: self.name(node["data"]) for id, node in nodes.items() if node.value["type"] == _DATA[0]}
         try:

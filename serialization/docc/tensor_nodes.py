@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -34,7 +35,10 @@ def _matmul(node: Node) -> None:
     if edge.type.kind == "tensor":
         shape, strides, offset = node.placement(edge.type.source)
         if offset != 0:
-            raise Unsupported("an offset in the type of MatMul's result, which docc itself ignores")
+            place = edge.type.source["offset"].path
+            warnings.warn(
+                f"{place}: the offset of MatMul's result is ignored, as it is by docc", stacklevel=1
+            )
         if strides != index.dense_strides(shape):
             if shape != shape_y:
                 raise InvalidGraph(f"Y of MatMul has the shape {shape}, not {shape_y}")

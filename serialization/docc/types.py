@@ -62,6 +62,8 @@ def read_primitive(source: Json) -> Type:
 
 def read_type(source: Json) -> Type:
     kind = source.expect(_KEYS)["type"].choice(_KINDS)
+    if "storage_type" in source:
+        source["storage_type"].expect(("value", "allocation", "deallocation", "allocation_size"))
     if kind in ("structure", "function", "reference"):
         return Type(kind, source, foreign=f"{kind} types")
     if kind == "pointer" and "pointee_type" not in source:

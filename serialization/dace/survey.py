@@ -1,0 +1,77 @@
+"""Finds the unsupported constructs that others hid from the translation, such as a call on a stream."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sdfg.errors import FormatError, Unsupported
+from sdfg.serialization.dace import model
+from sdfg.serialization.dace.arithmetic import check_function
+from sdfg.serialization.dace.cblas import is_routine
+from sdfg.serialization.dace.library import class_name
+from sdfg.serialization.dace.syntax import dotted
+from sdfg.serialization.document import Json
+
+# Calls that are part of the syntax of a tasklet.
+_FORMS = model.keys("range decltype symbol SymExpr CMod py_divmod np_modf")
+
+
+@contextmanager
+def _noting(place: Json) -> Iterator[None]:
+    """Note what the body finds unsupported, if it is news. A fault of form is left to the translation."""
+    try:
+        yield
+    except Unsupported as error:
+        if str(error) not in place.needs:
+            place.unsupported(str(error))
+    except FormatError:
+        pass
+
+
+def survey(sdfg: Json) -> None:
+    """Note the kinds of data, nodes and functions that an SDFG uses and that are not supported."""
+    with _noting(sdfg):
+        _block(sdfg, sdfg["attributes"].get("_arrays", {}))
+
+
+def _block(block: Json, arrays: Json) -> None:
+    for branch in block.get("branches", []).elements():
+        for region in branch.elements()[1:]:
+            _block(region, arrays)
+    for node in block.get("nodes", []).elements():
+        with _noting(node):
+            if block.value.get("type") == "SDFGState":
+                _node(node, arrays)
+            else:
+                _block(node, arrays)
+
+
+def _node(node: Json, arrays: Json) -> None:
+    kind, attributes = node["type"].text(), node["attributes"]
+    if "classpath" in node:
+        class_name(node)
+    elif kind == "NestedSDFG":
+        survey(attributes["sdfg"])
+    elif kind == "AccessNode":
+        descriptor = model.descriptor(arrays[attributes["data"].text()])
+        descriptor.check_kind()
+        if type(descriptor.dtype.value) is str:
+            model.dtype(descriptor.dtype)
+    elif kind == "Tasklet":
+        _calls(attributes["code"])
+    elif kind not in model.NODE_ATTRIBUTES and not kind.endswith("Exit"):
+        raise Unsupported(f"the node {kind}")
+
+
+def _calls(code: Json) -> None:
+    pending: list[ast.AST] = [*model.code(code).statements]
+    for node in pending:
+        if isinstance(node, ast.Call):
+            if is_routine(node):
+                continue
+            if not node.keywords and (name := dotted(node.func)) and name not in _FORMS:
+                with _noting(code):
+                    check_function(name)
+        pending += ast.iter_child_nodes(node)
