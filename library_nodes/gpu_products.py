@@ -15,12 +15,13 @@ from sdfg.library_nodes.gpu_problem import at_most, choose, launched_problem, st
 from sdfg.library_nodes.gpu_tiled import emit_tiled
 from sdfg.library_nodes.product import Problem, Product
 from sdfg.library_nodes.product_loops import emit_loops
-from sdfg.symbolic import Expr, Index, index, values
+from sdfg.symbolic import Expr, Index, dtypes, index, values
 
 _TINY = 16
 # The multiplications that repay a call of cuBLAS of their own.
 _WORTH_A_CALL = 2**29
-_BRIEF = 2**21
+# The most terms and multiplications of a product that is over before the host can launch the next.
+_BRIEF, _BRIEF_ON_CORES = (256, 2**24), (512, 2**27)
 
 _IMPLEMENTATIONS: dict[str, Callable[[Emitter, Problem], None]] = {
     "cublas": emit_cublas,
@@ -69,6 +70,17 @@ def _at_most(limit: int, *sizes: Index) -> bool:
     return all(isinstance(size, int) and size <= limit for size in sizes)
 
 
+def _is_brief(problem: Problem, cores: bool) -> Expr:
+    """The condition that a kernel of our own takes no longer than the launch."""
+    work = problem.k * index.multiply(*problem.Y.shape)
+    if cores:
+        # With other sizes, the operands would be copied first.
+        aligned = at_most(*((size % 8, 0) for size in (problem.m, problem.n, problem.k)))
+        return values.all_of(aligned, at_most(*zip((problem.k, work), _BRIEF_ON_CORES, strict=True)))
+    cost = max(dtypes.itemsize(problem.acc) // 4, 1)
+    return at_most(*zip((problem.k * cost, work * cost**2), _BRIEF, strict=True))
+
+
 @Product.expansion("auto", "cuda")
 def _auto(node: Product, b: Emitter, **operands: Container) -> None:
     if in_kernel(b.scope):
@@ -100,6 +112,6 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
             call = values.TRUE
         tiny = at_most((m, _TINY), (n, _TINY), (k, _TINY))
         # A launch of our own costs less than a call of cuBLAS.
-        brief = at_most((k, 128), (k * index.multiply(*problem.Y.shape), _BRIEF))
+        brief = _is_brief(problem, cores)
         options = [(tiny, emit_loops), (brief, own), (call, emit_cublas), (values.TRUE, own)]
         choose(b, [(condition, partial(emit, b, problem)) for condition, emit in options])

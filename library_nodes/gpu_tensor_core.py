@@ -150,25 +150,23 @@ def _emit_finish(
     # What is on its way waits in registers.
     bytes_read = sum(dtypes.itemsize(x.dtype) for x in (*problem.extras, problem.Y) if len(x.shape) > 1)
     together = max(tiling.rows_in_flight // (1 if bytes_read * width <= 32 else 4), 1)
-    with scheduled(b, "gpu_block", line=lines, part=tiling.columns // width) as (line, part):
-        j = part * width
+    with (
+        scheduled(b, "gpu_block", line=lines, part=tiling.columns // width) as (line, part),
+        b.if_(at_most((left + part * width + 1, problem.n))),
+        b.loop("turn", line, tiling.rows // together, lines, pinned=True) as turn,
+    ):
+        first, j = turn * together, part * width
 
         def inside() -> None:
-            with (
-                b.loop("turn", line, tiling.rows // together, lines, pinned=True) as turn,
-                scheduled(b, "unroll", r=together) as (r,),
-                scheduled(b, "vector", v=width) as (v,),
-            ):
-                i = turn * together + r
-                problem.store(b, (*batch, top + i, left + j + v), sums.at(i, j + v))
+            with scheduled(b, "unroll", r=together) as (r,), scheduled(b, "vector", v=width) as (v,):
+                problem.store(b, (*batch, top + first + r, left + j + v), sums.at(first + r, j + v))
 
         def at_edge() -> None:
-            with b.loop("row", line, tiling.rows, lines, pinned=True) as i:
-                shared.store_guarded(
-                    b, problem, (*batch, top + i, left + j), width, lambda v: sums.at(i, j + v)
-                )
+            with b.if_(at_most((top + first + 1, problem.m))), b.loop("row", 0, together, pinned=True) as r:
+                at = (*batch, top + first + r, left + j)
+                shared.store_guarded(b, problem, at, width, lambda v: sums.at(first + r, j + v))
 
         whole = at_most(
-            (0, top), (top + tiling.rows, problem.m), (0, left), (left + tiling.columns, problem.n)
+            (0, top), (top + first + together, problem.m), (0, left), (left + j + width, problem.n)
         )
         choose(b, [(whole, inside), (values.TRUE, at_edge)])

@@ -181,7 +181,12 @@ class KernelMaker:
         by_warps = self._warp_each(maps, body, scope)
         if not isinstance(longest, Expr):
             return by_warps
-        return ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body)))
+        shared = ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body)))
+        if scope.facts.nonnegative(longest - _SHORT):
+            return shared
+        return ir.IfElse(
+            longest < _SHORT, ir.sequence(self._thread_each(maps, body, scope)), ir.sequence(shared)
+        )
 
     def _with_partial_results(
         self, maps: list[Map], body: ir.Sequence, scope: Scope

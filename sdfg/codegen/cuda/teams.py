@@ -121,7 +121,8 @@ class KernelPrinter(DevicePrinter):
     ) -> Iterator[None]:
         """Every `step`th iteration of a nest, from `first` on. The extents may exceed the maps' own."""
         total, at = index.multiply(*extents), self.temporary("at")
-        kind = "uint32_t" if isinstance(total, int) and total < 2**30 else "int64_t"
+        most = gpu.constant_bound(total, scope.facts) if isinstance(step, int) else total
+        kind = "uint32_t" if isinstance(most, int) and most < 2**30 else "int64_t"
         count = self.index(total, scope)
         with ExitStack() as stack:
             if total == step and not any(loop.body.effects.jumps for loop in maps):
@@ -200,6 +201,9 @@ class KernelPrinter(DevicePrinter):
     def _share(self, maps: list[Map], scope: Scope, team: Team) -> None:
         """Print a nest whose iterations the members of a team share."""
         lanes, extents = _lanes(maps), _extents(maps, scope)
+        most = index.multiply(lanes, *extents)
+        if isinstance(most, int) and most > team.size and not gpu.has_barrier(maps[0]):
+            extents[0] = index.maximum(maps[0].count, 0)  # The bound may be far too high.
         inside, saved = gpu.scope_inside(maps, scope), self._barrier
         ragged = gpu.has_barrier(maps[0]) and self._prepare_barriers(maps, scope, team)
         totals = {

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Callable
 from ctypes import c_uint32, c_uint64, c_void_p
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from sdfg.codegen.cuda.device import Tensor
 from sdfg.errors import Unsupported
@@ -17,8 +18,14 @@ from sdfg.runtime.cuda.copies import Workspace, placed
 from sdfg.runtime.cuda.launch import STREAM, TENSOR_BYTES, Launch
 from sdfg.symbolic import free_symbols
 
-_UINT16, _SWIZZLE_128_BYTES, _PROMOTE_256_BYTES = 1, 3, 3
+_UINT16, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES = 1, 3, 2
 _MAX_KNOWN = 64
+
+
+class _Source(NamedTuple):
+    pointer: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]
 
 
 @lru_cache(maxsize=1024)
@@ -34,7 +41,7 @@ def _encoded(hopper: bool, pointer: int, extents: tuple[int, ...], strides: tupl
     address = -(-ctypes.addressof(room) // TENSOR_BYTES) * TENSOR_BYTES
     box = (c_uint32 * rank)(PANEL, PANEL, *[1] * (rank - 2))
     layout = (c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides[1:]), box, (c_uint32 * rank)(*[1] * rank)
-    options = (0, _SWIZZLE_128_BYTES, _PROMOTE_256_BYTES, 0)
+    options = (0, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, 0)
     driver.call(
         "cuTensorMapEncodeTiled", c_void_p(address), _UINT16, rank, c_void_p(pointer), *layout, *options
     )
@@ -47,27 +54,34 @@ class TensorLaunch:
     def __init__(self, launch: Launch) -> None:
         self.launch, tensors = launch, launch.kernel.tensors
         symbols = free_symbols(*(x for t in tensors for x in (t.offset, *t.strides, *t.memlet.shape)))
-        self._inputs = [*sorted(symbols), *(tensor.array.name for tensor in tensors)]
-        self._known: dict[tuple[int, ...], tuple[bytes, ...]] = {}
+        self._symbols, self._names = sorted(symbols), [tensor.array.name for tensor in tensors]
+        # By the values of the symbols: the sources, with pointers that count from their arrays.
+        self._known: dict[tuple[int, ...], list[tuple[str, _Source]]] = {}
 
     def fixed(self, known: Environment) -> Callable[[Environment], None]:
         """A quicker form of this launch, for environments that have the `known` values."""
         return partial(self, start=self.launch.fixed(known))
 
     def __call__(self, env: Environment, start: Callable[..., None] | None = None) -> None:
-        key = tuple([env[name] for name in self._inputs])
-        if known := self._known.get(key):
-            (start or self.launch)(env, known)
+        key = tuple([env[name] for name in self._symbols])
+        hopper, known, tensors = self.launch.kernel.persistent, self._known.get(key, ()), []
+        for name, (offset, extents, strides) in known:
+            if (pointer := env[name] + offset) % 16 == 0:
+                tensors.append(_encoded(hopper, pointer, extents, strides))
+        if len(tensors) == len(self._names):
+            (start or self.launch)(env, tuple(tensors))
             return
         with Workspace(self.launch.device, env[STREAM]) as space:
-            tensors, copied = zip(
+            sources, copied = zip(
                 *(self._describe(t, env, space) for t in self.launch.kernel.tensors), strict=True
             )
             if not any(copied):
-                self._known = {key: tensors} | (self._known if len(self._known) < _MAX_KNOWN else {})
-            self.launch(env, tensors)
+                pairs = zip(self._names, sources, strict=True)
+                found = [(name, x._replace(pointer=x.pointer - env[name])) for name, x in pairs]
+                self._known = {key: found} | (self._known if len(self._known) < _MAX_KNOWN else {})
+            self.launch(env, tuple(_encoded(hopper, *source) for source in sources))
 
-    def _describe(self, tensor: Tensor, env: Environment, space: Workspace) -> tuple[bytes, bool]:
+    def _describe(self, tensor: Tensor, env: Environment, space: Workspace) -> tuple[_Source, bool]:
         source, name = (
             placed(tensor.array, tensor.offset, tensor.memlet.shape, tensor.strides, env),
             tensor.array.name,
@@ -90,6 +104,4 @@ class TensorLaunch:
                 why = "tensor cores need contiguous rows or columns that start at multiples of 16 bytes"
                 source = space.packed(source, name, why, multiple=8, whole=True)
         strides = tuple(s if n > 1 else 16 for s, n in zip(source.strides, source.shape, strict=True))
-        return _encoded(
-            self.launch.kernel.persistent, source.pointer, source.shape[::-1], strides[::-1]
-        ), copied
+        return _Source(source.pointer, source.shape[::-1], strides[::-1]), copied
