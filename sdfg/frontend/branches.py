@@ -108,7 +108,9 @@ def both_ways(
 
 def settled(condition: Expr) -> bool | None:
     """The truth of a condition that the sizes and integer arguments decide; else None."""
-    return None if condition.reads else current().guards.decide(condition)
+    guards = current().guards
+    known = guards.closed(condition)
+    return None if known is None or known.reads else guards.decide(known)
 
 
 def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:

@@ -24,7 +24,7 @@ from sdfg.frontend.iteration import Counted, counted
 from sdfg.frontend.libraries import wrapped
 from sdfg.frontend.loops import Loop, forever
 from sdfg.frontend.masks import Selection
-from sdfg.frontend.merging import Conflict, Homes, Path, State, join, restore, state_of
+from sdfg.frontend.merging import Conflict, Homes, Maybe, Path, State, join, restore, state_of
 from sdfg.frontend.regions import Buffer, Region, contents
 from sdfg.frontend.syntax import DONE, NEXT, VALUE
 from sdfg.frontend.trace import UserGlobals, current
@@ -33,6 +33,7 @@ from sdfg.frontend.values import Traced, number, truth
 _MAX_CALL_DEPTH = 24
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
 _OUTER_STORE = "assigning to a global or nonlocal variable cannot be compiled; return the value instead"
+_UNBOUND = "cannot access local variable {!r} where it is not associated with a value"
 _PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.Function]] = weakref.WeakKeyDictionary()
 
 
@@ -48,13 +49,14 @@ class Namespace(UserGlobals):
 
     def __getitem__(self, name: str) -> Any:
         value = self.get(name, MISSING)
+        if isinstance(value, Maybe):
+            current().require(truth(value.is_bound), UnboundLocalError, _UNBOUND.format(name))
+            value = value.value
         if isinstance(value, Conflict):
             what = "the result" if name == VALUE else f"the variable {name.strip('<>')}"
             raise Unsupported(f"{what} {value.why}")
         if value is MISSING and name in self.own:
-            raise UnboundLocalError(
-                f"cannot access local variable {name!r} where it is not associated with a value"
-            )
+            raise UnboundLocalError(_UNBOUND.format(name))
         return self.outer(name) if value is MISSING else value
 
 
@@ -428,7 +430,8 @@ class Frame:
         if node.orelse:
             names |= {_finished(node)}
             self.variables[_finished(node)] = True
-        loop = Loop(self.variables, names, items.count if items else None, self._earlier)
+        enters = partial(self._runs, node, None, dict(dict.items(self.variables)))
+        loop = Loop(self.variables, names, items.count if items else None, self._earlier, enters)
         self.flags[loop] = _finished(node)
         location = self.trace.location
 
@@ -447,7 +450,9 @@ class Frame:
                 self.variables.pop(VALUE, None)
                 if isinstance(node, ast.While):
                     ends = number(~truth(self.evaluate(node.test)))
+                    earlier = len(loop.breaks)
                     conditional(ends, lambda: self._leave_by(loop, ast.Break), lambda: None)
+                    loop.tests.update(edge.place for edge in loop.breaks[earlier:])
                 self._bind(node, items.item(number(at)) if items else None)
                 self.block(node.body)
             finally:

@@ -9,6 +9,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.frontend.branches import DeadEnd, both_ways, conditionally
 from sdfg.frontend.merging import (
+    BOUND,
     ArrayPlan,
     Conflict,
     Edge,
@@ -23,9 +24,10 @@ from sdfg.frontend.merging import (
     plan_for,
     restore,
     same,
+    share_flags,
     state_of,
 )
-from sdfg.frontend.regions import Buffer
+from sdfg.frontend.regions import Buffer, Place
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, traced
 from sdfg.symbolic import Index, eq, index
@@ -47,7 +49,10 @@ def forever() -> Iterator[None]:
 
 
 class Loop:
-    """One loop that carries some variables. `count` is the length of a `for`, and None for a `while`."""
+    """One loop that carries some variables. `count` is the length of a `for`, and None for a `while`.
+
+    `enters` says whether the test of a `while` is certain to hold at first.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,9 @@ class Loop:
         names: frozenset[str],
         count: Index | None,
         earlier: Callable[[Path], Buffer | None],
+        enters: Callable[[], bool],
     ) -> None:
+        self.enters = enters
         self.variables, self.names, self.count, self.earlier = variables, names, count, earlier
         self.entry = state_of(variables, names)
         self.plans: dict[Path, Plan] = {path: plan_for([x]) for path, x in self.entry.items() if is_scalar(x)}
@@ -64,6 +71,8 @@ class Loop:
         self.homes = Homes({}, earlier)
         self.repeats: list[tuple[int, Edge]] = []
         self.breaks: list[Edge] = []
+        # The places of those breaks that the test of a `while` makes.
+        self.tests: set[Place] = set()
         self._phase = 0
 
     def jump(self, leaves: bool) -> None:
@@ -108,7 +117,20 @@ class Loop:
         if self.count is None and not self.breaks:
             raise DeadEnd
         after = self.homes.values()
+        for path in [path for path in after if path[-1] == BOUND]:
+            if all(edge.state[path] is True for edge in self._body_edges) and self._surely_runs():
+                del after[path]
         return self._final_phase(after.pop(_PHASE, None)) | after
+
+    @property
+    def _body_edges(self) -> list[Edge]:
+        return [edge for edge in self.edges if edge.place not in self.tests]
+
+    def _surely_runs(self) -> bool:
+        """Whether the body is entered at least once."""
+        if self.count is not None:
+            return current().nonnegative(self.count - 1)
+        return len(self._body_edges) == len(self.edges) or self.enters()
 
     def _phase_of(self, edge: Edge) -> int | None:
         for at, phase in enumerate(self.phases):
@@ -131,6 +153,7 @@ class Loop:
     def _widen(self) -> bool:
         """Make the plans fit what the paths brought. Returns whether they had to change."""
         edges, plans = self.edges, dict(self.plans)
+        share_flags([self.entry, *(edge.state for edge in edges)])
         for path in dict.fromkeys(path for edge in edges for path in edge.state):
             values = [edge.state[path] for edge in edges if path in edge.state]
             is_new = path not in self.entry and path not in plans
@@ -166,11 +189,11 @@ class Loop:
         twins = self.homes.twins(edges, since)
         check_twins(twins)
         # After a first iteration, only what the body brings can share memory.
-        runs = self.count is not None and trace.nonnegative(self.count - 1)
-        homes = self.homes.buffers.values()
-        lasting = {x.buffer for edge in edges[1:] for x in edge.state.values() if isinstance(x, Array)}
+        homes, later = self.homes.buffers.values(), self._body_edges
+        lasting = {x.buffer for edge in later for x in edge.state.values() if isinstance(x, Array)}
         lasting |= {x for twin in trace.twins if not lasting.isdisjoint(twin[:2]) for x in twin[:2]}
-        trace.twins += self.homes.twins(edges[1:], since) if runs and lasting.isdisjoint(homes) else twins
+        forgets = lasting.isdisjoint(homes) and self._surely_runs()
+        trace.twins += self.homes.twins(later, since) if forgets else twins
 
     def _final_phase(self, phase: Any) -> State:
         if phase is None:

@@ -20,14 +20,24 @@ from sdfg.frontend.broadcasting import copy_into, show
 from sdfg.frontend.elementwise import in_order
 from sdfg.frontend.masks import Selection
 from sdfg.frontend.regions import Buffer, Place, Shape
+from sdfg.frontend.syntax import DONE
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, Traced, is_number, traced, whole
-from sdfg.symbolic import DType, Expr, IndexExpr, Load, loads
-from sdfg.symbolic.dtypes import BOOL
+from sdfg.symbolic import DType, Expr, IndexExpr, Load, Symbol, as_expr, eq, free_symbols, loads, substitute
+from sdfg.symbolic.dtypes import BOOL, INT64
 
 # A variable, or an item of a tuple in one.
 Path = tuple[Any, ...]
 State = dict[Path, Any]
+# Ends the path of a flag that says whether a variable has a value. A state that lacks the flag means True.
+BOUND = "<bound>"
+
+
+class Maybe(NamedTuple):
+    """A variable that only some paths have given a value."""
+
+    value: Any
+    is_bound: Any
 
 
 class Edge(NamedTuple):
@@ -59,9 +69,12 @@ class ScalarPlan:
 
 @dataclass(frozen=True)
 class ArrayPlan:
+    """If the array `varies`, it fills only the first rows of `shape`, and their number has a home too."""
+
     shape: Shape
     dtype: DType
     row_major: bool
+    varies: bool = False
 
 
 Plan = ScalarPlan | ArrayPlan | Conflict
@@ -70,9 +83,14 @@ Plan = ScalarPlan | ArrayPlan | Conflict
 def state_of(variables: Mapping[str, Any], names: Iterable[str]) -> State:
     """The values of those of some variables that have one."""
     state: State = {}
-    pending: list[tuple[Path, Any]] = [
-        ((name,), variables.get(name)) for name in sorted(names) if name in variables
-    ]
+    pending: list[tuple[Path, Any]] = []
+    for name in sorted(names):
+        if isinstance(value := variables.get(name), Maybe):
+            pending += [((name,), value.value), ((name, BOUND), value.is_bound)]
+        elif name in variables:
+            pending.append(((name,), value))
+        elif name.isidentifier() and variables.get(DONE) is not True:
+            pending.append(((name, BOUND), False))
     for path, value in pending:
         state[path] = _Items(type(value), len(value)) if isinstance(value, tuple) else value
         if isinstance(value, tuple):
@@ -94,7 +112,15 @@ def restore(variables: dict[str, Any], names: Iterable[str], state: State) -> No
     for name in names:
         variables.pop(name, None)
         if (name,) in state:
-            variables[name] = value((name,))
+            own, is_bound = value((name,)), state.get((name, BOUND), True)
+            variables[name] = own if is_bound is True else Maybe(own, is_bound)
+
+
+def share_flags(states: list[State]) -> None:
+    """Give each of some states the BOUND flags that any has."""
+    for path in [path for state in states for path in state if path[-1] == BOUND]:
+        for state in states:
+            state.setdefault(path, True)
 
 
 def same(first: Any, second: Any) -> bool:
@@ -147,19 +173,37 @@ def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
             return Conflict("is a NumPy bool on one path and a number on another; convert it with int()")
         return ScalarPlan(kind)
     other = next((x for x in values if not _alike(first, x)), None)
-    if isinstance(first, Array) and all(_alike(first, x) for x in values):
+    if all(isinstance(x, Array) and _alike(first, x, 1) for x in values):
+        old = known if isinstance(known, ArrayPlan) else None
+        row_major = all(map(in_order, values)) and (old is None or old.row_major)
         shapes = [x.extents for x in values if trace.in_scope(*x.extents)]
-        if not shapes:
-            return Conflict(
-                "has a shape that changes inside a loop or a branch; write into a slice of a larger array"
-            )
-        if isinstance(known, ArrayPlan):
-            return ArrayPlan(known.shape, known.dtype, known.row_major and all(map(in_order, values)))
-        return ArrayPlan(shapes[0], first.type, all(map(in_order, values)))
+        if shapes and other is None and not (old and old.varies):
+            return ArrayPlan(old.shape if old else shapes[0], first.type, row_major)
+        if first.ndim and (room := _room(values, old)):
+            return ArrayPlan(room, first.type, row_major, True)
+        return Conflict(
+            "has a shape that grows or changes in a loop or a branch; write into a slice of a larger array"
+        )
     return Conflict(
         f"is {_describe(first)} on one path and {_describe(other)} on another; give it one type and shape "
         "on all paths, or use two variables"
     )
+
+
+def _room(arrays: list[Array], known: ArrayPlan | None) -> Shape | None:
+    """A shape that is certain to hold each of some arrays, which differ only in their number of rows."""
+    trace, rows = current(), [x.extents[0] for x in arrays]
+    if 1 in rows or trace.guards.holds(eq(rows[0], 1)):  # it may be meant to broadcast
+        return None
+    knowledge = trace.knowledge
+    for name in sorted(free_symbols(*rows) & trace.limits.keys()):
+        knowledge = knowledge.assuming(Symbol(name), trace.limits[name] - Symbol(name))
+    shapes = [known.shape] if known else [x.extents for x in arrays]
+    for count, *rest in shapes:
+        shape = (substitute(count, trace.limits), *rest)
+        if trace.in_scope(*shape) and all(trace.guards.nonnegative(shape[0] - x, knowledge) for x in rows):
+            return shape
+    return None
 
 
 class _Typed(NamedTuple):
@@ -173,10 +217,11 @@ class _Typed(NamedTuple):
         return _Typed(held.type, held.weak, held.mixed)
 
 
-def _alike(first: Any, second: Any) -> bool:
+def _alike(first: Any, second: Any, axis: int = 0) -> bool:
+    """Whether one home can hold two values. The extents before `axis` are not compared."""
     if not (isinstance(first, Array) and isinstance(second, Array)):
         return same(first, second) or (is_scalar(first) and is_scalar(second))
-    pairs = zip(first.extents, second.extents, strict=False)
+    pairs = zip(first.extents[axis:], second.extents[axis:], strict=False)
     return (first.type, first.ndim) == (second.type, second.ndim) and all(
         current().equal(*pair) for pair in pairs
     )
@@ -187,11 +232,14 @@ class Homes:
 
     def __init__(self, plans: Mapping[Path, Plan], earlier: Callable[[Path], Buffer | None]) -> None:
         self.plans, self.buffers = plans, dict[Path, Buffer]()
+        self.rows: dict[Path, Buffer] = {}
         for path, plan in plans.items():
             name = "_".join(map(str, path)).replace("<", "").replace(">", "")
             if isinstance(plan, ArrayPlan):
                 self.buffers[path] = current().allocate(plan.shape, plan.dtype, name)
                 self.buffers[path].row_major = plan.row_major
+                if plan.varies:
+                    self.rows[path] = current().allocate((), INT64, f"{name}_rows", True)
             elif isinstance(plan, ScalarPlan):
                 old, dtype = earlier(path), plan.kind[0]
                 self.buffers[path] = (
@@ -205,8 +253,16 @@ class Homes:
             if isinstance(plan := self.plans[path], ScalarPlan):
                 state[path] = Scalar(current().pending((), current().locate(buffer, ())), *plan.kind[1:])
             else:
-                state[path] = whole(buffer)
+                state[path] = self._filled(path) if path in self.rows else whole(buffer)
         return state
+
+    def _filled(self, path: Path) -> Array:
+        """The rows of a home that are in use."""
+        trace, home = current(), self.buffers[path]
+        count = trace.symbol(trace.locate(self.rows[path], ()))
+        trace.assume(count, home.shape[0] - count)
+        trace.limits[str(count)] = home.shape[0]
+        return Array(home, (count, *home.shape[1:]), ir.axes(len(home.shape)))
 
     def fill(self, edges: list[Edge]) -> None:
         """Make each path write the homes."""
@@ -223,7 +279,11 @@ class Homes:
                 )
         for edge, formulas in zip(edges, moves, strict=True):
             with trace.at(edge.place):
-                _move_at_once({home: x for home, x in formulas.items() if x != _element(home)})
+                shapes = {home: home.shape for home in (*formulas, *self.rows.values())}
+                for path in (path for path in self.rows if path in edge.state):
+                    home, count = self.buffers[path], edge.state[path].extents[0]
+                    shapes[home], formulas[self.rows[path]] = (count, *home.shape[1:]), as_expr(count)
+                _move_at_once({home: x for home, x in formulas.items() if x != _element(home)}, shapes)
 
     def _formula(self, home: Buffer, value: Any) -> Expr:
         held = traced(value)
@@ -277,7 +337,7 @@ def _element(home: Buffer) -> Load:
     )
 
 
-def _move_at_once(formulas: dict[Buffer, Expr]) -> None:
+def _move_at_once(formulas: dict[Buffer, Expr], shapes: dict[Buffer, Shape]) -> None:
     """Store some formulas in homes, as if all were computed first."""
     trace = current()
 
@@ -293,9 +353,9 @@ def _move_at_once(formulas: dict[Buffer, Expr]) -> None:
                 for x, formula in formulas.items()
                 if any(trace.buffers[y.container] in formulas for y in loads(formula))
             )
-            formulas[reading] = whole(trace.pending(reading.shape, formulas[reading])).located()
+            formulas[reading] = whole(trace.pending(shapes[reading], formulas[reading])).located()
             continue
-        copy_into(home.shape, _element(home), formulas.pop(home))
+        copy_into(shapes[home], _element(home), formulas.pop(home))
         home.changes.append(trace.now())
 
 
@@ -304,6 +364,7 @@ def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | No
     trace = current()
     state: State = {}
     plans: dict[Path, Plan] = {}
+    share_flags([edge.state for edge in edges])
     for path in dict.fromkeys(path for edge in edges for path in edge.state):
         values = [edge.state[path] for edge in edges if path in edge.state]
         kept = next((value for value in values if is_visible(value)), Conflict)

@@ -231,12 +231,80 @@ def error_in_a_branch_not_taken(x):
     return x[0]
 
 
+@case((9,), (9, 2))
+def survivors(x, points):
+    deaths, who = np.zeros(len(x), int), np.arange(len(x))
+    for age in range(1, 9):
+        if not len(who):
+            break
+        x = x * 1.7
+        alive = abs(x) < 2
+        deaths[who[~alive]] = age
+        x, who, points = x[alive], who[alive], points[alive] + 1
+    return deaths, x, points
+
+
+@case((4,), np.int32(4), np.int32(2))
+def rebound_in_a_while(u, rows, columns):
+    time = 0.0
+    while time < 1:
+        w = u if rows == columns else u.reshape(2, 2)
+        u = u - 0.1 * w.sum()
+        time += 0.3 + abs(u[0])
+    u[-1] = 0
+    return u
+
+
+@case((8,))
+def shrinking_views(x):
+    total = 0.0
+    while len(x) > 1:
+        total, x = total + x[0] * len(x), x[1:]
+    return total
+
+
 @pytest.mark.parametrize("native", [False, True])
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, native):
     function, arguments = CASES[name]
     expected = check(function, *arguments, native=native, slack=100)
     assert isinstance(expected, type) == name.startswith("fails")
+
+
+def _last_positive(x):
+    for i in range(len(x)):
+        if x[i] > 0:
+            found = i
+    return found
+
+
+def _last_row(x):
+    for i in range(int(x[0])):
+        row = x * i
+    return row
+
+
+def _set_in_a_branch(x):
+    if x[0] > 0:
+        y = x[1]
+    return y if x[1] else 0.0
+
+
+@pytest.mark.parametrize("function", [_last_positive, _last_row, _set_in_a_branch])
+def test_a_variable_that_the_path_did_not_set_is_an_error(function):
+    jitted = sdfg.jit(function)
+    check(jitted, np.array([2.0, -1.0]))
+    with pytest.raises(UnboundLocalError, match=r"test_control.py:\d+"):
+        jitted.interpret(np.array([-2.0, -1.0]))
+
+
+def test_a_loop_that_surely_runs_needs_no_check_of_its_variables():
+    def function(x):
+        for i in range(len(x)):
+            last = x[i]
+        return last
+
+    assert "Unbound" not in str(sdfg.jit(function).to_sdfg(np.ones(3)))
 
 
 def test_loops_stay_loops_and_keep_their_names():
