@@ -18,6 +18,7 @@ from sdfg.frontend.values import (
     Array,
     Scalar,
     Traced,
+    array_of,
     constant,
     implements,
     is_number,
@@ -137,6 +138,10 @@ def _operate(function: Any, *operands: Any) -> Any:
     if not any(isinstance(x, Traced) for x in operands):
         return function(*operands)
     ufunc = OPERATORS[function]
+    if ufunc in (np.equal, np.not_equal) and any(x is None for x in operands):
+        array = next(x for x in operands if x is not None)
+        if array.ndim:
+            return array_of(array.extents, ufunc is np.not_equal)
     if not all(isinstance(x, Traced | list | tuple | range | np.ndarray) or is_number(x) for x in operands):
         return NotImplemented
     sequences = [x for x in operands if isinstance(x, list | tuple)]

@@ -23,7 +23,7 @@ def _symbolic(*operands: Any) -> Operators | None:
 def _array(value: Any) -> Any:
     if type(value) is np.ndarray:
         return value
-    leaf = as_leaf(value)
+    leaf = None if isinstance(value, np.matrix) else as_leaf(value)
     return np.asarray(value) if leaf is None else leaf
 
 
@@ -39,6 +39,7 @@ def _compiled(product: Any, before: tuple[Any, ...] = (), **options: Any) -> Jit
 
 
 _MATMUL = _compiled(products.matmul)
+_NOT_PLAIN = Operators, memoryview, np.matrix
 
 
 def _apart(operands: list[Any], out: Any) -> list[Any]:
@@ -57,6 +58,16 @@ def _output(out: Any) -> Any:
     if isinstance(leaf, np.ndarray) and not leaf.flags.writeable:
         raise ValueError("output array is read-only")
     return leaf
+
+
+def _order(given: Any) -> str:
+    """A memory order as a capital letter."""
+    order = given.decode() if isinstance(given, bytes) else "K" if given is None else given
+    if not isinstance(order, str):
+        raise TypeError(f"order must be str, not {type(order).__name__}")
+    if order.upper() not in ("K", "C", "F", "A"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return order.upper()
 
 
 def _axis_order(first: Any, second: Any, order: str) -> list[int] | None:
@@ -85,13 +96,10 @@ def matmul(x1: Any, x2: Any, out: Any = None, dtype: Any = None, order: str = "K
     if (
         plain
         and getattr(x1, "ndim", 0) == 2 == getattr(x2, "ndim", 0)
-        and not (isinstance(x1, Operators) or isinstance(x2, Operators))
+        and not (isinstance(x1, _NOT_PLAIN) or isinstance(x2, _NOT_PLAIN))
     ):
         return _MATMUL(x1, x2)
-    if not isinstance(order, str | None):
-        raise TypeError(f"order must be str, not {type(order).__name__}")
-    if (order := ("K" if order is None else order).upper()) not in ("K", "C", "F", "A"):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    order = _order(order)
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     dtype = None if dtype is None else np.dtype(dtype)
     if out is None and (symbolic := _symbolic(x1, x2)) is not None:

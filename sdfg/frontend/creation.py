@@ -213,6 +213,8 @@ def _triangle_indices(lower: bool, n: Any, k: Any = 0, m: Any = None) -> Any:
 FUNCTIONS[np.tril], FUNCTIONS[np.triu] = partial(_triangle, True), partial(_triangle, False)
 FUNCTIONS[np.tril_indices] = partial(_triangle_indices, True)
 FUNCTIONS[np.triu_indices] = partial(_triangle_indices, False)
+FUNCTIONS[np.tril_indices_from] = lambda arr, k=0: _triangle_indices(True, arr.shape[0], k, arr.shape[1])
+FUNCTIONS[np.triu_indices_from] = lambda arr, k=0: _triangle_indices(False, arr.shape[0], k, arr.shape[1])
 FUNCTIONS[np.diag_indices] = lambda n, ndim=2: (arange(n),) * ndim
 
 

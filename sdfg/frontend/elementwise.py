@@ -203,6 +203,14 @@ def apply(
     if out is None and where is True and all(map(is_number, args)):
         return ufunc(*args, dtype=dtype, casting=casting)
     operands = [x if is_number(x) else traced(x) for x in args[: ufunc.nin]]
+    if ufunc.__name__ in COMPARISONS and any(
+        isinstance(x, Traced) and kind(x.type) in "iu" for x in operands
+    ):
+        # Beyond 64 bits, only the sign of a Python integer matters.
+        huge = [type(x) is int and not -(2**63) <= x < 2**64 for x in operands]
+        operands = [
+            (math.inf if x > 0 else -math.inf) if far else x for x, far in zip(operands, huge, strict=True)
+        ]
     if ufunc is np.power and isinstance(operands[0], Array) and is_python(operands[1]):
         operands[1] = _small_exponent(operands[1])
     *inputs, output = _loop_types(ufunc, operands, out, dtype, casting)

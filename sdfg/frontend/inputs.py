@@ -160,6 +160,13 @@ def identical(first: Any, second: Any) -> bool:
     return mine == theirs
 
 
+def _hides_state(function: Any) -> bool:
+    """Whether a library's callable holds code or data of the user, as `numpy.vectorize(f)` does."""
+    if isinstance(function, np.ufunc):
+        return all("O" in types for types in function.types)
+    return not isinstance(function, type) and isinstance(type(function).__call__, FunctionType)
+
+
 def _refuse_change(*_: Any, **__: Any) -> NoReturn:
     raise Unsupported(
         "changing a list or a dict from outside the function cannot be compiled; return the value, "
@@ -256,6 +263,11 @@ class Inputs:
         if isinstance(value, type) and (issubclass(value, BaseException | Enum) or hasattr(value, "_fields")):
             return value
         special = any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_))
+        if callable(value) and not special and is_library(value) and _hides_state(value):
+            raise Unsupported(
+                f"a {type(value).__name__} object may change unseen, and cannot be compiled; call a plain "
+                "function, or pass in the values that it gives"
+            )
         if special or ((callable(value) or isinstance(value, ModuleType)) and is_library(value)):
             return wrapped(value)
         return self._read.setdefault(Same(value), Outsider(value, self))

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, overload
 from sdfg.errors import Unsupported
 from sdfg.frontend.dask import is_dask, run_lazily
 from sdfg.frontend.inputs import describe, is_on_device
-from sdfg.frontend.program import Program, assemble
+from sdfg.frontend.program import Program
+from sdfg.frontend.results import assemble
 from sdfg.handle import SDFG
 from sdfg.library_nodes.expansion import check_target
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import Unsupported
-from sdfg.frontend import creation, indexing, linalg, statistics  # noqa: F401 (these fill the table)
+from sdfg.frontend import creation, indexing, linalg, numerics, statistics  # noqa: F401 (these fill the table)
 from sdfg.frontend.broadcasting import converted
 from sdfg.frontend.elementwise import apply, astype, erf
 from sdfg.frontend.iteration import Counted, class_of

@@ -297,8 +297,8 @@ def parse_einsum(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
     """The subscripts and the operands of a call, which may give lists of integers instead of text."""
     if not args:
         raise ValueError("must specify the einstein sum subscripts string and at least one operand")
-    if isinstance(args[0], str):
-        return args[0].replace(" ", ""), args[1:]
+    if isinstance(text := args[0].decode() if isinstance(args[0], bytes) else args[0], str):
+        return text.replace(" ", ""), args[1:]
     letters = string.ascii_uppercase + string.ascii_lowercase
 
     def term(labels: Any) -> str:

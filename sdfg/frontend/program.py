@@ -1,14 +1,13 @@
-"""One trace of a function, finished: its graph, the calls that it fits, and how to build what it returns."""
+"""One trace of a function, finished: its graph, and the calls that it fits."""
 
 from __future__ import annotations
 
 import copy
 import inspect
 import linecache
-import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from types import FunctionType
 from typing import Any
@@ -20,135 +19,28 @@ from sdfg.analysis.memory import overlap
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.arithmetic import HUGE
 from sdfg.frontend.branches import DeadEnd
-from sdfg.frontend.broadcasting import assign
 from sdfg.frontend.control import enter
-from sdfg.frontend.dask import is_dask
 from sdfg.frontend.guards import reader
 from sdfg.frontend.inputs import Inputs, Same, describe, identical, is_on_device
-from sdfg.frontend.iteration import Counted
-from sdfg.frontend.libraries import StandIn, is_library, is_ours, original
+from sdfg.frontend.libraries import is_library, is_ours
 from sdfg.frontend.merging import check_twins
 from sdfg.frontend.regions import Buffer, build
+from sdfg.frontend.results import Result, Results, assemble
 from sdfg.frontend.trace import ACTIVE, Trace, UserGlobals
-from sdfg.frontend.values import PLACEHOLDER, Array, Scalar, is_number, whole
-from sdfg.frontend.views import copy_of, reshaped
+from sdfg.frontend.values import is_number
 from sdfg.ir.traverse import rename
 from sdfg.runtime import Compiled
 from sdfg.runtime.cuda.arrays import device_array
-from sdfg.symbolic import Const, Expr, Facts, IndexExpr, Load, Symbol, as_expr, eq, index, substitute
+from sdfg.symbolic import (
+    Const,
+    Expr,
+    Facts,
+    IndexExpr,
+    Symbol,
+    eq,
+    index,
+)
 from sdfg.symbolic.rewrite import parts
-
-
-@dataclass(frozen=True)
-class Result:
-    """The result number `at` of the graph: as an "array", a NumPy "scalar" or a "python" number.
-
-    If the shape depends on the run, `extents` are the results that hold it, and the array is flat.
-    """
-
-    at: int
-    form: str = "array"
-    extents: tuple[Result, ...] = ()
-
-
-@dataclass(frozen=True)
-class Given:
-    """The caller's own array, which is the leaf number `at`."""
-
-    at: int
-
-
-def assemble(template: Any, results: Any, leaves: Any) -> Any:
-    """What the function returns: a template with results and leaves in the place of Result and Given."""
-    own = type(template)
-    if own is Result:
-        value = results[template.at]
-        if template.extents and is_dask(value):
-            raise Unsupported(
-                "a result whose shape depends on data cannot be a lazy Dask array; use numpy.where, "
-                "or compute the argument first"
-            )
-        if template.extents:
-            shape = [assemble(extent, results, leaves) for extent in template.extents]
-            return value[: math.prod(shape)].reshape(shape).copy()
-        return (
-            value
-            if template.form == "array" or is_dask(value)
-            else value[()]
-            if template.form == "scalar"
-            else value.item()
-        )
-    if own is Given:
-        return leaves[template.at]
-    return _mapped(template, lambda item: assemble(item, results, leaves), template)
-
-
-def _mapped(value: Any, change: Callable[[Any], Any], otherwise: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), map(change, value))
-    if isinstance(value, list):
-        return [change(item) for item in value]
-    return {key: change(item) for key, item in value.items()} if isinstance(value, dict) else otherwise
-
-
-class _Results:
-    """Turns what the traced function returned into a template, and buffers that the graph gives back."""
-
-    def __init__(self, trace: Trace, inputs: Inputs) -> None:
-        self.trace, self.inputs, self.buffers = trace, inputs, list[Buffer]()
-
-    def template(self, value: Any) -> Any:
-        if isinstance(value, Scalar):
-            return Result(self._scalar(value), "python" if value.weak else "scalar")
-        if isinstance(value, Array):
-            own = next((at for at, array in self.inputs.arrays.items() if array is value), None)
-            return self._array(value) if own is None else Given(own)
-        if isinstance(value, tuple | list | dict):
-            return _mapped(value, self.template, None)
-        plain = is_number(value) or isinstance(value, StandIn | np.dtype | type | bytes | None)
-        if plain or (isinstance(value, str) and PLACEHOLDER not in value):
-            return original(value)
-        what = "range" if isinstance(value, Counted) else type(value).__name__
-        raise Unsupported(
-            f"this {what} cannot be returned; return arrays, numbers, and tuples, lists or dicts of them"
-        )
-
-    def _add(self, buffer: Buffer) -> int:
-        self.trace.locate(buffer, ir.axes(len(buffer.shape)))
-        if buffer not in self.buffers:
-            self.buffers.append(buffer)
-        return self.buffers.index(buffer)
-
-    def _scalar(self, value: Scalar) -> int:
-        element = value.at()
-        if isinstance(element, Load) and not element.indices:
-            buffer = self.trace.buffers[element.container]
-            if not (buffer.is_argument or buffer.changes):
-                return self._add(buffer)
-        return self._add(self.trace.pending((), element))
-
-    def _array(self, value: Array) -> Result:
-        closed = self.trace.guards.closed
-        if all(closed(extent) is not None for extent in value.extents):
-            own = value.is_whole and not value.buffer.is_argument
-            return Result(self._add(value.buffer if own else copy_of(value).buffer))
-        size = index.multiply(*value.extents)
-        bounds = (
-            [substitute(size, self.trace.limits)] if all(c > 0 for c in index.terms(size).values()) else []
-        )
-        if value.writable:  # and so no element is repeated
-            bounds.append(index.multiply(*value.buffer.shape))
-        room = next((bound for bound in bounds if closed(bound) is not None), None)
-        if room is None:
-            raise Unsupported(
-                "the shape of a result depends on array data; return a larger array and the length used"
-            )
-        store = whole(self.trace.allocate((room,), value.type))
-        assign(reshaped(store.viewed((size,), ir.axes(1)), value.extents), value)
-        extents = (
-            Result(self._scalar(Scalar(self.trace.pending((), as_expr(n)))), "python") for n in value.extents
-        )
-        return Result(self._add(store.buffer), "array", tuple(extents))
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -219,7 +111,14 @@ class Program:
             value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
         except DeadEnd:
             value = None
-        results = _Results(trace, inputs)
+        except TypeError as error:
+            if not re.search(r"'(Outsider|Library|Counted)'", str(error)):
+                raise
+            raise Unsupported(
+                "this use of an object cannot be compiled; pass arrays, numbers, and tuples, lists or dicts "
+                "of them"
+            ) from error
+        results = Results(trace, inputs)
         self.template = results.template(value)
         check_twins(trace.twins)
         return results.buffers

@@ -210,3 +210,9 @@ def test_a_chain_is_one_loop():
     lazy = abs((sdfg.tensor(x) * 2 + x) / 3 - 1)
     assert len(lazy.to_sdfg().nodes(sdfg.Loop)) == 1 and not _transients(lazy.to_sdfg())
     assert_close(lazy.numpy(), abs((x * 2 + x) / 3 - 1))
+
+
+def test_unusual_operands_and_options():
+    a = np.arange(6.0).reshape(2, 3)
+    assert np.array_equal(sdfg.matmul(memoryview(a), a.T), a @ a.T)
+    assert sdfg.matmul(a, a.T, order=b"f").flags.f_contiguous

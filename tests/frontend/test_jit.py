@@ -245,3 +245,30 @@ def test_perceptron_and_attention():
         given = [random_array(shape, "float32", seed) for seed, shape in enumerate(shapes)]
         check(function, *given, native=True, slack=1e6 if function is attention else 1)
         assert len(sdfg.jit(function).to_sdfg(*given).nodes(MatMul)) == 2
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a.T",
+        "a[n:, ::-2]",
+        "a[n]",
+        "a.reshape(-1)[1:]",
+        "a[None, :, n]",
+        "a.diagonal()",
+        "a[n, n, ...]",
+    ],
+)
+def test_a_returned_view_shares_the_arguments_memory(text):
+    function = sdfg.jit(eval(f"lambda a, n: {text}"))
+    for a, n in ((np.arange(12.0).reshape(3, 4), 1), (np.arange(30.0).reshape(5, 6)[::-1, 1:], 2)):
+        actual, expected = function.interpret(a, n), function.function(a, n)
+        assert np.array_equal(actual, expected) and actual.flags.writeable == expected.flags.writeable
+        assert np.shares_memory(actual, a) == np.shares_memory(expected, a)
+
+
+@pytest.mark.parametrize("thing", [np.vectorize(abs), np.frompyfunc(abs, 1, 1), np.poly1d([1, 2]), iter([1])])
+def test_objects_that_may_change_unseen_are_refused(thing):
+    calls = callable(thing)
+    with pytest.raises(sdfg.Unsupported, match=r"test_jit.py:\d+: .*object"):
+        sdfg.jit(lambda x: x * (thing(2.0) if calls else next(thing))).interpret(1.0)
