@@ -73,6 +73,11 @@ class Compiled:
         return self._call(args, kwargs)
 
     @property
+    def shortcut(self) -> Any:
+        """A quicker repeat of the latest call on a GPU, or None. It gives NotImplemented for other tuples."""
+        return getattr(self._function, "shortcut", None)
+
+    @property
     def variants(self) -> tuple[str, ...]:
         """What each build so far is specialised to."""
         return tuple(map(str, list(self._function.graphs)))
