@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import os
 import sys
 import threading
@@ -56,6 +57,7 @@ class Jitted:
         self.target = target
         self._programs: dict[Any, list[Program]] = {}
         self._recent: dict[Any, tuple[Program, Callable[..., Any]]] = {}
+        self._shortcut: Callable[[tuple[Any, ...]], Any] | None = None
 
     def __repr__(self) -> str:
         return f"<jit of {self.function!r}>"
@@ -82,6 +84,10 @@ class Jitted:
         return twin
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._shortcut:
+            if not kwargs and (result := self._shortcut(args)) is not NotImplemented:
+                return result
+            self._shortcut = None
         leaves: list[Any] = []
         sizes: list[int] = []
         kinds = [describe(value, leaves, sizes) for value in args]
@@ -91,6 +97,9 @@ class Jitted:
         if recent := self._recent.get(key):
             program, compiled = recent
             if (values := program.arguments(leaves, sizes)) is not None:
+                if program.is_direct and not kwargs and len(args) == len(values):
+                    flat = all(map(operator.is_, args, values))
+                    self._shortcut = getattr(compiled, "shortcut", None) if flat else None
                 return program.run(compiled, values, leaves)
         with _lock:
             program, values, leaves, _ = self.prepare(args, kwargs)

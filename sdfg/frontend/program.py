@@ -249,6 +249,12 @@ class Program:
         return assemble(self.template, results if len(self.results) > 1 else (results,), leaves)
 
     @cached_property
+    def is_direct(self) -> bool:
+        """Whether a call on a GPU is just a call of the graph, with nothing to check before or after it."""
+        checks = self.sources or self._pairs or self.aliases or self._needs_values or self.failures
+        return "cuda" in self._compiled and self._is_plain and not (checks or self.constants)
+
+    @cached_property
     def _is_plain(self) -> bool:
         return bool(self.template == Result(0)) or self.template is None
 

@@ -95,7 +95,8 @@ def assemble(template: Any, results: Any, leaves: Any) -> Any:
             )
         if template.extents:
             shape = [assemble(extent, results, leaves) for extent in template.extents]
-            return value[: math.prod(shape)].reshape(shape).copy()
+            used = value[: math.prod(shape)].reshape(shape)
+            return used.clone() if hasattr(used, "clone") else used.copy()
         return (
             value
             if template.form == "array" or is_dask(value)
