@@ -253,3 +253,15 @@ def test_hoisting_allocates_once_at_the_largest_size(zeroed):
     assert not after.nodes(ir.For)[0].body.containers
     with pytest.raises(sdfg.Refused, match="nothing-to-hoist"):
         after.apply(HoistTransients())
+
+
+def test_a_long_chain_keeps_its_values_and_few_of_its_links():
+    b, stages = sdfg.Builder(), 220
+    x = [b.array(f"x{at}", (N,), "int64", transient=0 < at < stages) for at in range(stages + 1)]
+    for at in range(stages):
+        with b.map(f"i{at}", 0, N) as i:
+            b.assign(x[at + 1][i], x[at][N - 1 - i] * 3 + at)
+    before = b.finish()
+    after = before.apply(Simplify())
+    assert len(transients(after)) < 10
+    assert_same_meaning(before, after, N=3)

@@ -17,6 +17,8 @@ from sdfg.transformations.dataflow.regions import Regions
 from sdfg.transformations.dataflow.statements import map_inner
 
 _MAX_ROUNDS = 12
+# Each link of a chain copies the expression so far. So in a long sequence, short pieces are joined first.
+_LONG, _SHALLOW = 200, 10
 
 
 class _Simplifier:
@@ -53,10 +55,11 @@ class _Simplifier:
             body = Localiser(body, scope, self.regions, self.names, self.viewed).result()
             scope = scope if body is old else outer.inside(body)
         body = map_inner(body, scope, self.sequence)
-        if body.containers:
-            declared, body = body.containers, Inliner(body, scope, self.regions, self.names).result()
-            scope = scope if body.containers is declared else outer.inside(body)
-        body = drop_overwritten(body, scope, self.regions)
+        for depth in (_SHALLOW, None) if len(body.body) > _LONG else (None,):
+            if declared := body.containers:
+                body = Inliner(body, scope, self.regions, self.names, depth).result()
+                scope = scope if body.containers is declared else outer.inside(body)
+            body = drop_overwritten(body, scope, self.regions)
         if body is old:
             body = forward_results(body, scope, self.regions, self.names, self.forget)
         if body is old:

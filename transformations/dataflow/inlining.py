@@ -106,9 +106,12 @@ class _Definition:
 
 
 class Inliner:
-    """Inlines within one sequence, whose items stand in `scope`."""
+    """Inlines within one sequence, whose items stand in `scope`, the values of up to some `depth`."""
 
-    def __init__(self, body: Sequence, scope: Scope, regions: Regions, names: Names) -> None:
+    def __init__(
+        self, body: Sequence, scope: Scope, regions: Regions, names: Names, depth: int | None
+    ) -> None:
+        self.depth = depth
         self.views: dict[str, View] = {}
         self.body, self.scope, self.regions, self.names = body, Scope(self.views, scope), regions, names
         self.local = {
@@ -161,7 +164,7 @@ class Inliner:
 
     def _define(self, node: Node, summary: Summary, uses: _Uses) -> None:
         stage = stage_of(node, self.scope, checking=True)
-        if stage is None:
+        if stage is None or (self.depth is not None and stage.value.depth > self.depth):
             return
         definition = _Definition(stage, uses, set(summary.accesses) - {stage.target.container})
         if definition.pays() or definition.single() or isinstance(stage.value, Load):
