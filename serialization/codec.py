@@ -235,9 +235,11 @@ class Items(Codec):
 
     def read(self, source: Json, context: Context) -> Any:
         items = source.elements()
-        if not self.repeated and len(items) != len(self.codecs):
+        if self.repeated:
+            return self.kind([self.codecs[0].read(item, context) for item in items])
+        if len(items) != len(self.codecs):
             raise source.error(f"expected a list of {len(self.codecs)} items, not {len(items)}")
-        pairs = zip(self._each(len(items)), items, strict=True)
+        pairs = zip(self.codecs, items, strict=True)
         return self.kind([codec.read(item, context) for codec, item in pairs])
 
     def schema(self, definitions: Schema) -> Schema:

@@ -34,6 +34,9 @@ def _resembles(key: str, meant: str) -> bool:
     if abs(len(key) - len(meant)) > 2:
         return False
     key, meant = key.casefold(), meant.casefold()
+    # The ratio below cannot be reached if so many letters are foreign.
+    if 8 * (len(key) - len(set(key).difference(meant))) < 3 * (len(key) + len(meant)):
+        return False
     return sorted(key) == sorted(meant) or difflib.SequenceMatcher(None, key, meant).ratio() >= 0.75
 
 

@@ -111,11 +111,11 @@ class Record(Codec):
         for name, key, form, default in self.fields:
             if key in given:
                 item = given[key]
-                values[name] = (
-                    item if type(item) in form.plain else form.read(Json(item, source, key), context)
-                )
-                if name in _NOTED:
-                    self._enter(values[name], Json(item, source, key), context)
+                if type(item) not in form.plain:
+                    item = form.read(Json(item, source, key), context)
+                values[name] = item
+                if name in _NOTED and (fault := self._enter(item, context)):
+                    raise source[key].error(fault)
             elif default is _NO_DEFAULT:
                 raise source.error(f"the key {key!r} is missing")
         if self.cls is ir.Sequence:
@@ -135,20 +135,21 @@ class Record(Codec):
         except (Error, ValueError, TypeError, AssertionError) as error:
             raise source.error(f"{self.label} refuses these fields: {error}") from None
 
-    def _enter(self, value: Any, source: Json, context: Context) -> None:
-        """Take note of an id, or of declarations."""
+    def _enter(self, value: Any, context: Context) -> str | None:
+        """Take note of an id, or of declarations, and say what is wrong with them."""
         if self.cls is ir.Formula:
             context.dtypes = dict(value)
         elif self.cls in (ir.Graph, ir.Sequence) and isinstance(value, tuple):
             for item in value:
                 if item.name in context.dtypes:
-                    raise source.error(f"the name {item.name} is in use here already")
+                    return f"the name {item.name} is in use here already"
                 if isinstance(item, ir.Container):
                     context.dtypes[item.name] = item.dtype
         elif issubclass(self.cls, ir.Node) and not issubclass(self.cls, ir.LibraryNode):
             if value < 1 or value in context.ids:
-                raise source.error(f"the id {value} is {'not positive' if value < 1 else 'used twice'}")
+                return f"the id {value} is {'not positive' if value < 1 else 'used twice'}"
             context.ids.add(value)
+        return None
 
     def schema(self, definitions: Schema) -> Schema:
         if self.label not in definitions:

@@ -128,11 +128,6 @@ def evaluating(*values: Any) -> Effects:
 
 
 @cache
-def _field_names(cls: Any) -> tuple[str, ...]:
-    return tuple(item.name for item in dataclasses.fields(cls))
-
-
-@cache
 def _data_fields(cls: Any) -> tuple[str, ...]:
     skipped = getattr(cls, "nested", ())
     return tuple(item.name for item in dataclasses.fields(cls) if item.compare and item.name not in skipped)
@@ -216,8 +211,8 @@ class Node:
             return dataclasses.replace(self, **fields)
         # No constructor checks the children or the location, so the other fields need no second look.
         copy, own = object.__new__(type(self)), self.__dict__
-        kept = {name: own[name] for name in _field_names(self.__class__) if name in own}
-        copy.__dict__.update(kept if self.nested else own, **fields)
+        kept = {name: own[name] for name in self.__dataclass_fields__ if name in own} if self.nested else own
+        copy.__dict__.update(kept, **fields)
         if self.nested and "_effects" in own and _known_effects(copy) == _known_effects(self):
             copy.__dict__["_effects"] = own["_effects"]
         return copy

@@ -15,6 +15,7 @@ from sdfg.symbolic.dtypes import INT64, DType
 
 MAX_DEPTH = 200
 MAX_SIZE = 100_000
+_NO_SYMBOLS: frozenset[str] = frozenset()
 
 
 def check_name(name: object, what: str) -> None:
@@ -44,15 +45,17 @@ class Expr:
         self.label, self.args, self.dtype = label, args, dtype
         # Like a Python number, a weak expression takes the precision of what it is combined with.
         self.weak = weak
-        self.symbols: frozenset[str] = frozenset()
+        self.symbols = _NO_SYMBOLS
         self.reads = False
         self.size = self.depth = 1
         for arg in args:
             if isinstance(arg, Expr):
-                self.symbols = self.symbols | arg.symbols if self.symbols else arg.symbols
+                if not arg.symbols <= self.symbols:
+                    self.symbols = self.symbols | arg.symbols if self.symbols else arg.symbols
                 self.reads |= arg.reads
                 self.size += arg.size
-                self.depth = max(self.depth, arg.depth + 1)
+                if arg.depth >= self.depth:
+                    self.depth = arg.depth + 1
         if self.depth > MAX_DEPTH or self.size > MAX_SIZE:
             raise InvalidGraph(
                 f"an expression is nested more than {MAX_DEPTH} deep or has more than {MAX_SIZE} parts; "

@@ -37,6 +37,8 @@ def as_expr(value: Any) -> Expr:
     """`value` as an expression. Python numbers become weak constants, NumPy scalars typed ones."""
     if isinstance(value, Expr):
         return value
+    if type(value) is float and value > 0:
+        return _positive(value)
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
         return Const(np.asarray(value)[()], as_dtype(value.dtype))
     if isinstance(value, bool):
@@ -47,6 +49,12 @@ def as_expr(value: Any) -> Expr:
         raise InvalidGraph(f"{value!r} is not a number, a symbol or one element of a container")
     dtype = FLOAT64 if isinstance(value, float) else COMPLEX128
     return Const(numpy_dtype(dtype).type(value), dtype, weak=True)
+
+
+@lru_cache(maxsize=1024)
+def _positive(value: float) -> Const:
+    """Zeros and NaNs are no keys for a cache, since comparing them ignores their signs."""
+    return Const(np.float64(value), FLOAT64, weak=True)
 
 
 @lru_cache(maxsize=1024)
