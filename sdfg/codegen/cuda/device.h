@@ -173,11 +173,13 @@ SDFG_INLINE void sdfg_sum_$t($T *place, $T value) { sdfg_sum_$r(&place->re, valu
 
 //@ shuffle
 template <typename T> SDFG_INLINE T sdfg_shuffle(T value, int lane) {
-    union { uint32_t parts[(sizeof(T) + 3) / 4]; T whole; } own = {};
-    own.whole = value;
+    constexpr int count = (sizeof(T) + 3) / 4;
+    uint32_t parts[count] = {};
+    memcpy(parts, &value, sizeof(T));
 #pragma unroll
-    for (uint32_t &part : own.parts) part = __shfl_sync(~0u, part, lane);
-    return own.whole;
+    for (int i = 0; i < count; i++) parts[i] = __shfl_sync(~0u, parts[i], lane);
+    memcpy(&value, parts, sizeof(T));
+    return value;
 }
 //@ warp_total
 template <typename T, typename Combine> SDFG_INLINE T sdfg_warp_total(T value, Combine combine) {
