@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -161,6 +162,17 @@ class Json:
     def blame(self) -> _Blame:
         """Give this place to errors from the body. Unsupported ends the body, and is only noted."""
         return _Blame(self)
+
+    @contextmanager
+    def surveyed(self) -> Iterator[None]:
+        """For a second look at a refused file: note only what is news, and pass over faults of form."""
+        try:
+            yield
+        except Unsupported as error:
+            if str(error) not in self.needs:
+                self.unsupported(str(error))
+        except FormatError:
+            pass
 
     def check_supported(self) -> None:
         """Raise Unsupported, naming every construct that was noted anywhere in the document."""

@@ -433,3 +433,12 @@ def test_a_wrong_type_is_refused_where_the_value_is_not_needed(key):
     next(item for item in d.objects(document) if key in item)[key] = "x"
     with pytest.raises(sdfg.FormatError, match=f"{key}: expected"):
         d.load(document)
+
+
+def test_one_unsupported_construct_hides_no_other():
+    gamma = d.library(
+        "CMath", {"_in1": (1, F64)}, {"_out": ("s", F64)}, function_stem="tgamma", primitive_type=15
+    )
+    loop = d.loop("i", "0", "(i < 2)", "1 + i", d.library("ml::Conv", {}), gamma)
+    with pytest.raises(sdfg.Unsupported, match=r"int128.*Conv.*tgamma"):
+        d.load(d.function({}, {"i": types.scalar("int128"), "s": F64}, loop))

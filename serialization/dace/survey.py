@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from sdfg.errors import FormatError, Unsupported
+from sdfg.errors import Unsupported
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.arithmetic import check_function
 from sdfg.serialization.dace.cblas import is_routine
@@ -18,21 +16,9 @@ from sdfg.serialization.document import Json
 _FORMS = model.keys("range decltype symbol SymExpr CMod py_divmod np_modf")
 
 
-@contextmanager
-def _noting(place: Json) -> Iterator[None]:
-    """Note what the body finds unsupported, if it is news. A fault of form is left to the translation."""
-    try:
-        yield
-    except Unsupported as error:
-        if str(error) not in place.needs:
-            place.unsupported(str(error))
-    except FormatError:
-        pass
-
-
 def survey(sdfg: Json) -> None:
     """Note the kinds of data, nodes and functions that an SDFG uses and that are not supported."""
-    with _noting(sdfg):
+    with sdfg.surveyed():
         _block(sdfg, sdfg["attributes"].get("_arrays", {}))
 
 
@@ -41,7 +27,7 @@ def _block(block: Json, arrays: Json) -> None:
         for region in branch.elements()[1:]:
             _block(region, arrays)
     for node in block.get("nodes", []).elements():
-        with _noting(node):
+        with node.surveyed():
             if block.value.get("type") == "SDFGState":
                 _node(node, arrays)
             else:
@@ -72,6 +58,6 @@ def _calls(code: Json) -> None:
             if is_routine(node):
                 continue
             if not node.keywords and (name := dotted(node.func)) and name not in _FORMS:
-                with _noting(code):
+                with code.surveyed():
                     check_function(name)
         pending += ast.iter_child_nodes(node)

@@ -39,11 +39,16 @@ def reads(codes: str, keys: str = "") -> Callable[[_Reader], _Reader]:
     return add
 
 
+def supported_code(node: Json) -> str:
+    """The code of a library node, which must be a supported one."""
+    if (code := node["code"].text()) not in _READERS:
+        raise Unsupported(f"the library node {quoted(code)}")
+    return code
+
+
 def emit(statement: Statement, memory: Memory) -> None:
     """Emit the meaning of a library node."""
-    code = statement.source["code"].text()
-    if code not in _READERS:
-        raise Unsupported(f"the library node {quoted(code)}")
+    code = supported_code(statement.source)
     reader, keys = _READERS[code]
     statement.source.only(keys)
     with memory.b.sequence():

@@ -145,11 +145,16 @@ def tasklet(name: str, operands: Sequence[Expr]) -> Expr:
     return as_expr(op(simple, *converted) if simple else _COMPOUND_TASKLETS[name](*converted))
 
 
+def check_function(name: str) -> None:
+    """Require a function that `c_function` knows."""
+    if name not in C_FUNCTIONS and name not in _COMPOUND_FUNCTIONS:
+        raise Unsupported(f"the C function {quoted(name)}")
+
+
 def c_function(name: str, operands: Sequence[Expr], dtype: DType) -> Expr:
     """The value of a function of C's math library, for operands of `dtype`."""
-    function = partial(op, C_FUNCTIONS[name]) if name in C_FUNCTIONS else _COMPOUND_FUNCTIONS.get(name)
-    if function is None:
-        raise Unsupported(f"the C function {quoted(name)}")
+    check_function(name)
+    function = partial(op, C_FUNCTIONS[name]) if name in C_FUNCTIONS else _COMPOUND_FUNCTIONS[name]
     if name in _COMPOUND_FUNCTIONS and len(operands) != (2 if name == "fdim" else 1):
         raise FormatError(f"{name} does not take {len(operands)} operand(s)")
     dtype = dtype if dtypes.kind(dtype) == "f" else FLOAT64

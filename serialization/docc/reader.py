@@ -14,7 +14,7 @@ from sdfg.serialization.docc import library, operations, pointer_nodes, tensor_n
 from sdfg.serialization.docc.expressions import conjuncts, divisors, meaning
 from sdfg.serialization.docc.memory import Memory, identifier
 from sdfg.serialization.docc.shapes import exact_quotient, magnitude, recover_shapes
-from sdfg.serialization.docc.syntax import Statement, Syntax
+from sdfg.serialization.docc.syntax import Statement, Syntax, walk
 from sdfg.serialization.docc.types import read_type
 from sdfg.serialization.docc.variables import place_variables
 from sdfg.serialization.document import Json, quoted
@@ -37,12 +37,29 @@ def read(document: Json) -> ir.Graph:
     document.get("element_counter", 0).integer()
     document.get("structures", []).elements()
     reader = _Reader(document, syntax, set())
-    graph = reader.graph()
-    document.check_supported()
+    try:
+        graph = reader.graph()
+    finally:
+        if document.needs:
+            _survey(syntax)
+            document.check_supported()
     # An index that is read outside its loops must be a variable, which is known only after one reading.
     if exposed := reader.indices & reader.memory.loaded:
         graph = _Reader(document, syntax, exposed).graph()
     return graph
+
+
+def _survey(syntax: Syntax) -> None:
+    """Note the unsupported constructs that others hid, such as a node in a loop over an int128."""
+    for statement in walk(syntax.body):
+        source = statement.source
+        for edge in (*statement.inputs.values(), *dict(statement.outputs).values()):
+            with edge.source.surveyed():
+                edge.type.usable()
+        with source.surveyed():
+            if statement.kind == "library_node" and library.supported_code(source).endswith("CMath"):
+                key = "function_stem" if "function_stem" in source else "cmath_function"
+                operations.check_function(source[key].text())
 
 
 class _Reader:
