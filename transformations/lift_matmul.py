@@ -51,7 +51,8 @@ class LiftMatMul(Transformation):
         body = lifter.sequence(graph.body, graph.scope)
         if body is graph.body:
             if lifter.miss is None:
-                if any(map(as_matmul, ir.walk(graph.body))):
+                # Only a search of all loops shows that the graph is lifted already.
+                if self.pinned and any(map(as_matmul, ir.walk(graph.body))):
                     return start
                 skipped = "GPU kernels" if self.pinned else "pinned loops"
                 why = f"the graph has no loops or Reduce node that sum products, leaving aside {skipped}"
