@@ -472,3 +472,15 @@ def test_a_sum_of_wider_terms_is_a_reduction(total, term):
     after = before.apply(Parallelize("k"))
     assert [node.reduce for node in after.nodes(Tasklet)] == ["sum"]
     assert_close(*(outputs(graph, {"N": 50})["s"] for graph in (after, before)))
+
+
+@pytest.mark.parametrize("step", [Collapse("j", "k"), Fuse("i", "j")], ids=repr)
+def test_a_view_follows_an_index_whose_bounds_read_data(step):
+    b = sdfg.Builder()
+    A, x, at = b.array("A", (N, N), "int64"), b.array("x", (N,), "int64"), b.array("at", (2,), "uint8")
+    with b.loop("i", 0, N) as i:
+        b.assign(x[i], x[i] + 1)
+    with b.loop("j", at[0] % 3, N) as j, b.loop("k", at[1] % 3, N) as k:
+        row = b.view("row", A[j, :])
+        b.assign(row[k], row[k] + 1)
+    same(b.finish(), step)

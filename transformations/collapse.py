@@ -36,8 +36,13 @@ class Collapse(LoopStep):
         legality.require_steady_bounds(graph, nest)
         names, context = ir.Names(graph.names), Context(graph, outer.id)
         before, nest[0] = loops.steady(outer, context.scope, names)
-        reached = loops.reaching(nest)
-        nest = _boxed(nest)
+        checks, reached = loops.step_checks(nest, context), loops.reaching(nest)
+        declaring, nest = any(map(loops.declares_with, nest)), _boxed(nest)
+        held: list[ir.Node] = []
+        if declaring:
+            for level, loop in enumerate(nest):
+                assigned, nest[level] = loops.steady(loop, context.scope, names, declarable=True)
+                held += assigned
         counts = tuple(loops.trip_count(loop, context) for loop in nest)
         flat = Symbol(names.fresh("_".join(loop.index for loop in nest)))
         pairs = zip(nest, unravel(flat, counts), strict=True)
@@ -54,8 +59,8 @@ class Collapse(LoopStep):
             id=outer.id,
             location=outer.location,
         )
-        result = loops.guarded(reached, ir.sequence(self.mark(merged)))
-        return graph.replace(outer.id, *before, *loops.step_checks(nest, context), result)
+        result = loops.guarded(reached, ir.sequence(*held, self.mark(merged)))
+        return graph.replace(outer.id, *before, *checks, result)
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Collapse]:

@@ -40,7 +40,7 @@ class Fuse(Reordering):
         first, second = find_loop(graph, first.id), find_loop(graph, second.id)
         graph = _adjacent(graph, first, second, doing)
         _check(graph, first, second, doing)
-        graph = _equally_long(graph, first, second)
+        graph = _declarable(_equally_long(graph, first, second), first.id, second.id)
         first, second = find_loop(graph, first.id), find_loop(graph, second.id)
 
         def joined(graph: ir.Graph) -> tuple[ir.Loop, int]:
@@ -140,6 +140,16 @@ def _equally_long(graph: ir.Graph, first: ir.Loop, second: ir.Loop) -> ir.Graph:
         longer = loop.edit(start=start, stop=stop, body=loops.guarded(conditions, loop.body))
         graph = graph.replace(loop.id, longer)
     return graph
+
+
+def _declarable(graph: ir.Graph, first: int, second: int) -> ir.Graph:
+    """The graph in which the index of the second loop can be restated without reading data, if it must."""
+    one, two = find_loop(graph, first), find_loop(graph, second)
+    if (one.start, one.step) == (two.start, two.step) or not loops.declares_with(two):
+        return graph
+    names, scope = ir.Names(graph.names), graph.scope_of(first)
+    ours, theirs = (loops.steady(loop, scope, names, declarable=True) for loop in (one, two))
+    return graph.replace(second, theirs.loop).replace(first, *ours.before, *theirs.before, ours.loop)
 
 
 def _relies_on(node: ir.Node, earlier: ir.Node, scope: ir.Scope) -> bool:

@@ -260,6 +260,12 @@ def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names, declarable: bool = F
     return Steady(before, loop)
 
 
+def declares_with(loop: ir.Loop) -> bool:
+    """Whether a declaration in a loop uses its index, which then cannot be replaced by what reads data."""
+    declared = (node.containers for node in ir.walk(loop.body) if isinstance(node, ir.Sequence))
+    return any(loop.index in free_symbols(*ir.expressions_in(containers)) for containers in declared)
+
+
 def copy_of(loop: ir.Loop, suffix: str, names: ir.Names) -> ir.Loop:
     """A copy in which the index of each loop has a suffix, so that the names of the original stay unique."""
     indices = dict.fromkeys(node.index for node in ir.walk(loop) if isinstance(node, ir.Loop))
