@@ -123,7 +123,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
             astype(object, _dtype(dtype, object.type), order=order, copy=bool(copy) or order != "K")
         )
         if not copy and order != "K":
-            current().twins.append((result.buffer, object.buffer, current().now()))
+            current().may_share(result.buffer, object.buffer)
     else:
         result = stack([array(item, dtype, copy=False) for item in object])
     return result[(*[None] * (ndmin - result.ndim), ...)] if ndmin > result.ndim else result

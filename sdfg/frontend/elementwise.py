@@ -319,7 +319,7 @@ def _part(name: str, value: Any) -> Any:
     if isinstance(result, Scalar):
         result.weak = is_python(held)
     elif isinstance(result, Array) and not lazy(result):
-        current().twins.append((result.buffer, held.buffer, current().now()))
+        current().may_share(result.buffer, held.buffer)
     return result
 
 

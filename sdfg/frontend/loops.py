@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import product
 from typing import Any
 
 from sdfg import ir
@@ -27,7 +28,7 @@ from sdfg.frontend.merging import (
     share_flags,
     state_of,
 )
-from sdfg.frontend.regions import Buffer, Place
+from sdfg.frontend.regions import Buffer, Place, Twins, related
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, traced
 from sdfg.symbolic import Index, eq, index
@@ -46,6 +47,15 @@ def forever() -> Iterator[None]:
     with trace.region(trace.knowledge, is_loop=True) as body:
         yield
     trace.nest(header, body)
+
+
+def _copies(buffer: Buffer, twins: list[Twins]) -> list[Buffer]:
+    """A buffer, and those inside a loop that has ended to which a chain of twins leads from it."""
+    found = [buffer]
+    for known in found:
+        for pair in (twin[:2] for twin in twins if known in twin[:2]):
+            found += [x for x in pair if x not in found and not current().sees(x.place.region)]
+    return found
 
 
 class Loop:
@@ -113,7 +123,7 @@ class Loop:
             del trace.twins[twins:]
         edges = [Edge(start, self.entry), *self.edges]
         self.homes.fill([Edge(edge.place, edge.state | {_PHASE: self._phase_of(edge)}) for edge in edges])
-        self._note_twins(edges, start.time or 0)
+        self._note_twins(edges, start.time or 0, twins)
         if self.count is None and not self.breaks:
             raise DeadEnd
         after = self.homes.values()
@@ -182,18 +192,33 @@ class Loop:
         self.plans = plans
         return True
 
-    def _note_twins(self, edges: list[Edge], since: int) -> None:
+    def _note_twins(self, edges: list[Edge], since: int, known: int) -> None:
+        """Note what the homes may share memory with. The first `known` twins are older than the loop."""
         trace = current()
         if not any(isinstance(plan, ArrayPlan) for plan in self.plans.values()):
             return
-        twins = self.homes.twins(edges, since)
-        check_twins(twins)
+        twins, inner, later = self.homes.twins(edges, since), trace.twins[known:], self._body_edges
+        # What the body has copied from a home may be whatever that home may be.
+        during = [
+            Twins(first, second, since, trace.now())
+            for twin in twins
+            for first, second in product(_copies(twin.first, inner), _copies(twin.second, inner))
+            if first is not second
+        ]
+        check_twins([*during, *inner])
         # After a first iteration, only what the body brings can share memory.
-        homes, later = self.homes.buffers.values(), self._body_edges
-        lasting = {x.buffer for edge in later for x in edge.state.values() if isinstance(x, Array)}
-        lasting |= {x for twin in trace.twins if not lasting.isdisjoint(twin[:2]) for x in twin[:2]}
-        forgets = lasting.isdisjoint(homes) and self._surely_runs()
-        trace.twins += self.homes.twins(later, since) if forgets else twins
+        brought = {x.buffer for edge in later for x in edge.state.values() if isinstance(x, Array)}
+        lasting = {x for buffer in brought for x in related(buffer, trace.twins)}
+        if lasting.isdisjoint(self.homes.buffers.values()) and self._surely_runs():
+            twins = self.homes.twins(later, since)
+        # A home that every path fills anew no longer holds what the body copied from it.
+        refilled = set(self.homes.buffers.values()) - brought
+        trace.twins[known:] = [
+            twin
+            for twin in inner
+            if refilled.isdisjoint(twin[:2]) or all(trace.sees(x.place.region) for x in twin[:2])
+        ]
+        trace.twins += [*dict.fromkeys(during), *twins]
 
     def _final_phase(self, phase: Any) -> State:
         if phase is None:

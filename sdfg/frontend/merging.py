@@ -19,7 +19,7 @@ from sdfg.frontend.arithmetic import Kind, as_kind, common_kind
 from sdfg.frontend.broadcasting import copy_into, show
 from sdfg.frontend.elementwise import in_order
 from sdfg.frontend.masks import Selection
-from sdfg.frontend.regions import Buffer, Place, Shape
+from sdfg.frontend.regions import Buffer, Place, Shape, Twins, related
 from sdfg.frontend.syntax import DONE
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, Traced, is_number, traced, whole
@@ -299,16 +299,11 @@ class Homes:
         buffer.name = name
         return formula
 
-    def twins(self, edges: list[Edge], since: int) -> list[tuple[Buffer, Buffer, int]]:
+    def twins(self, edges: list[Edge], since: int) -> list[Twins]:
         """The pairs of buffers, one of them a home, that NumPy might hold as one."""
         trace = current()
         homes = {path: home for path, home in self.buffers.items() if isinstance(self.plans[path], ArrayPlan)}
-        pairs: dict[tuple[Buffer, Buffer], None] = {}
-
-        def related(buffer: Buffer) -> list[Buffer]:
-            known = [*pairs, *(twin[:2] for twin in trace.twins)]
-            return [buffer, *(pair[pair[0] is buffer] for pair in known if buffer in pair)]
-
+        pairs: dict[Twins, None] = {}
         count = -1
         while count < len(pairs):
             count = len(pairs)
@@ -318,13 +313,15 @@ class Homes:
                 }
                 for home, source in sources.items():
                     outside = (
-                        x for x in related(source) if x not in homes.values() and trace.sees(x.place.region)
+                        x
+                        for x in related(source, [*pairs, *trace.twins])
+                        if x not in homes.values() and trace.sees(x.place.region)
                     )
-                    pairs.update({(home, x): None for x in outside})
+                    pairs.update({Twins(home, x, since): None for x in outside})
                 for first, second in combinations(sources, 2):
-                    if sources[first] in related(sources[second]):
-                        pairs[first, second] = None
-        return [(*pair, since) for pair in pairs]
+                    if sources[first] in related(sources[second], [*pairs, *trace.twins]):
+                        pairs[Twins(first, second, since)] = None
+        return list(pairs)
 
 
 def _element(home: Buffer) -> Load:
@@ -379,10 +376,10 @@ def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | No
     return state | homes.values(), homes
 
 
-def check_twins(twins: Iterable[tuple[Buffer, Buffer, int]]) -> None:
+def check_twins(twins: Iterable[Twins]) -> None:
     """Refuse a write to one of two twins that NumPy would show in the other."""
-    for *pair, since in twins:
-        for written, other in (pair, pair[::-1]):
+    for first, second, since, until in twins:
+        for written, other in ((first, second), (second, first)):
             for time, region, location in written.writes:
                 loops = {x for x in region.chain() if x.is_loop and x.start > since}
                 seen = (
@@ -390,7 +387,7 @@ def check_twins(twins: Iterable[tuple[Buffer, Buffer, int]]) -> None:
                     for at, where in other.accesses
                     if at > since
                 )
-                if time > since and (other.is_argument or any(seen)):
+                if since < time <= (until or time) and (other.is_argument or any(seen)):
                     raise Unsupported(
                         f"{location}: this writes to an array that may or may not share its memory with "
                         f"{other.name or 'another'}, depending on the path or the layout; make that explicit "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from sdfg import ir
 from sdfg.frontend.guards import Knowledge
@@ -74,6 +74,21 @@ class Buffer:
     changes: list[int] = field(default_factory=list)
     writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
     accesses: list[tuple[int, Region]] = field(default_factory=list)
+
+
+class Twins(NamedTuple):
+    """Two buffers that stand where NumPy might have one array, from one time on, or only `until` another."""
+
+    first: Buffer
+    second: Buffer
+    since: int
+    until: int | None = None
+
+
+def related(buffer: Buffer, twins: Iterable[Twins]) -> list[Buffer]:
+    """A buffer, and those that are still its twins."""
+    pairs = (twin[:2] for twin in twins if twin.until is None)
+    return [buffer, *(pair[pair[0] is buffer] for pair in pairs if buffer in pair)]
 
 
 def contents(items: list[Any]) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.guards import Guards, Knowledge
-from sdfg.frontend.regions import Buffer, Nest, Place, Region, Shape
+from sdfg.frontend.regions import Buffer, Nest, Place, Region, Shape, Twins, related
 from sdfg.symbolic import (
     Const,
     DType,
@@ -76,8 +76,7 @@ class Trace:
         self.failures: dict[str, BaseException] = {}
         # An upper bound for each symbol that counts selected elements.
         self.limits: dict[str, Index] = {}
-        # Copies that stand where NumPy might have one array under two names, and since when.
-        self.twins: list[tuple[Buffer, Buffer, int]] = []
+        self.twins: list[Twins] = []
         # Arrays that were computed while tracing, and the variables of the functions that are running.
         self.constants: list[tuple[Buffer, Any]] = []
         self.frames: list[dict[str, Any]] = []
@@ -323,6 +322,10 @@ class Trace:
         buffer, time = self.buffers[container], self.now()
         buffer.changes.append(time)
         buffer.writes.append((time, self.here.region, self.where()))
+
+    def may_share(self, copy: Buffer, source: Buffer) -> None:
+        """Note a copy where NumPy might give a view."""
+        self.twins += [Twins(copy, other, self.now()) for other in related(source, self.twins)]
 
     def fill(
         self, shape: Shape, target: Load, value: Expr, ordered: bool = False, reduce: Any = None

@@ -258,7 +258,7 @@ def reshape(a: Any, shape: Any, order: str = "C") -> Any:
         return view
     copy = copy_of(array)
     if view is not True or not array.buffer.row_major:
-        current().twins.append((copy.buffer, array.buffer, current().now()))
+        current().may_share(copy.buffer, array.buffer)
     return reshaped(copy, extents)
 
 
@@ -285,7 +285,7 @@ def contiguous(a: Any, dtype: Any = None) -> Array:
     known = is_contiguous(array)
     result: Array = array if known else copy_of(array)
     if known is None:
-        current().twins.append((result.buffer, array.buffer, current().now()))
+        current().may_share(result.buffer, array.buffer)
     return result
 
 

@@ -255,6 +255,16 @@ def rebound_in_a_while(u, rows, columns):
     return u
 
 
+@case((4,))
+def rebound_on_some_iterations(a):
+    u = a * 2
+    for step in range(3):
+        if abs(u[1]) > 0.1:
+            u = u / 8
+        u[0] = step
+    return u
+
+
 @case((8,))
 def shrinking_views(x):
     total = 0.0
@@ -269,6 +279,39 @@ def test_case(name, native):
     function, arguments = CASES[name]
     expected = check(function, *arguments, native=native, slack=100)
     assert isinstance(expected, type) == name.startswith("fails")
+
+
+def _writes_the_argument_unless_rebound(u):
+    for step in range(3):
+        if u[1] > 5:
+            u = u / 2
+        u[0] = step
+
+
+def _writes_the_first_array_once(a):
+    first = u = a * 2
+    for _ in range(3):
+        u[0] = 1
+        u = u + 1
+    return first, u
+
+
+def _writes_after_an_inner_loop(a):
+    first = u = a * 2
+    for step in range(3):
+        for _ in range(int(a[0])):
+            u = u / 2
+        u[0] = step
+    return first
+
+
+@pytest.mark.parametrize(
+    "function",
+    [_writes_the_argument_unless_rebound, _writes_the_first_array_once, _writes_after_an_inner_loop],
+)
+def test_a_write_through_a_rebound_name_is_never_lost(function):
+    with pytest.raises(sdfg.Unsupported, match="may or may not share its memory"):
+        sdfg.jit(function).to_sdfg(np.ones(3))
 
 
 def _last_positive(x):
