@@ -414,6 +414,7 @@ class Frame:
         if items is not None:
             return self.trace.nonnegative(items.count - 1)
         after, count = dict(dict.items(self.variables)), len(self.trace.here.items)
+        knowledge = self.trace.knowledge
         self._reset(outside)
         runs = (
             isinstance(node, ast.While)
@@ -422,6 +423,7 @@ class Frame:
         )
         runs = runs and not any(True for _ in contents(self.trace.here.items[count:]))
         self.trace.discard(count)
+        self.trace.here.region.knowledge = knowledge
         self._reset(after)
         return runs
 

@@ -229,12 +229,14 @@ class Trace:
         """Drop all but the first `count` items of this place, and free the names that they declare."""
         pending = self.here.items[count:]
         del self.here.items[count:]
+        places = set()
         while pending:
             item, name = pending.pop(), None
             if isinstance(item, Nest):
                 pending += (item.header, *item.regions)
             elif isinstance(item, Place | Region):
                 pending += item.items
+                places.add(item)
             elif isinstance(item, Buffer) and item.container:
                 name, item.container = item.container.name, None
             elif isinstance(item, ir.Loop | ir.Assign):
@@ -244,6 +246,7 @@ class Trace:
                 self.names.taken.discard(name)
                 self.guards.definitions.pop(name, None)
                 self.limits.pop(name, None)
+        self._symbols = {value: made for value, made in self._symbols.items() if made[1] not in places}
 
     def declare(self, buffer: Buffer, zeroed: bool = False) -> ir.Array:
         name = self.names.fresh(buffer.name or "tmp")

@@ -265,6 +265,13 @@ def rebound_on_some_iterations(a):
     return u
 
 
+@case((4,), np.array([2, 0]))
+def loop_test_with_an_index_from_data(u, where):
+    while abs(u[where[0]]) > 0.01:
+        u = u / 4
+    return u[where[0]], u[1:][where[1]]
+
+
 @case((8,))
 def shrinking_views(x):
     total = 0.0
