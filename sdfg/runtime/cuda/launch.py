@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_void_p
 from functools import reduce
-from operator import or_
+from operator import itemgetter, or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -164,10 +164,11 @@ class Launch:
         rest = (*shape.symbols, min(shape.blocks, limit), 1, 1, kernel.threads, 1, 1, kernel.shared_bytes)
         pack, buffer, lock, launch = self._pack, self._buffer, self._lock, self._launch
         configuration, parameters = self._configuration, self._parameters
+        fetch: Any = itemgetter(*names) if len(names) > 1 else lambda env: [env[name] for name in names]
 
         def run(env: Environment, tensors: tuple[bytes, ...] = ()) -> None:
-            pointers = [*map(env.__getitem__, names)]
-            if reduce(or_, pointers, 0) & mask:
+            pointers = fetch(env)
+            if mask and reduce(or_, pointers, 0) & mask:
                 self(env, tensors)
                 return
             with lock:
