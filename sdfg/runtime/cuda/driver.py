@@ -191,5 +191,6 @@ def device(ordinal: int) -> Device:
 
 def current_device() -> Device:
     """The GPU that this thread has selected, or else the first."""
-    ordinal = c_int()
-    return device(0 if library().cuCtxGetDevice(byref(ordinal)) else ordinal.value)
+    context, ordinal = c_void_p(), c_int()
+    library().cuCtxGetCurrent(byref(context))
+    return device(0 if not context or library().cuCtxGetDevice(byref(ordinal)) else ordinal.value)

@@ -43,7 +43,7 @@ class Plan(NamedTuple):
     # Pairs of arrays that must not meet, and the distances at which they would.
     apart: list[tuple[str, str, int, int]]
     # For each floating-point scalar: its position, its name, and the function that converts it.
-    scalars: list[tuple[int, str, Callable[[Any], Any]]]
+    scalars: Sequence[tuple[int, str, Callable[[Any], Any]]]
     # For each result: its name, the function that allocates it, and the bytes to clear.
     results: list[tuple[str, Callable[[], Any], int]]
 
