@@ -29,7 +29,7 @@ from sdfg.symbolic.values import as_expr, as_scalar
 
 # The largest m, n and k of a small product.
 MAX_SMALL = 32
-# Register tiles straight from the operands also win for a larger B, while it stays near the first-level cache.
+# Register tiles straight from the operands also win for a larger B, if it is near the first-level cache.
 _MIN_COLUMNS, _MAX_SIDE, _MAX_ELEMENTS = 8, 256, 96 * 96
 
 

@@ -104,7 +104,7 @@ class _Piece:
         return self.loop.index not in used and not any(array.name in self.locals for array, _ in places)
 
     def _pairs(self, value: Op) -> str | None:
-        """`x[0]*y[0] + x[1]*y[1]` in int32, for one pair x of int16 and adjacent pairs y, as one operation."""
+        """`x[0]*y[0] + x[1]*y[1]` in int32, for one pair x of int16 and adjacent pairs y, in one step."""
         products = [arg for arg in value.args if isinstance(arg, Op) and arg.name == "multiply"]
         casts = [
             arg for product in products for arg in product.args if isinstance(arg, Op) and arg.name == "cast"

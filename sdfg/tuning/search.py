@@ -120,7 +120,8 @@ class _Search:
         self.expected = trials.outputs
         self.overhead = self._spent()
         with suppress(Refused):
-            start = start.apply(LiftMatMul(dots=False, pinned=False))
+            lifted = start.apply(LiftMatMul(dots=False, pinned=False))
+            start = start if lifted.graph == start.graph else lifted
         # The default, written as steps. Products stay whole, so that builds can still specialise them.
         undecided = (call for call in _products(start.graph) if call.implementation is None)
         self.start = start
