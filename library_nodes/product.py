@@ -30,14 +30,14 @@ from sdfg.symbolic.values import as_expr, as_scalar
 # The largest m, n and k of a small product.
 MAX_SMALL = 32
 # Register tiles straight from the operands also win for a larger B, if it is near the first-level cache.
-_MIN_COLUMNS, _MAX_SIDE, _MAX_ELEMENTS = 8, 256, 96 * 96
+_COLUMNS, _MAX_DEPTH, _MAX_ELEMENTS = range(8, 97), 256, 96 * 96
 
 
 def is_small(n: Index, k: Index) -> bool:
     """Whether B is known to be so small that a call into BLAS would not repay itself."""
     if not (isinstance(n, int) and isinstance(k, int)):
         return False
-    return max(n, k) <= MAX_SMALL or (n >= _MIN_COLUMNS and max(n, k) <= _MAX_SIDE and n * k <= _MAX_ELEMENTS)
+    return max(n, k) <= MAX_SMALL or (n in _COLUMNS and k <= _MAX_DEPTH and n * k <= _MAX_ELEMENTS)
 
 
 def scaling_dtype(accumulator: DType, result: DType) -> DType:

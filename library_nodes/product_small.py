@@ -146,7 +146,7 @@ def _packed(b: Emitter, p: Problem, batch: tuple[Index, ...], width: Index) -> C
 def emit_small(b: Emitter, problem: Problem) -> None:
     """Emit a product as register tiles. It is right for any sizes, and fast for small constant ones."""
     p, lanes = fold_batch(b, row_major(b, problem)), lanes_of(problem.acc)
-    span = lanes * _even(index.ceil_divide(p.n, lanes), 3 if host.vector_registers() == 16 else 4)
+    span = lanes * _even(index.ceil_divide(p.n, lanes), 2 if host.vector_registers() == 16 else 4)
     few = is_small(p.n, p.k)
     # A row that is shorter than a register, and of an odd length, is padded if enough rows of A use it.
     reused = few and not b.scope.facts.nonnegative(_PADDED_ROWS - 1 - p.m)

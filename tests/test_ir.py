@@ -270,3 +270,9 @@ def test_a_users_node_is_saved_run_and_checked():
         assert list(run(np.arange(5), M=3)) == [2, 3, 4]
     with pytest.raises(IndexError, match="out of range for axis 0 of X"):
         run(np.arange(5), M=4)
+
+
+def test_blas_that_was_asked_for_stays_at_a_small_size():
+    graph = product_graph((9, 4, 4), (9, 4, 4))
+    assert graph.expand(implementation="blas").optimize().nodes(Gemm)
+    assert not graph.optimize().nodes(Gemm)

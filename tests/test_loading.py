@@ -88,7 +88,7 @@ def test_a_pickle_is_refused_unopened(protocol, tmp_path):
         (b'{"name": 1, "name": 2}', "'name' occurs twice"),
         (b"[" + b"1" * 5000 + b"]", "thousands of digits"),
         (b"[" * 100_000, "nested deeper than the limit"),
-        (gzip.compress(b"{}")[:-8] + bytes(8), "gzip data is damaged"),
+        (gzip.compress(b"{}", mtime=0)[:-8] + bytes(8), "gzip data is damaged"),
     ],
     ids=lambda value: repr(value[:12]),
 )

@@ -150,6 +150,10 @@ assert threadpoolctl.threadpool_info() == blas
         finish(process)
 
 
+def test_products_fall_back_to_scipys_blas():
+    finish(start("sdfg.runtime.process._numpy_library = lambda: None\nworks(build())"))
+
+
 def test_sixteen_processes_race_on_an_empty_cache(folder):
     for process in [start("works(build())") for _ in range(16)]:
         finish(process)

@@ -2,7 +2,7 @@
 // BLAS runs on one thread at a time here, and OpenMP shares out large products, so two pools never compete.
 
 //@ blas_enter
-// Returns the threads that the user allows BLAS. It admits 64 callers, as OpenBLAS has only so many buffers.
+// Returns the threads that the user allows BLAS, or 0. It admits 64 callers, as OpenBLAS has only so many buffers.
 static int sdfg_blas_enter(void) {
     extern int sched_yield(void);
     sdfg_process *p = SDFG_PROCESS;
@@ -11,11 +11,10 @@ static int sdfg_blas_enter(void) {
         if (p->blas_users < 64) break;
         __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
     }
-    if (p->blas_users++ == 0) {
-        p->blas_threads = p->get_blas_threads ? p->get_blas_threads() : 1;
-        if (p->blas_threads > 1) p->set_blas_threads(1);
-    }
-    int threads = p->blas_threads;
+    p->blas_users++;
+    for (int i = 0; i < 2; i++)
+        if (!p->blas[i].threads && p->blas[i].get && (p->blas[i].threads = p->blas[i].get()) > 1) p->blas[i].set(1);
+    int threads = p->blas[0].threads;
     __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
     return threads;
 }
@@ -24,7 +23,8 @@ static void sdfg_blas_leave(void) {
     extern int sched_yield(void);
     sdfg_process *p = SDFG_PROCESS;
     while (__atomic_exchange_n(&p->blas_lock, 1, __ATOMIC_ACQUIRE)) sched_yield();
-    if (--p->blas_users == 0 && p->blas_threads > 1) p->set_blas_threads(p->blas_threads);
+    for (int i = --p->blas_users ? 2 : 0; i < 2; p->blas[i++].threads = 0)
+        if (p->blas[i].threads > 1) p->blas[i].set(p->blas[i].threads);
     __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
 }
 //@ leading
@@ -83,7 +83,9 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
         p.y = (sdfg_matrix_$t){q.y.at, q.y.across, q.y.down};
     }
     void *held[3] = {0, 0, 0};
-    int m = p.m, n = p.n, k = p.k, ld[2], one = 1, failed = 0;
+    // Integers go by address, so on a little-endian machine these suit a BLAS of 32 bits and one of 64.
+    int64_t m = p.m, n = p.n, k = p.k, ld[2], one = 1;
+    int failed = 0;
     char trans[2];
     for (int side = 0; side < 2; side++) {
         sdfg_matrix_$t *x = side ? &p.b : &p.a;
@@ -94,7 +96,7 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
         trans[side] = plain ? 'N' : 'T', ld[side] = plain ? plain : turned;
     }
     // With alpha = 0, BLAS would skip the operands and lose their NaNs.
-    int ldy = sdfg_nonzero_$t(p.alpha) ? sdfg_leading(m, n, p.y.down, p.y.across) : 0;
+    int64_t ldy = sdfg_nonzero_$t(p.alpha) ? sdfg_leading(m, n, p.y.down, p.y.across) : 0;
     $T alpha = p.alpha, beta = p.beta, *y = p.y.at;
     if (!ldy) {
         failed |= !(y = held[2] = sdfg_allocate(sdfg_times(p.m * p.n, sizeof($T)), 0));
@@ -103,11 +105,11 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
     if (!failed && n == 1) {
         int plain = trans[0] == 'N';
         if (!sdfg_nonzero_$t(beta)) __builtin_memset(y, 0, p.m * sizeof($T)), beta = ($T){1};
-        ((void (*)(char *, int *, int *, $T *, $T *, int *, $T *, int *, $T *, $T *, int *, __SIZE_TYPE__))p.gemv)(
+        ((void (*)(char *, void *, void *, $T *, $T *, void *, $T *, void *, $T *, $T *, void *, __SIZE_TYPE__))p.gemv)(
             trans, plain ? &m : &k, plain ? &k : &m, &alpha, p.a.at, ld, p.b.at, trans[1] == 'N' ? &one : ld + 1,
             &beta, y, &one, 1);
     } else if (!failed) {
-        ((void (*)(char *, char *, int *, int *, int *, $T *, $T *, int *, $T *, int *, $T *, $T *, int *,
+        ((void (*)(char *, char *, void *, void *, void *, $T *, $T *, void *, $T *, void *, $T *, $T *, void *,
                    __SIZE_TYPE__, __SIZE_TYPE__))p.gemm)(
             trans, trans + 1, &m, &n, &k, &alpha, p.a.at, ld, p.b.at, ld + 1, &beta, y, &ldy, 1, 1);
     }
@@ -150,7 +152,7 @@ static int sdfg_gemm_$t(sdfg_product_$t p) {
     double volume = (double)p.m * p.n * p.k, traffic = (double)(p.m + p.n) * p.k + (double)p.m * p.n;
     if (volume <= 8192 && volume <= SDFG_BLAS_EXTENT) return sdfg_serial_gemm_$t(p);
     int allowed = sdfg_blas_enter(), threads = sdfg_threads(volume < 1e18 ? volume / 8 + traffic / 2 : 1e18, 2);
-    if (threads > allowed) threads = allowed;
+    if (threads > allowed) threads = allowed ? allowed : 1;
     p.row_parts = p.m / SDFG_BLAS_EXTENT + 1, p.column_parts = p.n / SDFG_BLAS_EXTENT + 1;
     p.sum_parts = p.k / SDFG_BLAS_EXTENT + 1;
     // Each prime factor of the team cuts the longest side. A long sum is cut only if the result is small.

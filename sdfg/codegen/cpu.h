@@ -51,9 +51,9 @@ static double sdfg_now(void) {
 //@ process
 // State that all programs in a process share; runtime/process.py has the same fields.
 typedef struct {
-    int serial, follow_affinity, blas_lock, blas_users, blas_threads;
-    int (*get_blas_threads)(void);
-    void (*set_blas_threads)(int);
+    int serial, follow_affinity, blas_lock, blas_users;
+    // The libraries of products and of LAPACK, with the threads that each had before it was held to one.
+    struct { int threads; int (*get)(void); void (*set)(int); } blas[2];
 } sdfg_process;
 #define SDFG_PROCESS ((sdfg_process *)sdfg_links[0])
 //@ team

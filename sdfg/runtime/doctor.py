@@ -49,7 +49,7 @@ def _blas() -> str:
     if configuration is None:
         return "scipy's, which is not OpenBLAS; limit it to one thread if batched products are slow"
     configuration.restype = ctypes.c_char_p
-    return f"scipy's {' '.join(configuration().decode().split())}"
+    return " ".join(configuration().decode().split())
 
 
 def _gpu() -> str:

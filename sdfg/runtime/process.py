@@ -1,4 +1,4 @@
-"""What all loaded programs of a process share: scipy's BLAS and LAPACK, and threads that survive a fork."""
+"""What all loaded programs of a process share: BLAS and LAPACK, and threads that survive a fork."""
 
 from __future__ import annotations
 
@@ -17,16 +17,16 @@ from sdfg.errors import CompileError
 _OMP_PAUSE_SOFT = 1
 
 
+class _Blas(ctypes.Structure):
+    _fields_ = (("threads", ctypes.c_int), ("get", ctypes.c_void_p), ("set", ctypes.c_void_p))
+
+
 class _State(ctypes.Structure):
     """`sdfg_process` in codegen/cpu.h."""
 
     _fields_ = (
-        *(
-            (name, ctypes.c_int)
-            for name in ("serial", "follow_affinity", "blas_lock", "blas_users", "blas_threads")
-        ),
-        ("get_blas_threads", ctypes.c_void_p),
-        ("set_blas_threads", ctypes.c_void_p),
+        *((name, ctypes.c_int) for name in ("serial", "follow_affinity", "blas_lock", "blas_users")),
+        ("blas", _Blas * 2),
     )
 
 
@@ -54,23 +54,43 @@ def _scipy_library(module: str) -> ctypes.CDLL | None:
     return None
 
 
-def blas_function(*names: str) -> Any:
-    """The first of some functions that scipy's BLAS or LAPACK has, or None."""
-    for module in ("cython_blas", "cython_lapack"):
-        library = _scipy_library(module)
-        for name in (prefix + name for name in names for prefix in ("scipy_", "")):
-            if library is not None and hasattr(library, name):
-                return getattr(library, name)
+def _scipy_function(name: str) -> Any:
+    """A function of scipy's BLAS or LAPACK, or None."""
+    for library in map(_scipy_library, ("cython_blas", "cython_lapack")):
+        for symbol in ("scipy_" + name, name):
+            if library is not None and hasattr(library, symbol):
+                return getattr(library, symbol)
     return None
 
 
 @cache
+def _numpy_library() -> ctypes.CDLL | None:
+    """The OpenBLAS that NumPy's wheels bundle, if this NumPy has it."""
+    with suppress(OSError):
+        library = ctypes.CDLL(importlib.import_module("numpy._core._multiarray_umath").__file__)
+        if hasattr(library, "scipy_openblas_set_num_threads64_"):
+            return library
+    return None
+
+
+def blas_function(name: str) -> Any:
+    """A function of the BLAS that computes products, or None.
+
+    That is NumPy's own if possible: it is loaded already, and scipy's build is slower on some shapes.
+    """
+    library = _numpy_library()
+    return getattr(library, f"scipy_{name}64_", None) if library else _scipy_function(name)
+
+
+@cache
 def routine(name: str) -> int:
-    """The address of a Fortran routine with 32-bit integers, such as "dgemm"."""
-    if not _state.get_blas_threads and (limit := blas_function("openblas_set_num_threads")):
-        _state.set_blas_threads = _address(limit)
-        _state.get_blas_threads = _address(blas_function("openblas_get_num_threads"))
-    if function := blas_function(name + "_"):
+    """The address of a Fortran routine such as "dgesv", with 32-bit integers unless it is a product."""
+    product = name.endswith(("gemm", "gemv"))
+    find, slot = (blas_function, _state.blas[0]) if product else (_scipy_function, _state.blas[1])
+    if not slot.get and (limit := find("openblas_set_num_threads")):
+        slot.set = _address(limit)
+        slot.get = _address(find("openblas_get_num_threads"))
+    if function := find(name + "_"):
         return _address(function)
     try:
         tables = [
@@ -100,8 +120,10 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     _state.serial |= not _teams_ended
-    if _state.blas_users and _state.blas_threads > 1:
-        blas_function("openblas_set_num_threads")(_state.blas_threads)
+    for slot in _state.blas:
+        if slot.threads > 1:
+            ctypes.CFUNCTYPE(None, ctypes.c_int)(slot.set)(slot.threads)
+        slot.threads = 0
     _state.blas_lock = _state.blas_users = 0
 
 

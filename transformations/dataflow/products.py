@@ -51,7 +51,7 @@ def as_matmul(node: Node) -> Call | None:
     product = node.node
     if type(product) is MatMul:
         return node
-    if not isinstance(product, BlasRoutine):
+    if not isinstance(product, BlasRoutine) or node.implementation:  # the user asked for this call
         return None
     m, n, k = (product.extents[letter] for letter in "mnk")
     general = MatMul(
