@@ -153,6 +153,7 @@ def main():
     parser.add_argument("--peers", nargs="+", choices=VARIANTS, default=[], help="besides NumPy")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one kernel and compiler")
     parser.add_argument("--cache", type=Path, default=ROOT / "build" / "peers")
+    parser.add_argument("--every", type=int, default=1, metavar="N", help="run only every Nth kernel")
     parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--child", nargs=4, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -160,7 +161,7 @@ def main():
         Path(options.child[3]).write_text(json.dumps(measure(*options.child[:3])))
         return 0
     size, rows, table = "small" if options.quick else "large", {}, harness.Table(options.json)
-    for name in [name for name in KERNELS if options.only in name][: 2 if options.quick else None]:
+    for name in [name for name in KERNELS if options.only in name][: 2 if options.quick else None : options.every]:
         ours = in_child(name, "sdfg", size, options.timeout)
         row = rows[name] = {"sdfg": ours} | {
             peer: of_peer(name, peer, size, options) for peer in options.peers
