@@ -125,8 +125,13 @@ def dace_chain(stages: int, folder: Path) -> dict[str, float]:
     _timed(times, "save", lambda: graph.save(str(folder / "chain.sdfg")))
     loaded = _timed(times, "load", lambda: dace.SDFG.from_file(str(folder / "chain.sdfg")))
     _timed(times, "simplify", loaded.simplify)
-    tiling = {"map_entry": entries[stages // 2], "options": {"tile_sizes": (32,)}, "save": False}
-    _timed(times, "tile one loop", lambda: MapTiling.apply_to(graph, **tiling))
+
+    def tile(at: int, history: bool) -> None:
+        MapTiling.apply_to(graph, {"tile_sizes": (32,)}, map_entry=entries[at], save=history)
+
+    # Like ours, DaCe's steps can be undone by default; for that, the first one copies the graph.
+    _timed(times, "tile one loop", lambda: tile(stages // 2, True))
+    _timed(times, "without history", lambda: tile(stages // 3, False))
     return times
 
 
@@ -154,6 +159,8 @@ def run(table: harness.Table, options: argparse.Namespace) -> None:
         growth = ", ".join(
             f"{size:,}: {harness.duration(times[case])}" for size, times in ours.items() if size != nodes
         )
+        if theirs and case == "tile one loop":
+            growth += f"; DaCe without its history: {harness.duration(theirs['without history'])}"
         table.add(
             f"{nodes:,} nodes: {case}", {"sdfg": seconds} | ({"DaCe": theirs[case]} if theirs else {}), growth
         )

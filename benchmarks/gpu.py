@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from harness import Table, options, race
 
 import sdfg
+from benchmarks.harness import Table, options, race
 from sdfg.library_nodes import Formula, MatMul
 
 Contenders = dict[str, Callable[[], Any]]

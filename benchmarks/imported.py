@@ -19,9 +19,9 @@ import dace
 import numpy as np
 from dace.libraries.blas.environments import OpenBLAS
 from dace.transformation.auto.auto_optimize import auto_optimize
-from harness import Table, check, options, race
 
 import sdfg
+from benchmarks.harness import Table, check, options, race
 from sdfg.symbolic import evaluate
 
 CORPUS = Path(__file__).resolve().parent.parent / "tests" / "data" / "dace"

@@ -161,7 +161,9 @@ def main():
         Path(options.child[3]).write_text(json.dumps(measure(*options.child[:3])))
         return 0
     size, rows, table = "small" if options.quick else "large", {}, harness.Table(options.json)
-    for name in [name for name in KERNELS if options.only in name][: 2 if options.quick else None : options.every]:
+    for name in [name for name in KERNELS if options.only in name][
+        : 2 if options.quick else None : options.every
+    ]:
         ours = in_child(name, "sdfg", size, options.timeout)
         row = rows[name] = {"sdfg": ours} | {
             peer: of_peer(name, peer, size, options) for peer in options.peers
