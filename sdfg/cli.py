@@ -172,6 +172,8 @@ def _report(kind: str, message: object) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one line on standard error, and the status 1."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may have letters that the terminal lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _report("warning", message)

@@ -100,3 +100,10 @@ def test_a_wrong_option_is_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["run", "g.json"])
     assert len(capsys.readouterr().err.splitlines()) == 1
+
+
+def test_show_escapes_what_the_terminal_cannot_print(monkeypatch):
+    sdfg.Builder("größe").finish().save("g.json")
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    monkeypatch.setenv("PYTHONPATH", str(EXAMPLES.parent))
+    assert rb"gr\xf6\xdfe" in subprocess.check_output([sys.executable, "-m", "sdfg", "show", "g.json"])
