@@ -8,16 +8,15 @@ from typing import Any
 
 from sdfg.errors import InvalidGraph
 from sdfg.handle import SDFG
-from sdfg.ir import Array, Emitter, Graph, Scope
+from sdfg.ir import Array, Emitter, Graph, Loop, Scope
 from sdfg.ir.containers import Storage
 from sdfg.ir.dataflow import BlockBuilder
-from sdfg.ir.nodes import Schedule
 from sdfg.symbolic import Load, Symbol
 from sdfg.symbolic.expr import check_name
 
 
 class Builder(Emitter):
-    """Builds a graph, statement by statement. Names are kept exactly as they are given."""
+    """Builds a graph, statement by statement. Names are kept as given, and a schedule pins its loop."""
 
     def __init__(self, name: str = "graph") -> None:
         self._name_of_graph = name
@@ -62,29 +61,8 @@ class Builder(Emitter):
         self._arguments.append(symbol := Symbol(self._name(name)))
         return symbol
 
-    def loop(
-        self,
-        name: str,
-        start: Any,
-        stop: Any,
-        step: Any = 1,
-        schedule: Schedule = "sequential",
-        pinned: bool = False,
-    ) -> Any:
-        """`with b.loop("k", 0, K) as k`: iterations in order, as for `range`."""
-        return super().loop(name, start, stop, step, schedule, pinned or schedule != "sequential")
-
-    def map(
-        self,
-        name: str,
-        start: Any,
-        stop: Any,
-        step: Any = 1,
-        schedule: Schedule = "sequential",
-        pinned: bool = False,
-    ) -> Any:
-        """`with b.map("i", 0, M) as i`: independent iterations. A schedule given here pins the map."""
-        return super().map(name, start, stop, step, schedule, pinned or schedule != "sequential")
+    def _loop(self, header: Loop) -> Any:
+        return super()._loop(header.edit(pinned=header.pinned or header.schedule != "sequential"))
 
     @contextmanager
     def block(self) -> Iterator[BlockBuilder]:

@@ -184,12 +184,8 @@ class Scope:
         if extents != array.shape:
             if strides == index.dense_strides(array.shape):
                 return array, _without_remainders(indices[0])
-            return self.address(array.name, self.resolve_flat(array, indices[0]))
+            return self.address(array.name, unravel(indices[0], array.shape, self.facts))
         return array, _without_remainders(index.dot(indices, strides))
-
-    def resolve_flat(self, array: Array, flat: Index) -> tuple[Index, ...]:
-        """The subscripts of an array's element number `flat`."""
-        return unravel(flat, array.shape, self.facts)
 
     def over(self, shape: tuple[Index, ...]) -> Scope:
         """This scope, knowing also that $0, $1, ... run over `shape`."""

@@ -14,8 +14,6 @@ from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache, dispatch, process, toolchain
 from sdfg.runtime.cuda import driver
 
-_THREADS = "int omp_get_max_threads(void);\nint threads(void) { return omp_get_max_threads(); }\n"
-
 
 def cache_summary() -> str:
     """The cache's place and size."""
@@ -32,7 +30,7 @@ def _compiler() -> dict[str, str]:
     findings = {"compiler": f"{compiler.command[0]}, {version.stdout.partition(chr(10))[0]}"}
     findings["OpenMP"] = "missing, so graphs run on one thread; install gcc, or libomp for clang"
     if threaded:
-        findings["OpenMP"] = f"{toolchain.build_kernel(_THREADS, optimise=False).threads()} threads"
+        findings["OpenMP"] = f"{toolchain.build_kernel(toolchain.PROBE, optimise=False).threads()} threads"
     try:
         dispatch.native()
     except CompileError as error:

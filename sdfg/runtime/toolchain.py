@@ -27,7 +27,7 @@ from sdfg.runtime import cache as builds
 _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off")
 _RELAXED = ("-fno-math-errno", "-fno-trapping-math")
 OPENMP = "-fopenmp"
-_PROBE = """\
+PROBE = """\
 #ifdef _OPENMP
 int omp_get_max_threads(void);
 int threads(void) { return omp_get_max_threads(); }
@@ -142,13 +142,13 @@ def accepted_flags(compiler: Compiler) -> tuple[str, ...]:
     """Which of the optional flags a compiler accepts. Warns, once, if OpenMP is not among them."""
     if compiler not in _accepted:
         try:
-            _compile(compiler, _PROBE, ())
+            _compile(compiler, PROBE, ())
         except CompileError as error:
             raise CompileError(f"the C compiler does not work: {_INSTALL}. {error}") from None
         working = []
         for flag in _optional():
             with suppress(CompileError):
-                _compile(compiler, _PROBE, (flag,))
+                _compile(compiler, PROBE, (flag,))
                 working.append(flag)
         _accepted[compiler] = tuple(working)
         if OPENMP not in working:
