@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Requirement
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import register
+from sdfg.library_nodes.arg_reduce import Extreme, emit_search
 from sdfg.library_nodes.function import Function, formula_inputs, formula_work
 from sdfg.library_nodes.shapes import (
     Place,
@@ -24,8 +25,8 @@ from sdfg.library_nodes.shapes import (
     memory_order,
     resolve_axes,
 )
-from sdfg.library_nodes.sweep import Sweep, Values, sum_dtype, sweep, total_of
-from sdfg.symbolic import DType, Expr, Index, as_dtype, as_expr, cast, dtypes, eq, index, op, where
+from sdfg.library_nodes.sweep import Values, sum_dtype, sweep, total_of
+from sdfg.symbolic import DType, Expr, Index, as_dtype, cast, dtypes, index
 
 Operation = Literal["sum", "product", "min", "max", "mean", "any", "all", "argmin", "argmax"]
 
@@ -103,20 +104,6 @@ class Reduce(Function):
         return _single(result) if self.operation == "mean" else result
 
 
-def _position(place: Sweep, axes: Sequence[int], extreme: Values, values: Values) -> Values:
-    """The first place of the extreme. As a second pass it can run in any order, and so in vectors."""
-    strides = index.dense_strides(tuple(place.shape[axis] for axis in axes))
-
-    def candidate(at: Place) -> Expr:
-        value = values(at)
-        found = eq(value, extreme(at))
-        if dtypes.kind(value.dtype) in "fc":
-            found |= op("isnan", value)
-        return as_expr(where(found, index.dot([at[axis] for axis in axes], strides), 2**63 - 1))
-
-    return place.fold("min", dtypes.INT64, candidate)
-
-
 def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: bool) -> None:
     shape, axes = node.domain(operands)
     inputs, result, operation = [operands[name] for name in node.inputs], operands["Y"], node.operation
@@ -129,6 +116,15 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
 
         return value
 
+    def store(at: Place, value: Expr) -> None:
+        if len(result.shape) < len(shape):
+            at = tuple(position for axis, position in enumerate(at) if axis not in axes)
+        b.assign(result.at(*at), value)
+
+    extreme: Extreme = "min" if operation.endswith("min") else "max"
+    if operation.startswith("arg"):
+        emit_search(b, extreme, shape, axes, inputs, own, values(own), store, blocked)
+        return
     with sweep(b, shape, axes, memory_order(b, shape, inputs) if blocked else None) as place:
         term = node.term_dtype(result.dtype)
         if operation in ("sum", "mean") and blocked:
@@ -140,16 +136,12 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
         elif operation in ("any", "all"):
             total = place.fold("max" if operation == "any" else "min", dtypes.BOOL, values(dtypes.BOOL))
         else:
-            total = place.fold("min" if operation.endswith("min") else "max", own, values(own))
-        if operation.startswith("arg"):
-            total = _position(place, axes, total, values(own))
+            total = place.fold(extreme, own, values(own))
         with place.results() as at:
             value = total(at)
             if operation == "mean":
                 value = value / cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
-            if len(result.shape) < len(shape):
-                at = tuple(position for axis, position in enumerate(at) if axis not in axes)
-            b.assign(result.at(*at), value)
+            store(at, value)
 
 
 @Reduce.expansion("blocked", "cpu")

@@ -14,6 +14,8 @@ from sdfg.symbolic.operations import REDUCTIONS, identity
 
 # Gives the value for an element. It may emit statements.
 Values = Callable[[Place], Expr]
+# The start and the stop of a range of subscripts.
+Span = tuple[Index, Index]
 
 # The columns that are combined side by side.
 _STRIP = 512
@@ -27,14 +29,24 @@ def _start(reduction: Reduction, dtype: DType) -> Expr:
     return cast(0 if reduction == "sum" else identity(reduction, dtype), dtype)
 
 
+def is_outermost(b: Emitter, size: Index) -> bool:
+    """Whether work of some size may get threads of its own: it is in no map, and no loop changes the size."""
+    loops = b.scope.loops
+    varying = {name for loop in loops for name in (loop.index, *loop.body.effects.assigns)}
+    return not (free_symbols(size) & varying or any(isinstance(loop, Map) for loop in loops))
+
+
 class Sweep:
     """The place inside the maps over the kept axes, from which passes over the reduced axes are emitted.
 
     Each result has a scalar accumulator, and the reduced axes are maps with a reducing tasklet.
+    With a `span`, `in_order` visits only that range of the first reduced axis.
     """
 
-    def __init__(self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place) -> None:
-        self.b, self.shape, self.reduced, self.at = b, shape, reduced, at
+    def __init__(
+        self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place, span: Span | None = None
+    ) -> None:
+        self.b, self.shape, self.reduced, self.at, self.span = b, shape, reduced, at, span
 
     @contextmanager
     def results(self) -> Iterator[Place]:
@@ -53,7 +65,8 @@ class Sweep:
         at = self.at
         with ExitStack() as stack:
             for axis in self.reduced:
-                at = placed(at, axis, stack.enter_context(self.b.loop(f"r{axis}", 0, self.shape[axis])))
+                span = self.span if self.span and axis == self.reduced[0] else (0, self.shape[axis])
+                at = placed(at, axis, stack.enter_context(self.b.loop(f"r{axis}", *span)))
             yield at
 
     def accumulators(self, name: str, start: Expr) -> Callable[[Place], Load]:
@@ -77,7 +90,7 @@ class Sweep:
         if isinstance(count, int) and count <= _BLOCK:
             return self.fold("sum", dtype, values)
         b, extent = self.b, self.shape[self.reduced[0]]
-        if not self._stands_alone(count):
+        if (isinstance(count, int) and count <= _PART_LENGTH) or not is_outermost(b, count):
             total = self._blocks(dtype, values, 0, extent)
             return lambda at: total
         # With a single result, only parts of the sum can run side by side.
@@ -92,13 +105,6 @@ class Sweep:
         with b.loop("part", 0, parts) as part:
             whole.add(sums.at(part))
         return lambda at: whole.value
-
-    def _stands_alone(self, count: Index) -> bool:
-        """Whether a sum may be worth threads of its own: it is in no map, and its length is steady."""
-        loops = self.b.scope.loops
-        varying = {name for loop in loops for name in (loop.index, *loop.body.effects.assigns)}
-        small = isinstance(count, int) and count <= _PART_LENGTH
-        return not (small or free_symbols(count) & varying or any(isinstance(loop, Map) for loop in loops))
 
     def _blocks(self, dtype: DType, values: Values, start: Index, stop: Index) -> Expr:
         """The sum of the elements from `start` to `stop` on the first reduced axis."""
@@ -139,8 +145,10 @@ class _Compensated:
 class ColumnSweep(Sweep):
     """A sweep whose fastest axis is kept: a strip of results is combined at once, row after row."""
 
-    def __init__(self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place, column: int) -> None:
-        super().__init__(b, shape, reduced, at)
+    def __init__(
+        self, b: Emitter, shape: Shape, reduced: Sequence[int], at: Place, span: Span | None, column: int
+    ) -> None:
+        super().__init__(b, shape, reduced, at, span)
         self.column, self.first = column, at[column]
         self.stop = index.minimum(self.first + _STRIP, shape[column])
 
@@ -184,13 +192,15 @@ class ColumnSweep(Sweep):
 
 
 @contextmanager
-def sweep(b: Emitter, shape: Shape, axes: Sequence[int], order: Sequence[int] | None) -> Iterator[Sweep]:
+def sweep(
+    b: Emitter, shape: Shape, axes: Sequence[int], order: Sequence[int] | None, span: Span | None = None
+) -> Iterator[Sweep]:
     """The maps over the kept axes. With an `order` of the axes in memory, the fastest is innermost."""
     listed = [axis for axis, extent in enumerate(shape) if extent != 1] if order is None else order
     kept, reduced = ([axis for axis in listed if (axis in axes) == wanted] for wanted in (False, True))
     if order is None or not reduced or order[-1] in axes:
         with over(b, shape, kept) as at:
-            yield Sweep(b, shape, reduced, at)
+            yield Sweep(b, shape, reduced, at, span)
         return
     column = kept.pop()
     extent = shape[column]
@@ -198,7 +208,7 @@ def sweep(b: Emitter, shape: Shape, axes: Sequence[int], order: Sequence[int] | 
         at = stack.enter_context(over(b, shape, kept))
         if not (isinstance(extent, int) and extent <= _STRIP):
             at = placed(at, column, stack.enter_context(b.map("strip", 0, extent, _STRIP)))
-        yield ColumnSweep(b, shape, reduced, at, column)
+        yield ColumnSweep(b, shape, reduced, at, span, column)
 
 
 def sum_dtype(dtype: DType) -> DType:

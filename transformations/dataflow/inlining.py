@@ -232,11 +232,7 @@ class Inliner:
     def _into_reduction(self, call: ir.Call, stage: Stage) -> Node:
         """A Reduce node computes the values itself, by its formula."""
         node, name = call.node, stage.target.container
-        if (
-            not isinstance(node, Reduce)
-            or node.operation.startswith("arg")
-            or stage.symbols & self.body.effects.assigns
-        ):
+        if not isinstance(node, Reduce) or stage.symbols & self.body.effects.assigns:
             return call
         shape, _ = node.domain(self.scope.operands(call))
         axes = [Axis(self.names.fresh("t"), extent) for extent in shape]
