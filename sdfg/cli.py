@@ -19,7 +19,7 @@ from sdfg.errors import Error
 from sdfg.handle import SDFG, load
 from sdfg.ir.library import TARGETS
 from sdfg.runtime import cache, doctor
-from sdfg.serialization.files import FORMATS, write_atomically
+from sdfg.serialization import files
 from sdfg.symbolic import numpy_dtype
 
 
@@ -63,13 +63,13 @@ def _run(options: argparse.Namespace) -> None:
         for name in outputs:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(given[name]), allow_pickle=False)
-    write_atomically(options.output, buffer.getvalue())
+    files.write_atomically(options.output, buffer.getvalue())
     shapes = ", ".join(f"{name} {given[name].dtype}{list(given[name].shape)}" for name in outputs)
     print(f"wrote {shapes or 'no arrays'} to {options.output}")
 
 
 def _validate(options: argparse.Namespace) -> None:
-    load(options.file)
+    files.load(options.file, options.schema)
     print(f"{options.file} is valid")
 
 
@@ -144,7 +144,10 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-i", "--inputs", metavar="IN.npz", help="the arguments and symbols, by name")
     run.add_argument("-o", "--output", metavar="OUT.npz", required=True, help="gets each written array")
     run.add_argument("--symbol", type=_symbol, action="append", default=[], metavar="NAME=INTEGER")
-    command("validate", _validate, "check a graph")
+    validate = command("validate", _validate, "check a graph")
+    validate.add_argument(
+        "--schema", action="store_true", help="also against the JSON Schema of sdfg's format"
+    )
     show = command("show", _show, "print a graph or its generated code, or save its picture")
     what = show.add_mutually_exclusive_group()
     what.add_argument("-o", "--output", help="an .svg or .html file for the picture")
@@ -155,7 +158,7 @@ def _parser() -> argparse.ArgumentParser:
         where = sub.add_mutually_exclusive_group()
         where.add_argument("destination", nargs="?", help="the file to write; by default, standard output")
         where.add_argument("-o", "--output", help="the same, as an option")
-        sub.add_argument("--format", "--to", choices=FORMATS, default="sdfg")
+        sub.add_argument("--format", "--to", choices=files.FORMATS, default="sdfg")
     for sub in (run, optimize):
         sub.add_argument("--target", choices=TARGETS, default="cpu")
     builds = command("cache", _cache, "show or clear the build cache", file=False)

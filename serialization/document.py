@@ -20,12 +20,14 @@ _KINDS = {
     dict: "an object",
 }
 _ABSENT: Any = object()
+# A longer path is given by its two ends, with "..." between them.
+_MAX_PATH = 160
 
 
 def quoted(value: Any) -> str:
     """A value from a file, short enough for a message."""
     if isinstance(value, list | dict) or value is None:
-        return _KINDS[type(value)]
+        return next(name for kind, name in _KINDS.items() if isinstance(value, kind))
     text = repr(value[:80] if isinstance(value, str) else value)
     return text if len(text) <= 60 else text[:57] + "..."
 
@@ -76,6 +78,8 @@ class Json:
             plain = isinstance(at._key, str) and at._key.isidentifier() and len(at._key) <= 60
             parts.append(f".{at._key}" if plain else f"[{quoted(at._key)}]")
             at = at._parent
+        if len(parts) > _MAX_PATH:
+            parts[_MAX_PATH // 2 : -_MAX_PATH // 2] = ["..."]
         return "$" + "".join(reversed(parts))
 
     def error(self, message: str) -> FormatError:

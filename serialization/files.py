@@ -15,7 +15,7 @@ from typing import Any
 from sdfg.analysis.validation import validate
 from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
 from sdfg.ir import Graph
-from sdfg.serialization import native
+from sdfg.serialization import native, validation
 from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.text import MAX_BYTES, parse_json
 from sdfg.transformations.base import Version, without_collection
@@ -85,11 +85,15 @@ def loads(content: str | bytes) -> Version:
     return from_document(parse_json(content if isinstance(content, str) else bytes(content)))
 
 
-def load(path: str | os.PathLike[str]) -> Version:
-    """The valid graph in a file. The content decides the format."""
+def load(path: str | os.PathLike[str], schema: bool = False) -> Version:
+    """The valid graph in a file. The content decides the format, unless it must conform to our `schema`."""
     with Path(path).open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     try:
+        if schema:
+            if (format := _format_of(document := parse_json(content))) != "sdfg":
+                raise FormatError(f"$: the schema is that of sdfg's own format, not of the format {format!r}")
+            validation.validate(document)
         return loads(content)
     except (FormatError, InvalidGraph, Unsupported) as error:
         raise type(error)(f"{os.fspath(path)}: {error}") from None
