@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -36,12 +37,17 @@ class SDFG:
     """
 
     def __init__(self, version: Version | ir.Graph) -> None:
-        self.version = version if isinstance(version, Version) else Version(version)
+        self._given = version if isinstance(version, Version) else Version(version)
+
+    @cached_property
+    def version(self) -> Version:
+        """The IR with its history. One that a file does not vouch for is checked now, on its first use."""
+        return self._given.checked()
 
     @property
     def graph(self) -> ir.Graph:
         """The IR."""
-        return self.version.graph
+        return self._given.graph
 
     @property
     def name(self) -> str:
@@ -133,13 +139,12 @@ class SDFG:
 
     def _retired(self) -> dict[str, int | None]:
         """The symbols that steps removed, each with its value if a step fixed it."""
+        before = self._given.origin.symbols if self._given.origin else ()
+        gone = [name for name in before if name not in self.graph.symbols and name not in self.arguments]
+        if not gone or not self.version.steps:
+            return {}
         fixed = {step.symbol: step.value for step in self.version.steps if isinstance(step, Specialize)}
-        before = self.version.origin.symbols if self.version.origin else ()
-        return {
-            name: fixed.get(name)
-            for name in before
-            if name not in self.graph.symbols and name not in self.arguments
-        }
+        return {name: fixed.get(name) for name in gone}
 
     def compile(self, target: str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""

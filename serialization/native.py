@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import re
 from typing import Any
@@ -11,7 +12,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.serialization.codec import Context, Schema, closed_object
 from sdfg.serialization.document import Json
 from sdfg.serialization.records import codec_for, record
-from sdfg.transformations.base import Transformation, Version
+from sdfg.transformations.base import Seal, Transformation, Version
 
 FORMAT_VERSION = 1
 
@@ -28,7 +29,15 @@ def write(version: Version) -> dict[str, Any]:
     document = {"format": "sdfg", "version": FORMAT_VERSION, "graph": _GRAPH.write(version.graph)}
     if version.origin is not None:
         document["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
+        if version.seal == "intact":
+            document["history"]["digest"] = _digest(document)
     return document
+
+
+def _digest(document: dict[str, Any]) -> str:
+    """Shows whether the graph and its history are as they were saved. The layout of the text is no part."""
+    parts = document["graph"], document["history"]["steps"], document["history"]["origin"]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, check_circular=False).encode()).hexdigest()
 
 
 def _graph(source: Json) -> ir.Graph:
@@ -62,11 +71,15 @@ def read(document: Json) -> Version:
     graph = _graph(document["graph"])
     if "history" not in document:
         return Version(graph)
-    history = document["history"].only(("steps", "origin"))
+    history = document["history"].only(("steps", "origin", "digest"))
     steps = _STEPS.read(history["steps"], Context())
     if not steps:
         raise history["steps"].error("a history needs at least one step")
-    return Version(graph, steps, _graph(history["origin"]))
+    origin = _graph(history["origin"])
+    seal: Seal = "missing"
+    if "digest" in history:
+        seal = "intact" if history["digest"].text() == _digest(document.value) else "broken"
+    return Version(graph, steps, origin, seal=seal)
 
 
 def _lay_out(value: Any, indent: str, out: list[str]) -> None:
@@ -104,7 +117,10 @@ def schema() -> Schema:
     """The JSON Schema of the format, with the built-in library nodes and transformations."""
     definitions: Schema = {}
     graph = _GRAPH.schema(definitions)
-    history = closed_object({"steps": _STEPS.schema(definitions), "origin": graph}, ["steps", "origin"])
+    steps = _STEPS.schema(definitions) | {"minItems": 1}
+    history = closed_object(
+        {"steps": steps, "origin": graph, "digest": {"type": "string"}}, ["steps", "origin"]
+    )
     properties = {
         "$schema": {"type": "string"},
         "format": {"const": "sdfg"},

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import gc
+import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 from sdfg.analysis.validation import validate
-from sdfg.errors import InvalidGraph
+from sdfg.errors import Error, FormatError, InvalidGraph, Unsupported
 from sdfg.ir import Graph, Loop, walk
 from sdfg.ir.library import is_builtin
+from sdfg.transformations.replay import are_exact, shows_edit
 
 T = TypeVar("T", bound="type[Transformation]")
+Seal = Literal["intact", "missing", "broken"]
 
 TRANSFORMATIONS: dict[str, type[Transformation]] = {}
 _NAMING_FIELDS = ("loop", "loops", "outer", "inner", "first", "second", "node")
@@ -97,12 +100,14 @@ class Version:
     """A graph, with the steps that made it from `origin`. Without steps there is no origin.
 
     `previous` is the version before the last step. A loaded version lacks it, and replays its steps.
+    Its `seal` says whether the digest of its file was intact; if not, the history counts only once `checked`.
     """
 
     graph: Graph
     steps: tuple[Transformation, ...] = ()
     origin: Graph | None = None
     previous: Version | None = field(default=None, compare=False, repr=False)
+    seal: Seal = field(default="intact", compare=False)
 
     def apply(self, step: Transformation) -> Version:
         """The version after one more step. What a user's own transformation returns is validated."""
@@ -121,18 +126,59 @@ class Version:
 
     def after(self, step: Transformation, graph: Graph) -> Version:
         """The next version, for a step that is already known to give `graph`."""
-        return Version(graph, (*self.steps, step), self.origin or self.graph, self)
+        proved = self.seal != "missing" or (self.previous is not None and self.previous.seal == "intact")
+        seal: Seal = "intact" if proved else "missing"
+        return Version(graph, (*self.steps, step), self.origin or self.graph, self, seal)
+
+    def _replayed(self) -> list[Version]:
+        """The origin, and the version after each step for as long as the steps apply."""
+        assert self.origin is not None
+        versions = [Version(self.origin)]
+        with suppress(Error):
+            for step in self.steps:
+                versions.append(versions[-1].apply(step))
+        return versions
+
+    def checked(self) -> Version:
+        """This version, but without its history if an edit of its file has parted that from the graph."""
+        if self.seal == "intact" or self.previous or not self.steps:
+            return self
+        versions = self._replayed()
+        complete = len(versions) > len(self.steps)
+        if complete and versions[-1].graph == self.graph:
+            seal: Seal = "missing" if self.seal == "missing" else "intact"
+            return dataclasses.replace(self, previous=versions[-2], seal=seal)
+        edited = (
+            self.seal == "broken"
+            or are_exact(self.steps[: len(versions)])
+            or (complete and shows_edit(self.graph, [version.graph for version in versions]))
+        )
+        return Version(self.graph, seal="broken") if edited else self
 
     def undo(self) -> Version:
         """The version before the last step."""
-        if self.origin is None:
-            raise ValueError("there is no step to undo")
         if self.previous:
             return self.previous
-        version = Version(self.origin)
-        for step in self.steps[:-1]:
-            version = version.apply(step)
-        return version
+        if self.origin is None and self.seal == "broken":
+            raise FormatError("there is no step to undo: the history did not lead to the graph in the file")
+        if self.origin is None:
+            raise ValueError("there is no step to undo")
+        versions, count = self._replayed(), len(self.steps)
+        if len(versions) > count and versions[-1].graph == self.graph:
+            return versions[-2]
+        if self.seal != "intact" or len(versions) < count:
+            raise Unsupported(
+                "the history cannot be undone, because its steps do not give this graph here: they were "
+                "applied on another processor or by another release, or the file was edited. "
+                "sdfg.SDFG(g.version.origin) is the graph before the first step"
+            )
+        if not are_exact(self.steps[:-1]):
+            warnings.warn(
+                "the history was recorded on another processor or by another release; the earlier versions "
+                "are made anew, and compute the same in other ways",
+                stacklevel=3,
+            )
+        return versions[count - 1]
 
     def __reduce__(self) -> tuple[type[Version], tuple[object, ...]]:
-        return Version, (self.graph, self.steps, self.origin)
+        return Version, (self.graph, self.steps, self.origin, None, self.seal)
