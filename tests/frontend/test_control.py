@@ -2,13 +2,11 @@
 
 import itertools
 import math
-import runpy
 
 import numpy as np
 import pytest
 
 import sdfg
-from tests.frontend.programs import program_arguments, program_text
 from tests.frontend.support import check
 from tests.support import random_array
 
@@ -377,13 +375,3 @@ def test_common_slices_need_no_clipping():
 
     text = str(sdfg.jit(function).to_sdfg(np.ones((5, 5))))
     assert not any(word in text for word in ("min(", "max(", "where(", "%"))
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_random_programs(seed, tmp_path):
-    (path := tmp_path / "program.py").write_text(program_text(seed))
-    function = sdfg.jit(runpy.run_path(str(path))["program"])
-    try:
-        check(function, *program_arguments(seed), native=seed % 5 == 0, types=False, slack=1000)
-    except sdfg.Unsupported as error:
-        assert "may or may not share its memory" in str(error)

@@ -1,0 +1,1 @@
+"""A seeded differential fuzzer of `jit` against NumPy. See docs/fuzzing.md."""
