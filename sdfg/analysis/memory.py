@@ -11,6 +11,20 @@ from sdfg.symbolic import numpy_dtype
 
 NDArray = np.ndarray[Any, Any]
 _OVERLAP_WORK = 100_000
+_CUDA_DEVICES = (2, 13)  # DLPack's codes for device memory and for managed memory
+
+
+def device_of(value: Any) -> int | None:
+    """The number of the GPU on which a value lies, if it does."""
+    if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack_device__"):
+        return None
+    kind, number = value.__dlpack_device__()
+    return int(number) if kind in _CUDA_DEVICES else None
+
+
+def is_on_device(value: Any) -> bool:
+    """Whether a value is an array in a GPU's memory, or in memory that CUDA manages."""
+    return device_of(value) is not None
 
 
 def host_array(value: Any, what: str) -> NDArray | None:

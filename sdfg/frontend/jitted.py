@@ -11,9 +11,10 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
 
+from sdfg.analysis.memory import is_on_device
 from sdfg.errors import Unsupported
 from sdfg.frontend.dask import is_dask, run_lazily
-from sdfg.frontend.inputs import describe, is_on_device
+from sdfg.frontend.inputs import describe
 from sdfg.frontend.program import Program
 from sdfg.frontend.results import assemble
 from sdfg.handle import SDFG

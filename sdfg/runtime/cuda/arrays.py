@@ -17,10 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.memory import overlap
+from sdfg.analysis.memory import device_of, overlap
 from sdfg.symbolic import dtypes, numpy_dtype
 
-_CUDA_DEVICES = (2, 13)  # DLPack's codes for device memory and for managed memory
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL_CODE = 6
 _DEFAULT_STREAM = 1  # what DLPack calls the stream 0
@@ -169,14 +168,6 @@ def library_of(value: Any) -> Library | None:
                 LIBRARIES[base] = describe(sys.modules[module])
             return LIBRARIES.setdefault(type(value), LIBRARIES[base])
     return None
-
-
-def device_of(value: Any) -> int | None:
-    """The number of the GPU on which a value lies, if it does."""
-    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):
-        return None
-    kind, number = value.__dlpack_device__()
-    return int(number) if kind in _CUDA_DEVICES else None
 
 
 class _Tensor(ctypes.Structure):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
+from sdfg.analysis.memory import NDArray, device_of, overlap, overlaps_itself
 from sdfg.analysis.signature import Signature
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
@@ -81,7 +81,7 @@ class Function:
         signature, declared = self.signature, self._checked.arrays
         given = signature.collect(args, kwargs)
         values = {name: given[name] for name in declared if name in given}
-        places = {name: at for name, value in values.items() if (at := arrays.device_of(value)) is not None}
+        places = {name: at for name, value in values.items() if (at := device_of(value)) is not None}
         strangers = [
             n for n, x in values.items() if n not in places and not isinstance(x, np.ndarray) and np.shape(x)
         ]
