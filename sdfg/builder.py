@@ -11,7 +11,7 @@ from sdfg.handle import SDFG
 from sdfg.ir import Array, Emitter, Graph, Loop, Scope
 from sdfg.ir.containers import Storage
 from sdfg.ir.dataflow import BlockBuilder
-from sdfg.symbolic import Load, Symbol
+from sdfg.symbolic import Load, Symbol, as_name
 from sdfg.symbolic.expr import check_name
 
 
@@ -58,7 +58,7 @@ class Builder(Emitter):
 
     def symbol(self, name: str) -> Symbol:
         """A symbol that is an argument, and so can be passed by position."""
-        self._arguments.append(symbol := Symbol(self._name(name)))
+        self._arguments.append(symbol := Symbol(self._name(as_name(name))))
         return symbol
 
     def _loop(self, header: Loop) -> Any:

@@ -16,7 +16,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir.containers import normalise
 from sdfg.symbolic import DType, Expr, Load, Symbol, as_expr, cast, free_symbols, loads, transform
 from sdfg.symbolic.dtypes import as_dtype, convert, numpy_dtype
-from sdfg.symbolic.expr import check_name
+from sdfg.symbolic.expr import check_name, is_sympy
 from sdfg.symbolic.rewrite import value_evaluator
 
 T = TypeVar("T")
@@ -147,6 +147,11 @@ def _collect(value: Any, found: list[Expr]) -> list[Expr]:
                 found.append(item)
             elif isinstance(item, tuple) or hasattr(item, "__dataclass_fields__"):
                 _collect(item, found)
+            elif is_sympy(item):
+                raise InvalidGraph(
+                    f"a field holds the sympy expression {item}; a library node's __post_init__ must call "
+                    "super().__post_init__(), which converts it"
+                )
     return found
 
 

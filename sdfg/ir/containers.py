@@ -76,12 +76,13 @@ def _range(key: slice, extent: Index) -> Range:
     step = 1 if key.step is None else as_index(key.step)
     if step == 0:
         raise InvalidGraph("the step of a slice cannot be 0")
-    if isinstance(extent, int) and all(type(x) in (int, type(None)) for x in (key.start, key.stop, step)):
-        span = range(extent)[key]
+    first, last = (None if end is None else as_index(end) for end in (key.start, key.stop))
+    if isinstance(extent, int) and all(type(x) in (int, type(None)) for x in (first, last, step)):
+        span = range(extent)[slice(first, last, step)]
         return Range(span.start if span else 0, len(span), step)
     backwards = isinstance(step, int) and step < 0
-    start = (extent - 1 if backwards else 0) if key.start is None else _position(key.start, extent)
-    stop = (-1 if backwards else extent) if key.stop is None else _position(key.stop, extent)
+    start = (extent - 1 if backwards else 0) if first is None else _position(first, extent)
+    stop = (-1 if backwards else extent) if last is None else _position(last, extent)
     return Range(start, index.ceil_divide(stop - start, step), step)
 
 
@@ -123,7 +124,7 @@ class Container:
 
     def at(self, *indices: Index) -> Load:
         """One element. Unlike in a subscript, a negative number does not count from the end."""
-        return Load(self.name, indices, self.dtype)
+        return Load(self.name, tuple(map(as_index, indices)), self.dtype)
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"the container {self.name} cannot be iterated over; use Builder.map or Builder.loop")

@@ -15,7 +15,7 @@ from sdfg.ir.library import LibraryNode
 from sdfg.ir.nodes import Call, For, IfElse, Loop, Map, Reduction, Schedule, Sequence, Tasklet, While
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import Names
-from sdfg.symbolic import Index, Load, Symbol, as_index, as_indices, free_symbols, index
+from sdfg.symbolic import Index, Load, Symbol, as_index, as_indices, as_name, free_symbols, from_sympy, index
 from sdfg.symbolic.values import as_condition
 
 C = TypeVar("C", Array, View)
@@ -192,7 +192,7 @@ class Emitter:
         pinned: bool = False,
     ) -> Any:
         """`with loop(...) as i`: iterations in order, as for `range`."""
-        return self._loop(For(self._name(name), start, stop, step, _EMPTY, schedule, pinned))
+        return self._loop(For(self._name(as_name(name)), start, stop, step, _EMPTY, schedule, pinned))
 
     def map(
         self,
@@ -204,7 +204,7 @@ class Emitter:
         pinned: bool = False,
     ) -> Any:
         """`with map(...) as i`: independent iterations."""
-        return self._loop(Map(self._name(name), start, stop, step, _EMPTY, schedule, pinned))
+        return self._loop(Map(self._name(as_name(name)), start, stop, step, _EMPTY, schedule, pinned))
 
     @contextmanager
     def maps(
@@ -214,7 +214,7 @@ class Emitter:
         with ExitStack() as stack:
             yield tuple(
                 0 if extent == 1 else stack.enter_context(self.map(f"{name}{axis}", 0, extent, 1, schedule))
-                for axis, extent in enumerate(shape)
+                for axis, extent in enumerate(map(as_index, shape))
             )
 
     @contextmanager
@@ -255,6 +255,7 @@ class Emitter:
                 raise InvalidGraph(
                     f"assign works on single elements: give {name} one subscript for each axis"
                 )
+        target = from_sympy(target)
         if isinstance(target, Symbol) and reduce is None:
             self.emit(nodes.Assign(target.name, value, location=self.location))
         else:

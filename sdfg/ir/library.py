@@ -10,7 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.ir.base import Node, expressions_in, map_expressions
-from sdfg.symbolic import Index, Symbol, as_index, free_symbols, index, substitute
+from sdfg.ir.containers import normalise
+from sdfg.symbolic import Index, as_replacements, free_symbols, from_sympy, index, substitute
 
 # Called as `function(node, emitter, **operands)`. It emits IR, or raises Refused.
 Expander = Callable[..., None]
@@ -58,6 +59,9 @@ class LibraryNode(Node):
     # Whether each output element depends only on the same element of the inputs, so that it works in place.
     pointwise: ClassVar[bool] = False
 
+    def __post_init__(self) -> None:
+        normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})
+
     @property
     def inputs(self) -> tuple[str, ...]:
         """The connectors that are only read."""
@@ -84,7 +88,9 @@ class LibraryNode(Node):
 
     def substitute(self, replacements: Mapping[Any, Any]) -> Self:
         """This node with symbols, given as such or by name, replaced all at once."""
-        by_name = {k.name if isinstance(k, Symbol) else k: as_index(v) for k, v in replacements.items()}
+        by_name = as_replacements(replacements)
+        if self.free_symbols.isdisjoint(by_name):
+            return self
         return map_expressions(self, lambda expr: substitute(expr, by_name))
 
     def validate(self, *_: Any, **operands: Any) -> None:

@@ -7,6 +7,7 @@ Build them with the operators or with `index.py` and `values.py`, which keep the
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
@@ -24,6 +25,29 @@ def check_name(name: object, what: str) -> None:
         raise InvalidGraph(f"{name!r} cannot name {what}: use letters, digits and _, with no digit first")
 
 
+def is_sympy(value: object) -> bool:
+    """Whether a value is a sympy expression. Asking does not import sympy."""
+    return isinstance(value, getattr(sys.modules.get("sympy"), "Basic", ()))
+
+
+def from_sympy(value: Any) -> Any:
+    """A sympy expression as an index or a condition, also inside tuples and lists. Other values stay."""
+    if type(value) in (tuple, list):
+        return type(value)(map(from_sympy, value))
+    if not is_sympy(value):
+        return value
+    from sdfg.symbolic import sympy_bridge  # loaded on first use
+
+    return sympy_bridge.from_sympy(value)
+
+
+def to_sympy(value: int | Expr) -> Any:
+    """An index or a condition as a sympy expression."""
+    from sdfg.symbolic import sympy_bridge  # loaded on first use
+
+    return sympy_bridge.to_sympy(value)
+
+
 def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Any]:
     def method(self: Expr, other: Any) -> Any:
         return Expr.operate(name, other, self) if reflected else Expr.operate(name, self, other)
@@ -36,6 +60,8 @@ class Expr:
 
     __slots__ = ("_hash", "args", "depth", "dtype", "label", "reads", "size", "symbols", "weak")
     __array_ufunc__ = None
+    # With this, sympy's operators leave mixed arithmetic to ours.
+    _op_priority = 100.0
 
     # Supplied by values.py and printing.py, which are built on these classes.
     operate: ClassVar[Callable[..., Any]]
@@ -76,6 +102,9 @@ class Expr:
 
     def __repr__(self) -> str:
         return Expr.show(self)
+
+    def _sympy_(self) -> Any:
+        return to_sympy(self)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

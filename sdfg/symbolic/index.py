@@ -10,7 +10,18 @@ from typing import Any
 
 from sdfg.errors import InvalidGraph
 from sdfg.symbolic.dtypes import kind
-from sdfg.symbolic.expr import Const, Expr, Func, Index, IndexExpr, Monomial, Poly, Symbol
+from sdfg.symbolic.expr import (
+    Const,
+    Expr,
+    Func,
+    Index,
+    IndexExpr,
+    Monomial,
+    Poly,
+    Symbol,
+    from_sympy,
+    is_sympy,
+)
 
 Terms = dict[Monomial, int]
 
@@ -30,7 +41,7 @@ def symbols(names: str | Iterable[str]) -> Any:
 
 
 def as_index(value: Any) -> Index:
-    """`value` as an index: an integer, a symbol's name, or an expression of an integer dtype."""
+    """`value` as an index: an integer, a symbol's name, or an integer expression of ours or of sympy."""
     if type(value) is int or isinstance(value, IndexExpr):
         return value
     if isinstance(value, Expr):
@@ -39,6 +50,8 @@ def as_index(value: Any) -> Index:
         return int(value.value) if isinstance(value, Const) else Func("index", (value,))
     if isinstance(value, str):
         return Symbol(value)
+    if is_sympy(value):
+        return as_index(from_sympy(value))
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise InvalidGraph(f"{value!r} is not an integer or an integer expression of sdfg.symbols")
     return operator.index(value)
@@ -49,6 +62,25 @@ def as_indices(values: Any) -> tuple[Index, ...]:
     if isinstance(values, str | Expr) or not isinstance(values, Iterable):
         values = (values,)
     return tuple(as_index(value) for value in values)
+
+
+def as_name(value: Any) -> str:
+    """The name of a symbol, which is given as ours, as sympy's or by name."""
+    if isinstance(value, str):
+        return value
+    if isinstance(symbol := from_sympy(value), Symbol):
+        return symbol.name
+    raise InvalidGraph(f"{value!r} is neither a symbol nor a name")
+
+
+def as_replacements(given: Mapping[Any, Any]) -> dict[str, Index]:
+    """A mapping from symbols to indices as `substitute` takes it."""
+    replacements: dict[str, Index] = {}
+    for key, value in given.items():
+        name, new = as_name(key), as_index(value)
+        if replacements.setdefault(name, new) != new:
+            raise InvalidGraph(f"the symbol {name} is given two values, {replacements[name]} and {new}")
+    return replacements
 
 
 def terms(index: Index) -> Terms:

@@ -21,7 +21,7 @@ from sdfg.symbolic.dtypes import (
     kind,
     numpy_dtype,
 )
-from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op
+from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op, from_sympy, is_sympy
 from sdfg.symbolic.operations import COMPARISONS, OperandType, function, signature
 
 # A field that holds a number or a value computed at run time.
@@ -45,6 +45,8 @@ def as_expr(value: Any) -> Expr:
         return TRUE if value else FALSE
     if isinstance(value, int):
         return _integer(value)
+    if is_sympy(value):
+        return as_expr(from_sympy(value))
     if not isinstance(value, float | complex):
         raise InvalidGraph(f"{value!r} is not a number, a symbol or one element of a container")
     dtype = FLOAT64 if isinstance(value, float) else COMPLEX128
@@ -198,7 +200,7 @@ def _operate(name: str, *operands: Any) -> Any:
     if name == "cast":
         return cast(*operands)
     for operand in operands:
-        if not isinstance(operand, Expr | int | float | complex | np.generic):
+        if not (isinstance(operand, Expr | int | float | complex | np.generic) or is_sympy(operand)):
             return NotImplemented
         if isinstance(operand, bool) and name.startswith("bitwise"):
             as_condition(operand)
