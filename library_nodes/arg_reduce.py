@@ -193,12 +193,12 @@ class _Search:
 
         def whole_blocks(result: Place, best: _Pair) -> None:
             lanes = self.pairs("lane", (width,))
-            with b.map("lane", 0, width, 1, "vector") as lane:
+            with b.map("lane", 0, width) as lane:
                 self.store(lanes(lane), self.start())
             with (
                 self.rows(result, span) as (at, start, _),
                 b.loop("block", 0, blocks) as block,
-                b.map("lane", 0, width, 1, "vector") as lane,
+                b.map("lane", 0, width) as lane,
             ):
                 self.visit(lanes(lane), placed(at, last, start + width * block + lane))
             self.store(best, self.merged(width, lanes))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from sdfg.analysis.independence import clearances
 from sdfg.analysis.memory import overlaps_itself
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Requirement
@@ -181,15 +182,9 @@ class MatMul(Product):
         if len(numbers) == 2 * len(shape):
             yield Requirement(-overlaps_itself(numbers[: len(shape)], numbers[len(shape) :]), message)
             return
-        steps = [index.absolute(stride) for stride in strides]
-        for axis, step in enumerate(steps):
-            inner = (
-                index.minimum(1, index.maximum(0, step - other + 1)) * other * (shape[at] - 1)
-                for at, other in enumerate(steps)
-                if at != axis
-            )
+        for axis, clearance in enumerate(clearances(shape, strides)):
             when = (shape[axis] - 2, *(extent - 1 for extent in shape))
-            yield Requirement(step - 1 - index.add(*inner), message, when)
+            yield Requirement(clearance, message, when)
 
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
         return ("Y",) if operands["Y"].size == index.multiply(*self.shape_y) else ()

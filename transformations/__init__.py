@@ -10,6 +10,7 @@ from sdfg.transformations.fuse_multiply_add import FuseMultiplyAdd
 from sdfg.transformations.gpu import GpuTile, Offload
 from sdfg.transformations.hoist import HoistTransients
 from sdfg.transformations.interchange import Interchange
+from sdfg.transformations.keep_order import KeepOrder
 from sdfg.transformations.lift_matmul import LiftMatMul
 from sdfg.transformations.local_storage import LocalStorage
 from sdfg.transformations.parallelize import Parallelize
@@ -24,6 +25,7 @@ from sdfg.transformations.vectorize import Vectorize
 
 __all__ = [
     "Collapse", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
-    "HoistTransients", "Interchange", "LiftMatMul", "LocalStorage", "Offload", "Parallelize", "Peel",
-    "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize", "register",
+    "HoistTransients", "Interchange", "KeepOrder", "LiftMatMul", "LocalStorage", "Offload", "Parallelize",
+    "Peel", "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize",
+    "register",
 ]  # fmt: skip

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sdfg import ir
 from sdfg.analysis.accesses import Constraint, Span
 from sdfg.analysis.context import Context
+from sdfg.analysis.independence import is_independent
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import substitute_symbols
 from sdfg.symbolic import Symbol, index
@@ -47,8 +48,8 @@ class Collapse(LoopStep):
         flat = Symbol(names.fresh("_".join(loop.index for loop in nest)))
         pairs = zip(nest, unravel(flat, counts), strict=True)
         body = substitute_symbols(nest[-1].body, {x.index: x.start + x.step * at for x, at in pairs})
-        maps = [isinstance(loop, ir.Map) for loop in nest]
-        if any(maps) and not all(maps):
+        maps = [is_independent(graph, loops.find_loop(graph, loop.id)) for loop in nest]
+        if any(isinstance(loop, ir.Map) for loop in nest) and not all(maps):
             loops.require_host(*nest)
             body = loops.with_own_symbols(body, names)
         schedule = next((loop for loop in nest if loop.schedule != "sequential"), outer).schedule

@@ -10,6 +10,7 @@ from sdfg import ir
 from sdfg.analysis.accesses import Span
 from sdfg.analysis.context import Context
 from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.analysis.independence import is_independent
 from sdfg.errors import Refused
 from sdfg.ir.base import in_order
 from sdfg.ir.traverse import rename
@@ -59,7 +60,7 @@ class Distribute(Reordering):
         """The graph in which the body of a loop may be cut in two."""
 
         def find(graph: ir.Graph) -> Iterator[Conflict]:
-            if isinstance(loop := find_loop(graph, id), ir.For):
+            if not is_independent(graph, loop := find_loop(graph, id)):
                 dependences = Dependences(graph, loop, reorder=self.reorder)
                 yield from dependences.conflicts("<", between=lambda a, b: b.statement < cut <= a.statement)
 

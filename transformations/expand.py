@@ -31,9 +31,10 @@ class Expand(Transformation):
             if self.implementation not in (None, *(offered := node.expansions(self.target))):
                 why = f"{type(node).__name__} has no expansion {self.implementation!r} for {self.target}"
                 raise Refused("unknown-implementation", self.node, why, f"choose from {', '.join(offered)}")
+        if self.target == "cuda" and self.node is None:
+            return offload(graph, implementation=self.implementation)
         graph = with_filled_marked(graph) if self.target == "cuda" else graph
-        result = expand(graph, self.target, self.implementation, lambda call: self.node in (None, call.id))
-        return offload(result) if self.target == "cuda" and self.node is None else result
+        return expand(graph, self.target, self.implementation, lambda call: self.node in (None, call.id))
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Expand]:

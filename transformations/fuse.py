@@ -12,6 +12,7 @@ from sdfg.analysis.accesses import Access, accesses
 from sdfg.analysis.constraints import is_affine
 from sdfg.analysis.context import Context, ancestry
 from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.analysis.independence import is_independent
 from sdfg.errors import Refused
 from sdfg.ir.traverse import bound_names, rename, substitute_symbols
 from sdfg.symbolic import Index, free_symbols, index
@@ -64,7 +65,7 @@ class Fuse(Reordering):
         def across(a: Access, b: Access) -> bool:
             return (a.statement < cut) != (b.statement < cut)
 
-        maps = isinstance(first, ir.Map) and isinstance(second, ir.Map)
+        maps = all(is_independent(graph, find_loop(graph, part.id)) for part in (first, second))
         independent = maps and Dependences(graph, loop, reorder=None).none("<", between=across)
         if not independent:
             loops.require_host(first, second)

@@ -11,6 +11,7 @@ from sdfg.analysis.accesses import Constraint, Span
 from sdfg.analysis.constraints import conjuncts
 from sdfg.analysis.context import Context
 from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.analysis.independence import is_independent
 from sdfg.analysis.intervals import ends
 from sdfg.errors import Refused
 from sdfg.symbolic import Index, Symbol, free_symbols, index, op, substitute
@@ -35,7 +36,7 @@ class Interchange(Reordering):
         legality.require_free_order(graph, nest, doing)
         old = list(range(len(nest)))
         new = [old[-1], *old[1:-1], 0]
-        maps = [level for level in old if isinstance(nest[level], ir.Map)]
+        maps = [level for level in old if is_independent(graph, nest[level])]
         patterns = list(legality.reversals(old, new, len(nest), maps))
 
         def find(graph: ir.Graph) -> Iterator[Conflict]:

@@ -102,9 +102,7 @@ def refusal(conflict: Conflict, code: str, loop: ir.Loop, summary: str, hint: st
     """A refusal for a conflict, with the code "unproved" unless it has a witness."""
     if conflict.witness:
         return Refused(code, loop.id, f"{summary}: {conflict}", hint)
-    hint = (
-        "use subscripts that are affine in the indices, or write the loop as a map if you know it to be one"
-    )
+    hint = "use subscripts that are affine in the indices, or write a parallel map if you know it to be one"
     return Refused("unproved", loop.id, f"it may be that {summary}; {conflict}", hint)
 
 

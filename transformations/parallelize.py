@@ -9,6 +9,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis.accesses import as_reduction
 from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.analysis.independence import is_independent
 from sdfg.errors import Refused
 from sdfg.ir.nodes import GPU_SCHEDULES, Schedule
 from sdfg.ir.traverse import map_nodes
@@ -24,7 +25,8 @@ _SCHEDULES = ("parallel", "vector", "sequential")
 class Parallelize(Reordering):
     """Make a loop a Map that runs on threads. Updates become reductions, and temporaries private.
 
-    With `schedule="sequential"` the loop only becomes a Map.
+    With `schedule="sequential"` the loop only becomes a Map. A loop that is a Map already needs no proof:
+    giving it a schedule is the user's word that its iterations are independent.
     """
 
     loop: LoopName
@@ -74,7 +76,13 @@ class Parallelize(Reordering):
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Parallelize]:
-        return (cls(name) for name, loop in loops.named_loops(graph).items() if loop.schedule != "parallel")
+        return (cls(name) for name, loop in schedulable(graph).items() if loop.schedule != "parallel")
+
+
+def schedulable(graph: ir.Graph) -> dict[LoopName, ir.Loop]:
+    """The loops to which a schedule may be proposed: all but the maps that it would take at their word."""
+    named = loops.named_loops(graph).items()
+    return {name: loop for name, loop in named if isinstance(loop, ir.For) or is_independent(graph, loop)}
 
 
 def _hint(loop: ir.Loop, conflict: Conflict) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdfg import ir
+from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.matmul import MatMul
 from sdfg.library_nodes.product import Product
 from sdfg.transformations import gpu
@@ -13,6 +14,7 @@ from sdfg.transformations.dataflow.products import as_matmul
 from sdfg.transformations.expand import Expand
 from sdfg.transformations.fuse_epilogue import FuseEpilogue
 from sdfg.transformations.hoist import HoistTransients
+from sdfg.transformations.keep_order import KeepOrder
 from sdfg.transformations.lift_matmul import LiftMatMul, may_hold_product
 from sdfg.transformations.planning import order, schedule
 from sdfg.transformations.planning.fusion import Fuser
@@ -27,8 +29,13 @@ def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Ve
     if not _is_one_product(run.graph):
         run.apply_checking(Simplify)
         _gather_products(run)
+        # From here on, each Map is independent: what built-in nodes expand to is so by construction.
+        run.apply(KeepOrder())
+        foreign = any(not is_builtin(type(call.node)) for call in _calls(run.graph))
         if _open_nodes(run, target):
             run.apply_checking(Simplify)
+        if foreign:
+            run.apply(KeepOrder())
         _arrange_loops(run, target)
     if target == "cuda":
         return gpu.finish(run.version)

@@ -9,6 +9,7 @@ from sdfg import ir
 from sdfg.analysis.accesses import Span
 from sdfg.analysis.context import Context
 from sdfg.analysis.dependence import Conflict, Dependences
+from sdfg.analysis.independence import is_independent
 from sdfg.analysis.intervals import ends
 from sdfg.errors import Refused
 from sdfg.ir.nodes import Schedule
@@ -127,10 +128,11 @@ class Tile(Reordering):
         outer, inner, depth = nest[0], nest[-1], len(nest)
         doing = f"tiling {', '.join(loop.index for loop in nest)}"
         legality.require_free_order(graph, nest, doing)
+        free = [is_independent(graph, loop) for loop in nest]
         names, context = ir.Names(graph.names), Context(graph, outer.id)
         before, nest[0] = loops.steady(outer, context.scope, names)
         headers = self._headers(nest, sizes, context, names)
-        maps = [level for level, loop in enumerate(headers) if isinstance(loop, ir.Map)]
+        maps = [level for level in range(2 * depth) if free[level % depth]]
         # A tile's index follows from those before it and from the index inside, which settles many cases.
         patterns = [
             pattern

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sdfg import ir
-from sdfg.transformations import loops
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import LoopName, Reordering, find_loop
-from sdfg.transformations.parallelize import Parallelize
+from sdfg.transformations.parallelize import Parallelize, schedulable
 from sdfg.transformations.tile import Tile
 
 
@@ -33,4 +32,4 @@ class Vectorize(Reordering):
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Vectorize]:
-        return (cls(name) for name, loop in loops.named_loops(graph).items() if loop.schedule != "vector")
+        return (cls(name) for name, loop in schedulable(graph).items() if loop.schedule != "vector")

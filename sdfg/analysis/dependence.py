@@ -85,7 +85,8 @@ def precedes(system: System, access: Access, level: int, early: Side, late: Side
     return f"((0 < {step} and {b} - {a} >= {up}) or (0 > {step} and {b} - {a} <= {down}))"
 
 
-def _facts(access: Access, outside: Facts) -> Facts:
+def facts_at(access: Access, outside: Facts) -> Facts:
+    """What holds outside the loops of an access, and the ranges of those loops."""
     for span in access.spans:
         sign = outside.sign(span.step)
         outside = outside.within(
@@ -108,7 +109,7 @@ def matching_subscripts(first: Access, second: Access, scope: ir.Scope) -> list[
         }
         for stride in _row_lengths(pair, list(strides), indices):
             split = [
-                unravel(value, (0, stride), _facts(access, scope.facts))
+                unravel(value, (0, stride), facts_at(access, scope.facts))
                 for value, access in zip(pair, (first, second), strict=True)
             ]
             if not any(_divides_by(part, stride) for parts in split for part in parts):

@@ -14,19 +14,19 @@ from sdfg.ir.traverse import evaluated, scoped_children
 from sdfg.symbolic import Expr, Load, free_symbols, index, loads
 from sdfg.symbolic.expr import Func
 
-# So many pairs of accesses in one map are examined. Beyond them, the map is taken on trust.
+# So many pairs of accesses in one map are examined. A race beyond them is not reported.
 _MAX_PAIRS = 100
 
 
 def check_races(graph: ir.Graph) -> None:
-    """Raise InvalidGraph if a map provably races. Where nothing can be proved, the map is a promise."""
+    """Raise InvalidGraph if a map provably races. One that is undecided runs in order."""
     pending: list[tuple[ir.Node, ir.Scope]] = [(graph.body, graph.scope)]
     while pending:
         node, scope = pending.pop()
         if isinstance(node, ir.Map):
             if node.schedule in GPU_SCHEDULES and _cooperates(node):
                 continue
-            if not _elementwise(node, scope) and (race := find_race(graph, node)):
+            if not is_elementwise(node, scope) and (race := find_race(graph, node)):
                 raise InvalidGraph(
                     f"{ir.describe(node)}: the iterations of this map race: {race}; "
                     "use a loop, or mark an accumulation with reduce="
@@ -47,7 +47,7 @@ def _cooperates(loop: ir.Map) -> bool:
     )
 
 
-def _elementwise(loop: ir.Map, scope: ir.Scope) -> bool:
+def is_elementwise(loop: ir.Map, scope: ir.Scope) -> bool:
     """Whether each array that a map writes is used at one element only, which the index selects."""
     effects = loop.body.effects
     if any(isinstance(scope[name], ir.View) for name in effects.reads | effects.writes):

@@ -57,7 +57,7 @@ def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     return quotient, dividend
 
 
-def _without_remainders(address: Index) -> Index:
+def without_remainders(address: Index) -> Index:
     """`address` with `a % b` written as `a - b*(a // b)`, if all divisions then cancel."""
 
     def change(expr: Expr) -> Index | Expr:
@@ -183,9 +183,9 @@ class Scope:
         strides = index.dense_strides(array.shape) if dense else self.strides(array)
         if extents != array.shape:
             if strides == index.dense_strides(array.shape):
-                return array, _without_remainders(indices[0])
+                return array, without_remainders(indices[0])
             return self.address(array.name, unravel(indices[0], array.shape, self.facts))
-        return array, _without_remainders(index.dot(indices, strides))
+        return array, without_remainders(index.dot(indices, strides))
 
     def over(self, shape: tuple[Index, ...]) -> Scope:
         """This scope, knowing also that $0, $1, ... run over `shape`."""

@@ -21,6 +21,7 @@ from sdfg.serialization import files
 from sdfg.transformations import Interchange, LiftMatMul, Parallelize, Tile, Transformation, Unroll, Vectorize
 from sdfg.transformations.base import Version
 from sdfg.transformations.loops import nested_pairs
+from sdfg.transformations.parallelize import schedulable
 from sdfg.transformations.pipeline import optimize
 from sdfg.transformations.prefer import Prefer
 from sdfg.tuning.trials import Trials, agree
@@ -103,8 +104,9 @@ def _loop_steps(graph: ir.Graph) -> Iterator[Transformation]:
     pairs = [pair for pair in nested_pairs(graph) if free.issuperset(pair)]
     yield from (Interchange(*pair) for pair in pairs)
     yield from (Tile(pair, size) for size in ((32, 32), (8, 256), (64, 512)) for pair in pairs)
-    yield from (Parallelize(loop.id) for loop in loops if loop.schedule == "sequential")
-    yield from (Vectorize(loop.id) for loop in inner if loop.schedule == "sequential")
+    open_ = {loop.id for loop in schedulable(graph).values() if loop.schedule == "sequential"}
+    yield from (Parallelize(loop.id) for loop in loops if loop.id in open_)
+    yield from (Vectorize(loop.id) for loop in inner if loop.id in open_)
     yield from (Unroll(loop.id, 4) for loop in loops if loop.schedule in ("sequential", "vector"))
 
 

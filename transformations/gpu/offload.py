@@ -10,12 +10,14 @@ from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Map, Node, Scope
+from sdfg.ir.library import is_builtin
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
 from sdfg.transformations.gpu.limits import check_limits
+from sdfg.transformations.keep_order import KeepOrder
 
 
 @register
@@ -46,9 +48,13 @@ class Offload(Transformation):
             yield cls()
 
 
-def offload(graph: Graph, threads: int = 256) -> Graph:
+def offload(graph: Graph, threads: int = 256, implementation: str | None = None) -> Graph:
     """The graph with all its work in kernels. Library nodes are expanded; kernels stay as they are."""
-    graph = expand(with_filled_marked(graph), "cuda")
+    # The maps of built-in expansions are independent by construction. All others need a proof.
+    graph = expand(
+        with_filled_marked(graph), "cuda", implementation, lambda call: not is_builtin(type(call.node))
+    )
+    graph = expand(KeepOrder().apply(graph), "cuda", implementation)
     written = graph.body.effects.writes
     arguments = [
         # A scalar that is only read is passed to kernels by value.
