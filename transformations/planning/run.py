@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
@@ -81,7 +82,10 @@ class Run:
 
         if self._marks:
             old, graph = self.version, self.graph.edit(map_nodes(self.graph.body, change))
-            self.version = Version(graph, (*old.steps, *self._marks.values()), old.origin or old.graph)
+            steps = (*old.steps, *self._marks.values())
+            self.version = replace(
+                old, graph=graph, steps=steps, origin=old.origin or old.graph, previous=None
+            )
             self._marks = {}
 
     def loop(self, id: int) -> Loop:
