@@ -13,7 +13,9 @@ from typing import Literal, Self, TypeVar
 from sdfg.analysis.validation import validate
 from sdfg.errors import Error, FormatError, InvalidGraph, Unsupported
 from sdfg.ir import Graph, Loop, walk
+from sdfg.ir.containers import normalise
 from sdfg.ir.library import is_builtin
+from sdfg.symbolic import from_sympy
 from sdfg.transformations.replay import are_exact, shows_edit
 
 T = TypeVar("T", bound="type[Transformation]")
@@ -26,6 +28,9 @@ _NAMING_FIELDS = ("loop", "loops", "outer", "inner", "first", "second", "node")
 @dataclass(frozen=True, repr=False)
 class Transformation:
     """One step that keeps the meaning of a graph. Its fields are its JSON form."""
+
+    def __post_init__(self) -> None:
+        normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})
 
     def apply(self, graph: Graph) -> Graph:
         """The rewritten graph. Raises Refused if the step does not apply, or cannot be proved legal."""
@@ -170,7 +175,7 @@ class Version:
             raise Unsupported(
                 "the history cannot be undone, because its steps do not give this graph here: they were "
                 "applied on another processor or by another release, or the file was edited. "
-                "sdfg.SDFG(g.version.origin) is the graph before the first step"
+                "sdfg.SDFG(g.version.origin).apply(*g.history[:-1]) applies the earlier steps anew"
             )
         if not are_exact(self.steps[:-1]):
             warnings.warn(

@@ -13,7 +13,7 @@ from sdfg.ir.containers import Array
 from sdfg.ir.nodes import IfElse, Sequence, sequence
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import bound_names, rebuild, substitute_symbols, walk
-from sdfg.symbolic import Index, Symbol, free_symbols, substitute
+from sdfg.symbolic import Symbol, as_replacements, free_symbols, substitute
 
 
 @dataclass(frozen=True)
@@ -138,8 +138,9 @@ class Graph:
         seen = {0, *self._places} - touched
         return Graph(self.name, self.arguments, sequence(*new), next_id)._numbered(seen, kept)
 
-    def substitute(self, replacements: Mapping[str, Index]) -> Graph:
+    def substitute(self, replacements: Mapping[Any, Any]) -> Graph:
         """This graph with free symbols replaced. One that is an argument stays an argument."""
+        replacements = as_replacements(replacements)
         arguments = (
             map_expressions(item, lambda e: substitute(e, replacements)) if isinstance(item, Array) else item
             for item in self.arguments
