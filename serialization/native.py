@@ -26,7 +26,8 @@ _inline = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=F
 
 def write(version: Version) -> dict[str, Any]:
     """The document of a graph and its history."""
-    document = {"format": "sdfg", "version": FORMAT_VERSION, "graph": _GRAPH.write(version.graph)}
+    document: dict[str, Any] = {"format": "sdfg", "version": FORMAT_VERSION}
+    document["graph"] = _GRAPH.write(version.graph)
     if version.origin is not None:
         document["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
         if version.seal == "intact":

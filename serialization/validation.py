@@ -12,7 +12,7 @@ from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.native import schema
 
 if TYPE_CHECKING:
-    from jsonschema import ValidationError
+    from jsonschema import ValidationError  # type: ignore[import-untyped,unused-ignore]
 
 _STATEMENT = "#/$defs/Statement"
 

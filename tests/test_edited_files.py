@@ -101,3 +101,10 @@ def test_files_without_a_digest_open_whole(name):
     graph = sdfg.from_json(text)
     assert len(graph.history) == len(json.loads(text)["history"]["steps"])
     assert graph.to_json() == text
+
+
+def test_an_edit_inside_an_expansion_from_another_processor(monkeypatch):
+    with monkeypatch.context() as other:
+        other.setattr(host, "vector_bytes", lambda: 8)
+        expanded = product_graph((8, 8), (8, 8), alpha=1.5).expand(implementation="small")
+    assert edited(saved(expanded, False), "graph", "1.5", "2.5").history == ()

@@ -6,11 +6,15 @@ a digest leaves the cause in doubt.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from sdfg import ir
 from sdfg.ir.traverse import evaluated
 from sdfg.library_nodes.product import Product
+from sdfg.symbolic import Const
+from sdfg.symbolic.dtypes import kind
+from sdfg.symbolic.rewrite import parts
 
 # The steps whose fields alone decide the result.
 _EXACT = frozenset((
@@ -32,13 +36,29 @@ def _products(graph: ir.Graph) -> set[int]:
     return {n.id for n in ir.walk(graph.body) if isinstance(n, ir.Call) and isinstance(n.node, Product)}
 
 
-def shows_edit(saved: ir.Graph, replayed: Sequence[ir.Graph]) -> bool:
-    """Whether a graph has the statements of the last replayed one, but with other names, numbers or formulas.
+def _coefficients(graph: ir.Graph) -> set[float]:
+    """The floating-point constants of the tasklets, but for those with which reductions start."""
+    found = (
+        part for node in ir.walk(graph.body) if isinstance(node, ir.Tasklet) for part in parts(node.value)
+    )
+    sizes = {abs(float(x.value)) for x in found if isinstance(x, Const) and kind(x.dtype) == "f"}
+    return {size for size in sizes if 0 < size < math.inf and size != 1}
 
-    The expansions of products are passed over, since their tiles are those of a processor.
+
+def _content(node: ir.Node) -> object:
+    return node if isinstance(node, ir.Call) else [*evaluated(node)]
+
+
+def shows_edit(saved: ir.Graph, replayed: Sequence[ir.Graph]) -> bool:
+    """Whether a graph differs from the last replayed one as only an edit would make it.
+
+    That is by a coefficient of its own, or by other operands in statements that are otherwise the same. The
+    operands in expanded products are passed over, since their tiles are those of a processor.
     """
     last = replayed[-1]
     if saved.name != last.name or saved.arguments != last.arguments:
+        return True
+    if _coefficients(saved) - _coefficients(last):
         return True
     own, others = _statements(saved), _statements(last)
     if [*map(type, own)] != [*map(type, others)]:
@@ -46,6 +66,6 @@ def shows_edit(saved: ir.Graph, replayed: Sequence[ir.Graph]) -> bool:
     left = _products(last)
     first_tile = min((graph.next_id for graph in replayed if _products(graph) - left), default=last.next_id)
     return any(
-        other.id < first_tile and [*evaluated(node)] != [*evaluated(other)]
+        other.id < first_tile and _content(node) != _content(other)
         for node, other in zip(own, others, strict=True)
     )
