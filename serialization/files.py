@@ -8,15 +8,19 @@ import json
 import os
 import secrets
 import stat
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sdfg.analysis.races import check_races
 from sdfg.analysis.validation import validate
 from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
 from sdfg.ir import Graph
+from sdfg.ir.validate import validate_structure
 from sdfg.serialization import native, validation
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.overlaps import with_ordered_overlaps
 from sdfg.serialization.text import MAX_BYTES, parse_json
 from sdfg.transformations.base import Version, without_collection
 
@@ -50,11 +54,21 @@ def _format_of(document: Any) -> str:
     return best
 
 
-def _validate(graph: Graph, source: Json | None) -> None:
+def _validate(graph: Graph, source: Json) -> None:
     try:
         validate(graph)
     except InvalidGraph as error:
-        raise error if source is None else native.place_of(error, source).placed(error) from None
+        raise native.place_of(error, source).placed(error) from None
+
+
+def _validated_import(graph: Graph) -> Graph:
+    """The graph of another tool's file, whose maps may overlap."""
+    validate_structure(graph)
+    with suppress(InvalidGraph):
+        check_races(graph)
+        return graph
+    check_races(graph := with_ordered_overlaps(graph))
+    return graph
 
 
 def from_document(document: Any) -> Version:
@@ -68,7 +82,9 @@ def from_document(document: Any) -> Version:
             root.check_supported()
             raise
         root.check_supported()
-        _validate(version.graph, root["graph"] if format == "sdfg" else None)
+        if format != "sdfg":
+            return Version(_validated_import(version.graph))
+        _validate(version.graph, root["graph"])
         if version.origin is not None:
             _validate(version.origin, root["history"]["origin"])
     except RecursionError:

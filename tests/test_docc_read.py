@@ -406,13 +406,6 @@ def test_a_constant_is_never_pasted_into_code():
         d.load(d.function({"y": BUFFER}, {}, step))
 
 
-def test_an_offset_on_the_result_of_matmul_is_ignored_aloud():
-    document = d.sample("matmul_2d_f64")
-    d.find(document, dst_conn="Y")["base_type"]["offset"] = "3"
-    with pytest.warns(UserWarning, match=r"base_type\.offset: .* ignored"):
-        assert d.load(document) == d.load(d.sample("matmul_2d_f64"))
-
-
 @pytest.mark.parametrize("name", ["matmul_sliced", "np_softmax"])
 def test_a_pointer_stays_one_through_the_format_of_dace(name):
     path = DATA / "docc" / f"{name}.json"

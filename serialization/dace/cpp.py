@@ -9,15 +9,24 @@ import ast
 import re
 
 from sdfg.errors import Unsupported
+from sdfg.ir.nodes import Fault
 from sdfg.serialization.document import quoted
 
 # Stands for `&x`, and with a second argument for a cast to a pointer. Only BLAS calls may hold it.
 ADDRESS = "a pointer"
+# The exception that stands for each kind of failed check. Nothing catches it, so it ends DaCe's process.
+EXCEPTIONS: dict[Fault, str] = {
+    "range": "out_of_range",
+    "value": "invalid_argument",
+    "zero": "domain_error",
+    "linalg": "range_error",
+}
 
 _BLAS_CONSTANT = re.compile(r"dace::blas::BlasConstants::Get\(\)\.\w+(Pone|Zero)\(\)")
 _TOKEN = re.compile(
     r"""(?:\s|//[^\n]*|/\*.*?(?:\*/|\Z)|\#\s*pragma[^\n]*)+
     |(?P<number>0[xX][0-9a-fA-F]+[uUlL]*|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?[fFuUlL]*)
+    |(?P<text>"(?:[^"\\\n]|\\[0-3][0-7]{2}|\\["\\n])*")
     |(?P<name>[A-Za-z_]\w*(?:::[A-Za-z_]\w*)*)
     |(?P<sign><<=|>>=|\+\+|--|&&|\|\||<<|>>|[-+*/%&|^<>=!]=|.)""",
     re.VERBOSE | re.DOTALL | re.ASCII,
@@ -48,6 +57,13 @@ def parse(text: str) -> list[ast.stmt]:
     while parser.peek():
         body += parser.statement()
     return body
+
+
+def throw(error: Fault, message: str) -> str:
+    """The statement that reports a failed check. In the message, only plain letters stand as they are."""
+    data = message.encode("utf-8", "backslashreplace")
+    escaped = re.sub(rb"[^ -~]|[\"\\?/;{}#$]", lambda found: b"\\%03o" % ord(found[0]), data)
+    return f'throw std::{EXCEPTIONS[error]}("{escaped.decode()}");'
 
 
 def _call(name: str, *args: ast.expr) -> ast.expr:
@@ -161,6 +177,13 @@ class _Parser:
             self.expect(";")
             update = self.simple(")")
             return _loop(start, test, update, self.statement())
+        if self.accept("throw"):
+            kind = self.take("name").removeprefix("std::")
+            self.expect("(")
+            text = self.take("text")[1:-1].encode("utf-8", "backslashreplace").decode("unicode_escape")
+            self.expect(")")
+            self.expect(";")
+            return [ast.Raise(_call(kind, ast.Constant(text.encode("latin-1").decode(errors="replace"))))]
         for word, jump in (("break", ast.Break), ("continue", ast.Continue)):
             if self.accept(word):
                 self.expect(";")

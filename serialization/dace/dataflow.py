@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -17,10 +18,11 @@ from sdfg.serialization.dace.library import class_name, library_node
 from sdfg.serialization.dace.model import Edge, State, Subset, Vertex
 from sdfg.serialization.dace.order import Step, in_order
 from sdfg.serialization.dace.stores import copy
+from sdfg.serialization.dace.syntax import names_in
 from sdfg.serialization.dace.tasklets import Port, tasklet
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
-from sdfg.symbolic import index
+from sdfg.symbolic import Symbol, index
 
 _COMPUTATIONS = ("Tasklet", "NestedSDFG", "LibraryNode")
 _IN_ORDER = ("Sequential", "Unrolled")
@@ -94,9 +96,8 @@ class Dataflow:
             self.views[access] = None
             try:
                 side = 0 if edge.target is access else 1
-                viewed = self.whole(self.ends(edge)[side])
-                subset = self.subsets(edge)[side]
-                part = viewed if subset is None else self.steady(viewed.select(self.frame.ranges(subset)))
+                viewed = self.whole(end := self.ends(edge)[side])
+                part = self.steady(self.frame.part(end.data, viewed, self.subsets(edge)[side]))
                 self.views[access] = self.frame.windows[access.data] = self.frame.view(
                     access.data, part, viewed
                 )
@@ -139,15 +140,23 @@ class Dataflow:
         return pair if at_source else pair[::-1]
 
     def copy(self, edge: Edge) -> None:
-        wholes = [self.whole(end) for end in self.ends(edge)]
         subsets = self.subsets(edge)
-        parts = [
-            whole if subset is None else self.steady(whole.select(self.frame.ranges(subset)))
-            for whole, subset in zip(wholes, subsets, strict=True)
-        ]
+        ends = self.ends(edge)
+
+        def part(side: int, subset: Subset | None) -> Window:
+            return self.steady(self.frame.part(ends[side].data, self.whole(ends[side]), subset))
+
+        parts = [part(side, subset) for side, subset in enumerate(subsets)]
         for side, other in ((0, 1), (1, 0)):
             if subsets[side] is None and parts[side].size != parts[other].size:
-                parts[side] = _beginning(parts[side], parts[other])
+                repeated = (
+                    self.frame.program.whole_arguments
+                    and not edge.wcr
+                    and _repeats(parts[side], parts[other])
+                )
+                parts[side] = (
+                    part(side, subsets[other]) if repeated else _beginning(parts[side], parts[other])
+                )
         copy(self.frame, parts[0], parts[1], edge.wcr)
 
     def operand(self, edge: Edge, end: Vertex) -> tuple[Window, Window]:
@@ -158,12 +167,12 @@ class Dataflow:
             return self.wires[edge], self.wires[edge]
         if end.data != edge.data and (end.data or edge.data not in self.frame.windows):
             if end.data and edge.other_subset is not None:
-                return (whole := self.whole(end)).select(self.frame.ranges(edge.other_subset)), whole
+                return self.frame.part(end.data, whole := self.whole(end), edge.other_subset), whole
             if not end.data:
                 raise Unsupported("an edge that joins two computations across a map")
             raise edge.place.error(f"the memlet names {quoted(edge.data)}, but leads to {quoted(end.data)}")
         whole = self.whole(end) if end.data else self.frame.window(edge.data)
-        return whole if edge.subset is None else whole.select(self.frame.ranges(edge.subset)), whole
+        return self.frame.part(edge.data, whole, edge.subset), whole
 
     def wire(self, edge: Edge) -> None:
         """Make the scalar that carries a value straight from one computation to another."""
@@ -188,6 +197,8 @@ class Dataflow:
     def computation(self, vertex: Vertex) -> None:
         if vertex.kind == "LibraryNode":
             class_name(vertex.place)
+        if any(key.startswith("gpu_") for key in vertex.attributes.get("location", {}).members()):
+            raise Unsupported("a node that only some GPU threads run")
         if vertex.kind == "NestedSDFG":
             windows = {
                 name: (self.steady(part), whole) for _, name, _, (part, whole) in self.operands(vertex)
@@ -209,9 +220,11 @@ class Dataflow:
         ranges = model.subset(attributes["range"]) or ()
         if len(parameters) != len(ranges):
             raise FormatError(f"the map has {len(parameters)} parameters but {len(ranges)} ranges")
-        schedule = attributes.get("schedule", "Default").choice((*_SCHEDULES, "MPI"))
+        schedule = _schedule(entry)
         if schedule not in _SCHEDULES:
             attributes["schedule"].unsupported(f"the schedule {schedule}")
+        elif schedule.endswith("_Persistent"):
+            parameters, ranges = parameters[:1], self.threads(entry, parameters)
         inputs = {}
         for edge in (*entry.incoming, *(entry.exit.outgoing if entry.exit else ())):
             if edge.target is entry and edge.data and not edge.target_connector.startswith("IN_"):
@@ -234,6 +247,35 @@ class Dataflow:
                 stack.enter_context(frame.bound({name: at}))
             self.declare(entry)
             self.scope(entry)
+
+    def threads(self, entry: Vertex, parameters: list[str]) -> Subset:
+        """The range of a persistent map. DaCe ignores the stated one, and runs the body once in each thread.
+
+        The parallel maps in the body are shared out among those threads, and so run once in all.
+        """
+        inside = [*self.members[entry]]
+        for vertex in inside:
+            inside += self.members[vertex] if vertex.is_entry else ()
+        edges = [edge for vertex in (entry, *inside) for edge in vertex.outgoing]
+        words = set(names_in(json.dumps([v.place.value for v in inside] + [e.place.value for e in edges])))
+        numbered = not words.isdisjoint((*parameters, "__omp_num_threads"))
+        count = entry.attributes.get("omp_num_threads", 0).integer()
+        if _schedule(entry) == "GPU_Persistent":
+            once = [(first, last) for first, last, _ in model.subset(entry.attributes["range"]) or ()]
+            if not numbered and once == [("0", "0")]:
+                return (("0", "0", "1"),)
+        elif (
+            not numbered
+            and self.copies.keys().isdisjoint(entry.outgoing)
+            and all(map(_is_shared, self.members[entry]))
+        ):
+            return (("0", "0", "1"),)
+        elif count > 0 and all(
+            v.kind == "Tasklet" or v.data or (v.is_entry and _schedule(v) in _IN_ORDER) for v in inside
+        ):
+            self.frame.values["__omp_num_threads"] = count
+            return (("0", str(count - 1), "1"),)
+        raise Unsupported("a persistent map whose result may depend on its threads")
 
     def scope(self, entry: Vertex | None) -> None:
         members = self.members[entry]
@@ -271,6 +313,15 @@ class Dataflow:
         return access.data
 
 
+def _schedule(entry: Vertex) -> str:
+    return model.member(entry.attributes.get("schedule", "Default")).choice((*_SCHEDULES, "MPI"))
+
+
+def _is_shared(vertex: Vertex) -> bool:
+    """Whether the threads of a persistent map divide a node's work among them."""
+    return vertex.kind == "MapEntry" and _schedule(vertex) in ("CPU_Multicore", "Default")
+
+
 def _sources(step: Step) -> Iterator[Json]:
     """What may tell the source line of a step. DaCe gives none to library nodes and to the maps it adds."""
     if isinstance(step, Edge):
@@ -279,6 +330,15 @@ def _sources(step: Step) -> Iterator[Json]:
         yield step.attributes
         yield from (edge.target.attributes for edge in step.outgoing)
         yield from (edge.source.attributes for edge in step.incoming)
+
+
+def _repeats(whole: Window, other: Window) -> bool:
+    """Whether DaCe 2 uses the one subset of a copy at both ends: if it is plainly less than the container."""
+    rest = whole.size - other.size
+    plain = (
+        all(isinstance(atom, Symbol) for atom in index.atoms(rest)) and min(index.terms(rest).values()) > 0
+    )
+    return plain and len(whole.shape) == len(other.shape) and whole.array.dtype == other.array.dtype
 
 
 def _beginning(whole: Window, other: Window) -> Window:

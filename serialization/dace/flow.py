@@ -139,11 +139,14 @@ class Flow:
         for exit, choices in zip(exits, transitions, strict=True):
             self.choose(exit, choices, after)
         key = "start_state" if "start_state" in region else "start_block"
-        stated = model.position(region[key], len(blocks), "block") if key in region and blocks else None
-        first = sources.pop() if len(sources) == 1 else stated
-        if first is None and blocks:
+        if len(sources) == 1 or not blocks:
+            # DaCe's passes leave a stale number where it is not needed.
+            if type(region.get(key, 0).value) is not str:
+                region.get(key, 0).integer()
+            return entries[sources.pop()] if blocks else after
+        if key not in region:
             raise region.error("the first block is ambiguous, and 'start_block' does not name it")
-        return after if first is None else entries[first]
+        return entries[model.position(region[key], len(blocks), "block")]
 
     @staticmethod
     def choose(point: Point, choices: list[_Transition], after: Point) -> None:

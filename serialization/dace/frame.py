@@ -25,6 +25,8 @@ from sdfg.symbolic.dtypes import INT64, itemsize, kind
 
 S = TypeVar("S")
 T = TypeVar("T")
+Shape = tuple[Index, ...]
+NEEDS_UNDEFINED = "an undefined extent or stride whose value is needed"
 _MAX_PROPAGATED = 32
 
 
@@ -103,6 +105,8 @@ class Frame(Namespace):
                 return self.values.get(name)
             window = self.window(name)
             return self.content(window.at(self.b)) if window.size == 1 else None
+        if name == syntax.UNDEFINED:
+            return Symbol(name)
         if self.parent or name not in self.types:
             return None
         value = self.parameter(name)
@@ -128,7 +132,9 @@ class Frame(Namespace):
     def element(self, name: str, subscripts: list[Index]) -> Any:
         if not self.constant(name) and name not in self.arrays:
             raise self.unknown(name)
-        return self.window(name).at(self.b, subscripts)
+        offset = self.offset(name)
+        moved = [*map(index.add, subscripts, offset), *subscripts[len(offset) :]]
+        return self.window(name).at(self.b, moved)
 
     def unknown(self, name: str) -> Exception:
         if name in self.arrays:
@@ -268,7 +274,7 @@ class Frame(Namespace):
                 self.b.assign(self.values[name], variable)
 
     def window(self, name: str) -> Window:
-        """All of a container."""
+        """All of a container, from its first element on, whatever its offset."""
         if name not in self.windows:
             if name in self.failures:
                 raise Unsupported(self.failures[name])
@@ -276,7 +282,7 @@ class Frame(Namespace):
             raise FormatError(f"{quoted(name)} is used where it refers to no memory")
         return self.windows[name]
 
-    def layout(self, descriptor: Descriptor) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
+    def layout(self, descriptor: Descriptor) -> tuple[Shape, Shape]:
         """The shape and the strides of a container."""
         shape, strides = (
             tuple([self.steady(self.index(text), "extent") for text in texts])
@@ -303,6 +309,8 @@ class Frame(Namespace):
         fields = model.fields(descriptor.dtype) if descriptor.transient else {}
         dtype = next(iter(fields.values())) if fields else model.dtype(descriptor.dtype)
         shape, strides = self.layout(descriptor)
+        if _is_undefined(*shape, *strides):
+            shape, strides = self._completed(label, descriptor, shape, strides)
         if descriptor.transient and all(extent == 1 for extent in shape):
             array = Array(label, (), dtype, zeroed=zeroed)
             self.windows[name] = Window.of(array, ()).arranged([None] * len(shape))
@@ -311,13 +319,27 @@ class Frame(Namespace):
             array = Array(label, shape, dtype, strides, zeroed=zeroed, flat=descriptor.flat, result=result)
             if descriptor.transient and array.strides is not None and _overlapping(shape, strides):
                 raise Unsupported("a transient whose elements share memory")
-            self.windows[name] = self.offset(Window.of(array, strides), descriptor)
+            self.windows[name] = Window.of(array, strides)
         if not fields:
             return [array]
         first, *others = fields
         parts = {key: replace(array, name=self.b.names.fresh(label), dtype=fields[key]) for key in others}
         self.program.fields[label] = {first: array, **parts}
         return [array, *parts.values()]
+
+    def _completed(
+        self, label: str, descriptor: Descriptor, shape: Shape, strides: Shape
+    ) -> tuple[Shape, Shape]:
+        """The layout of an argument, with a symbol for each undefined extent, which a call then infers."""
+        shape = tuple(
+            Symbol(self.b.names.fresh(f"{label}_extent_{axis}")) if _is_undefined(extent) else extent
+            for axis, extent in enumerate(shape)
+        )
+        dense = index.dense_strides(shape), index.dense_strides(shape[::-1])[::-1]
+        for whole in (strides, *dense) if not descriptor.transient else ():
+            if not _is_undefined(*whole) and _defined(strides, whole) == whole:
+                return shape, whole
+        raise Unsupported(NEEDS_UNDEFINED)
 
     def content(self, element: Load) -> Load | Struct:
         """What an element holds. A struct is known by the element of its first field."""
@@ -326,8 +348,34 @@ class Frame(Namespace):
             Struct({key: array.at(*element.indices) for key, array in fields.items()}) if fields else element
         )
 
-    def offset(self, window: Window, descriptor: Descriptor) -> Window:
-        return window.shifted([self.index(text) for text in descriptor.offset])
+    def offset(self, name: str) -> list[Index]:
+        """What DaCe adds to the subscripts of a container: -1 for an array of Fortran."""
+        return [self.index(text) for text in self.arrays[name].offset] if name in self.arrays else []
+
+    def part(self, name: str, whole: Window, subset: Subset | None) -> Window:
+        """What a subset selects of a container. A range with an undefined end runs to the last element."""
+        if subset is None:
+            return whole
+        ranges, offset = self.ranges(subset), self.offset(name)
+        if len(ranges) == len(offset) and offset.count(0) < len(offset):
+            ranges = [
+                Range(span.start + by, span.count, span.step) for span, by in zip(ranges, offset, strict=True)
+            ]
+        if len(ranges) == len(whole.shape) and _is_undefined(*(span.count for span in ranges)):
+            rest = (
+                index.ceil_divide(n - span.start, span.step)
+                for span, n in zip(ranges, whole.shape, strict=True)
+            )
+            counts = _defined(tuple(span.count for span in ranges), tuple(rest))
+            ranges = [Range(span.start, count, span.step) for span, count in zip(ranges, counts, strict=True)]
+        return whole.select(ranges)
+
+    def layout_over(self, descriptor: Descriptor, data: Window) -> tuple[Shape, Shape]:
+        """The shape and the strides of a view or a nested argument. What is undefined is as in its data."""
+        shape, strides = self.layout(descriptor)
+        if _is_undefined(*shape, *strides) and len((data := data.squeezed(len(shape))).shape) == len(shape):
+            return _defined(shape, data.shape), _defined(strides, data.strides)
+        return shape, strides
 
     def view(self, name: str, part: Window, whole: Window) -> Window:
         """The memory from the start of `part` on, as the container `name` addresses it."""
@@ -338,7 +386,7 @@ class Frame(Namespace):
             fields or model.dtype(descriptor.dtype) == part.array.dtype
         ):
             raise Unsupported("a view with another dtype than its data")
-        return self.offset(part.viewed(*self.layout(descriptor), whole), descriptor)
+        return part.viewed(*self.layout_over(descriptor, part), whole)
 
     def constant(self, name: str) -> bool:
         """Whether a name is that of a constant, which is then made if it is new."""
@@ -379,6 +427,14 @@ def _varies(source: str | Subset) -> bool:
     """Whether the meaning of an expression may depend on more than the values of its symbols."""
     text = str(source)
     return "%" in text or "[" in text or "CMod" in text
+
+
+def _is_undefined(*values: Index) -> bool:
+    return any(not isinstance(value, int) and syntax.UNDEFINED in value.symbols for value in values)
+
+
+def _defined(values: Shape, defaults: Shape) -> Shape:
+    return tuple(other if _is_undefined(own) else own for own, other in zip(values, defaults, strict=True))
 
 
 def _typed(value: Any, dtype: DType) -> Any:

@@ -30,6 +30,7 @@ class Use:
     once: bool = True
     scope: Vertex | None = None
     setzero: bool = False
+    in_map: bool = False
     lists: set[int] = field(default_factory=set)
 
     @property
@@ -123,6 +124,11 @@ class Lifetimes:
             return
         use = self.uses.get(name) or self.uses.setdefault(name, Use(path, access, len(path), scope=scope))
         use.setzero |= access is not None and access.attributes.get("setzero", False).flag()
+        if access is not None:
+            mapped = [edge.target.is_entry for edge in access.outgoing] + [
+                edge.source.is_exit for edge in access.incoming
+            ]
+            use.in_map |= scope is not None or any(mapped)
         use.lists.update(level for level, _ in path)
         if use.path is path:
             use.scope = scope if scope is use.scope else _common_scope(use.scope, scope)

@@ -82,6 +82,19 @@ def code(value: Json) -> Code:
     return Code(value.get("string_data", "").text() if value["string_data"] else "", value, language == "CPP")
 
 
+def member(value: Json) -> Json:
+    """The name of a member of an enumeration. One with parameters is an object of the type "Enum.Member"."""
+    if type(value.value) is dict:
+        return Json(value["type"].text().rpartition(".")[2], value, "type")
+    return value
+
+
+def refuse_restored(attributes: Json, key: str) -> None:
+    """Note instrumentation that replaces values by those of an earlier run."""
+    if attributes.value.get(key) == "Restore":
+        attributes[key].unsupported("values that are restored from an instrumentation report")
+
+
 def dtype(value: Json) -> DType:
     """An element type. Raises Unsupported for one that the IR lacks."""
     if type(value.value) is dict:
@@ -193,7 +206,7 @@ def descriptor(value: Json) -> Descriptor:
         strides,
         offset,
         attributes.get("transient", False).flag(),
-        attributes.get("storage", "Default").text(),
+        member(attributes.get("storage", "Default")).text(),
         attributes.get("lifetime", "Scope").choice(_LIFETIMES),
         attributes.get(FLAT, False).flag(),
     )
@@ -274,6 +287,7 @@ def _vertex(value: Json, arrays: dict[str, Descriptor]) -> Vertex:
     for key in ("in_connectors", "out_connectors"):
         if not isinstance(attributes.value.get(key), dict | list | None):
             attributes[key].members()
+    refuse_restored(attributes, "instrument")
     data = _data(attributes, arrays) if kind == "AccessNode" else ""
     return Vertex(value, kind, attributes, data, kind[-5:] == "Entry", kind[-4:] == "Exit")
 
@@ -321,6 +335,8 @@ class State:
 
     def __init__(self, value: Json, arrays: dict[str, Descriptor]) -> None:
         self.place = value
+        if type(value.value.get("attributes")) is dict:
+            refuse_restored(value["attributes"], "symbol_instrument")
         listed = [_vertex(node, arrays) for node in value["nodes"].elements()]
         numbered = {str(at): vertex for at, vertex in enumerate(listed)}
         self.edges = [_edge(edge, numbered, arrays) for edge in value["edges"].elements()]

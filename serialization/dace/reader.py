@@ -11,15 +11,16 @@ from typing import Any, NamedTuple
 from sdfg import ir
 from sdfg.errors import FormatError, Unsupported
 from sdfg.ir.traverse import rebuild
+from sdfg.serialization.checks import as_assert, negation
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.dataflow import Dataflow
 from sdfg.serialization.dace.flow import Assignment, Flow
-from sdfg.serialization.dace.frame import Frame, Program
+from sdfg.serialization.dace.frame import NEEDS_UNDEFINED, Frame, Program
 from sdfg.serialization.dace.lifetimes import Lifetimes, assigned_in
 from sdfg.serialization.dace.model import State, Vertex
 from sdfg.serialization.dace.structure import Branch, Goto, Item, Repeat, flatten, structure
 from sdfg.serialization.dace.survey import survey
-from sdfg.serialization.dace.syntax import Code
+from sdfg.serialization.dace.syntax import UNDEFINED, Code
 from sdfg.serialization.dace.tasklets import refuse_native_code
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
@@ -55,23 +56,21 @@ def read(document: Json) -> ir.Graph:
     signature = translator.signature(arrays)
     translator.close()
     body = ir.sequence(*program.prologue, *_finished(body, program), containers=program.tables)
-    return ir.Graph.of(document["attributes"]["name"].text(), signature, body)
+    graph = ir.Graph.of(document["attributes"]["name"].text(), signature, body)
+    if UNDEFINED in graph.symbols:
+        raise Unsupported(NEEDS_UNDEFINED)
+    return graph
 
 
 def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
-    """The node without the assignments that nothing reads, and with loops for maps that need an order."""
+    """The node with its checks, loops for the maps that need an order, and no unread assignments."""
     if isinstance(node, ir.Assign):
         return [] if node.symbol in program.mutable and node.symbol not in program.live else [node]
-    if isinstance(node, ir.Block) or not node.nested or not (program.mutable or program.ordered):
+    if isinstance(node, ir.Block) or not node.nested:
         return [node]
     if isinstance(node, ir.Map) and node.index in program.ordered:
         node = ir.For(node.index, node.start, node.stop, node.step, node.body, location=node.location)
-    return rebuild(node, [_finished(child, program) for child in node.children])
-
-
-def _negation(condition: Expr) -> Expr:
-    inverted = isinstance(condition, Op) and condition.name == "invert"
-    return as_expr(condition.args[0] if inverted else op("invert", condition))
+    return [*map(as_assert, rebuild(node, [_finished(child, program) for child in node.children]))]
 
 
 class _Count(NamedTuple):
@@ -186,7 +185,7 @@ class _Translator:
         for item in frame.attributes.get("arg_names", []).elements():
             name = item.text()
             with item.blame():
-                if name in frame.types and name not in arrays and name not in self.program.mutable:
+                if name in frame.types and name not in (*arrays, "?") and name not in self.program.mutable:
                     listed[name] = frame.parameter(name)
                 elif name in arrays:
                     listed[name] = arrays[name]
@@ -228,6 +227,8 @@ class _Translator:
                 descriptor.lifetime in ("Persistent", "Global") and use.may_carry
             ):
                 raise Unsupported("a transient that keeps its values from one call to the next")
+            if descriptor.storage == "CPU_ThreadLocal" and use.in_map and not (use.once and use.scope):
+                raise Unsupported("a thread-local transient that outlives the iterations of a map")
             zeroed = use.setzero or not (use.written_first and use.first and self.covered(use.first))
             return self.frame.own(name, self.b.names.fresh(name.replace(".", "_")), zeroed)
         return []
@@ -241,11 +242,15 @@ class _Translator:
             subset = edge.subset if edge.data == access.data else edge.other_subset
             if subset is None or all(extent == "1" for extent in descriptor.shape):
                 return all(extent == "1" for extent in descriptor.shape)
-            if len(subset) == len(descriptor.shape) and all(
-                (first, step) == ("0", "1")
-                and set(Code(last, edge.place).names) <= descriptor.names
-                and self.frame.index(last) + 1 == self.frame.index(extent)
-                for (first, last, step), extent in zip(subset, descriptor.shape, strict=True)
+            if (
+                {*descriptor.offset} <= {"0"}
+                and len(subset) == len(descriptor.shape)
+                and all(
+                    (first, step) == ("0", "1")
+                    and set(Code(last, edge.place).names) <= descriptor.names
+                    and self.frame.index(last) + 1 == self.frame.index(extent)
+                    for (first, last, step), extent in zip(subset, descriptor.shape, strict=True)
+                )
             ):
                 return True
         return False
@@ -284,7 +289,7 @@ class _Translator:
             if name not in frame.arrays or frame.arrays[name].transient:
                 raise FormatError(f"the nested SDFG has no argument for its connector {quoted(name)}")
             with frame.defining(name) as descriptor:
-                shape = frame.layout(descriptor)[0]
+                shape = frame.layout_over(descriptor, whole)[0]
                 absolute = (
                     self.program.whole_arguments and descriptor.kind != "scalar" and shape == whole.shape
                 )
@@ -357,7 +362,7 @@ class _Translator:
             return as_expr((ne if negated else eq)(self.label, branch.test))
         with branch.test.place.blame():
             holds = as_expr(self.frame.code.condition(branch.test.expression))
-            return _negation(holds) if negated != branch.negated else holds
+            return negation(holds) if negated != branch.negated else holds
         return FALSE
 
     def branch(self, branch: Branch, last: bool) -> None:

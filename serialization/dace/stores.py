@@ -63,11 +63,16 @@ def store(frame: Frame, target: Load, value: Any, wcr: Code | None = None) -> No
         _store_number(frame, old[key], number, None)
 
 
+def keep_order(frame: Frame, target: Load) -> None:
+    """Make loops of the open maps whose iterations may meet in an element."""
+    loops = frame.b.scope.loops
+    frame.program.ordered.update(loop.index for loop in loops if loop.symbol not in target.indices)
+
+
 def _resolved(frame: Frame, target: Load, old: Any, new: Any, wcr: Code) -> Any:
     """The value of a conflict resolution that is no reduction of ours, so that its maps become loops."""
     first, second, body = _lambda(wcr)
-    loops = frame.b.scope.loops
-    frame.program.ordered.update(loop.index for loop in loops if loop.symbol not in target.indices)
+    keep_order(frame, target)
     with frame.bound({first: old, second: new}):
         return frame.code.operand(body)
 

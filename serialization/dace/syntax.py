@@ -15,6 +15,8 @@ from sdfg.symbolic.parsing import MAX_TEXT
 
 # Marks a symbol of DaCe 2, so that one named `I` or `lambda` stays a symbol.
 SYMBOL = "__symbol__"
+# The name that stands for DaCe's undefined symbol, `?`.
+UNDEFINED = "__undefined__"
 
 _DOLLAR = re.compile(r"\$(?=\w)")
 _TYPED = re.compile(r"(?<![\w.])((?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(i|u|f|bf)(8|16|32|64)\b")
@@ -73,7 +75,7 @@ def _only(statements: list[ast.stmt], text: str) -> ast.expr:
 
 def symbolic(text: str) -> ast.expr:
     """The tree of a symbolic expression in the syntax of any version, such as `-1 + $N` or `2i64*N`."""
-    plain = _DOLLAR.sub(SYMBOL, text)
+    plain = _DOLLAR.sub(SYMBOL, text.replace("?", UNDEFINED))
     plain = _TYPED.sub(lambda m: f"{_PREFIXES[m[2]]}{m[3]}({m[1]})", plain)
     plain = _TYPED_COMPLEX.sub(r"complex\2\1", plain)
     return _only(_statements(plain, False), text)

@@ -13,17 +13,20 @@ from sdfg.errors import FormatError, Unsupported, suggestion
 from sdfg.serialization.dace import arithmetic, model
 from sdfg.serialization.dace.arithmetic import CASTS, dtype_of, is_integer, plain_name, to_index
 from sdfg.serialization.dace.cblas import Routine, is_routine
+from sdfg.serialization.dace.cpp import EXCEPTIONS
 from sdfg.serialization.dace.expressions import CodeReader, Namespace, Struct
 from sdfg.serialization.dace.frame import Frame
-from sdfg.serialization.dace.stores import store
+from sdfg.serialization.dace.stores import keep_order, store
 from sdfg.serialization.dace.syntax import Code, dotted
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
 from sdfg.symbolic import DType, Index, Load, cast, op
 from sdfg.symbolic.parsing import OPERATORS
+from sdfg.symbolic.values import FALSE
 
 # Comments, and the headers of the C and C++ libraries.
 _HARMLESS = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)|#\s*include\s*<\w+(?:\.h)?>", re.DOTALL)
+_FAULTS = {exception: fault for fault, exception in EXCEPTIONS.items()}
 
 
 class Port(NamedTuple):
@@ -66,8 +69,6 @@ def tasklet(
         refuse_native_code(attributes.get(key), f"a tasklet with {key}")
     if attributes.get("state_fields", []).elements():
         raise Unsupported("a tasklet with state_fields")
-    if any(key.startswith("gpu_") for key in attributes.get("location", {}).members()):
-        raise Unsupported("a tasklet that only some GPU threads run")
     code = model.code(attributes["code"])
     lanes = max(
         _typed(inputs, attributes.get("in_connectors")), _typed(outputs, attributes.get("out_connectors"))
@@ -164,6 +165,8 @@ class _Tasklet(Namespace):
             return self.frame.lookup(name)
         if any(extent != 1 for extent in port.window.shape):
             raise Unsupported("a tasklet that uses an array as a single value")
+        if port.wcr and port.dynamic:
+            raise Unsupported("a tasklet that reads a dynamic output with conflict resolution")
         return _through(port, self.frame.content(port.window.at(self.b)))
 
     def element(self, name: str, subscripts: list[Index]) -> Any:
@@ -218,6 +221,8 @@ class _Tasklet(Namespace):
                     place = (
                         port.window.at(self.b) if subscripts is None else self.inside(port.window, subscripts)
                     )
+                    if port.wcr and self.code.is_cpp and (subscripts is not None or port.dynamic):
+                        raise Unsupported("conflict resolution on an array or a dynamic output of C++ code")
                     store(self.frame, place, _through(port, value), port.wcr)
             case ast.Name(name) if self.lookup(name) is None:
                 self.declare(name, dtype_of(value), value)
@@ -227,9 +232,23 @@ class _Tasklet(Namespace):
     def assign_all(self, targets: list[ast.expr], values: list[Any]) -> None:
         if len(targets) != len(values):
             raise FormatError(f"{len(values)} values are assigned to {len(targets)} targets")
+        ports = (port for target in targets for port in self.outputs.get(dotted(target), ()))
+        if len(targets) > 1 and any(port.wcr and port.dynamic for port in ports):
+            raise Unsupported("a dynamic output with conflict resolution among several targets")
         held = [self.frame.steady(value, "value") for value in values] if len(values) > 1 else values
         for target, value in zip(targets, held, strict=True):
             self.assign(target, value)
+
+    def chain(self, others: list[ast.expr], last: ast.Subscript, port: Port, value: Any) -> None:
+        """`v = o[i] = value` gives v the element: as it was under conflict resolution, and else as it is."""
+        element = self.inside(port.window, self.reader.subscripts(last.slice))
+        if port.wcr:
+            keep_order(self.frame, element)
+            result = self.frame.steady(element, "old")
+        else:
+            result = value = self.frame.steady(cast(value, element.dtype), "value")
+        self.assign(last, value)
+        self.assign_all(others, [result] * len(others))
 
     def statement(self, node: ast.stmt) -> None:
         b, value = self.b, self.reader.value
@@ -240,6 +259,10 @@ class _Tasklet(Namespace):
                 self.routine(call, node.targets if isinstance(node, ast.Assign) else [])
             case ast.Assign([ast.Name(name) as target], new) if name in self.outputs:
                 self.assign(target, self.reader.operand(new))
+            case ast.Assign([*others, ast.Subscript(ast.Name(name)) as last], new) if (
+                others and name in self.outputs
+            ):
+                self.chain(others, last, self.outputs[name][0], value(new))
             case ast.Assign(targets, new):
                 self.assign_all(targets, [value(new)] * len(targets))
             case ast.AugAssign(target, sign, change) if type(sign) in OPERATORS:
@@ -284,6 +307,8 @@ class _Tasklet(Namespace):
             case ast.Expr(ast.Call(ast.Name("np_modf"), [operand, *targets], [])):
                 whole = arithmetic.function("trunc", [number := value(operand)])
                 self.assign_all(targets, [whole, op("copysign", number - whole, whole)])
+            case ast.Raise(ast.Call(ast.Name(kind), [ast.Constant(str(message))])) if self.code.is_cpp:
+                b.require(FALSE, message, _FAULTS.get(kind, "value"))
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
             case ast.Expr(unused):

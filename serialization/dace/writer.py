@@ -15,13 +15,15 @@ from sdfg.errors import Unsupported
 from sdfg.ir import Scope
 from sdfg.ir.traverse import substitute_symbols
 from sdfg.library_nodes import Gemm
-from sdfg.serialization.dace import spelling
+from sdfg.serialization.checks import as_branch, with_all_checks
+from sdfg.serialization.dace import cpp, spelling
 from sdfg.serialization.dace.model import FLAT
 from sdfg.serialization.dace.output import Access, Bounds, Data, Object, Region, State, Unit, python
 from sdfg.serialization.dace.products import matrix_layout, prepare
 from sdfg.serialization.dace.spelling import TaskletCode, is_plain, legal_name
 from sdfg.symbolic import Expr, Index, Load, Symbol, as_expr, free_symbols, index, op
 from sdfg.symbolic.dtypes import itemsize, kind
+from sdfg.symbolic.values import FALSE
 
 VERSION = "2.0.0b2"
 _RESOLUTIONS = {"sum": "a + b", "product": "a * b", "min": "min(a, b)", "max": "max(a, b)"}
@@ -31,7 +33,7 @@ _Ranges = dict[str, tuple[str, str, str]]
 
 def write(graph: ir.Graph) -> dict[str, Any]:
     """The JSON of a DaCe SDFG that computes the same as the graph."""
-    return _Writer(prepare(graph)).document()
+    return _Writer(prepare(with_all_checks(graph))).document()
 
 
 def _resolution(tasklet: ir.Tasklet) -> str | None:
@@ -41,9 +43,14 @@ def _resolution(tasklet: ir.Tasklet) -> str | None:
     return f"lambda a, b: {_RESOLUTIONS[tasklet.reduce]}" if tasklet.reduce and atomic else None
 
 
+def _only_checks(node: ir.Node) -> bool:
+    """Whether a node has checks but no output. DaCe would drop it as dead if it were a nested SDFG."""
+    return not node.effects.writes and any(isinstance(inner, ir.Assert) for inner in ir.walk(node))
+
+
 def _is_parallel(loop: ir.Loop, scope: Scope) -> bool:
     """Whether a loop can be a map in DaCe: no two iterations meet in a reduction that DaCe lacks."""
-    if not isinstance(loop, ir.Map):
+    if not isinstance(loop, ir.Map) or _only_checks(loop):
         return False
     axes: dict[str, set[int]] = {}
     for node, inner in ir.walk_scoped(loop, scope):
@@ -321,7 +328,7 @@ class _Writer:
         )
         if any(self.symbol(name) in self.unit.defined for name in sizes) and not node.effects.jumps:
             escaping = [name for name in node.effects.assigns if self.is_shared(name, node)]
-            if not escaping:
+            if not escaping and not _only_checks(node):
                 self.nested(node, scope, {})
                 return
         self.sequence(node, scope)
@@ -457,7 +464,14 @@ class _Writer:
                 self.region.open = False
             case ir.Barrier() if any(loop.schedule in _THREADS for loop in scope.loops):
                 raise Unsupported("a barrier inside a map of GPU threads")
-            case ir.Assert() | ir.Barrier():
-                pass  # DaCe checks nothing at run time, and ends each map before it begins the next.
+            case ir.Barrier():
+                pass  # DaCe ends each map before it begins the next.
+            case ir.Assert() if node.condition != FALSE:
+                self.branch(as_branch(node), scope)
+            case ir.Assert():
+                state = State(node.location)
+                code = {"string_data": cpp.throw(node.error, node.message), "language": "CPP"}
+                state.node("Tasklet", "fail", code=code, side_effects=True)
+                self.add_state(state, "fail")
             case _:
                 raise Unsupported(ir.describe(node))

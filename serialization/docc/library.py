@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, get_args
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph, Unsupported, suggestion
+from sdfg.ir.nodes import Fault
 from sdfg.library_nodes import Copy, Elementwise, Fill
 from sdfg.serialization.docc.memory import Memory
 from sdfg.serialization.docc.operations import convert
@@ -14,6 +15,7 @@ from sdfg.serialization.docc.syntax import Edge, Statement
 from sdfg.serialization.docc.types import read_primitive
 from sdfg.serialization.document import Json, quoted
 from sdfg.symbolic import DType, Expr, Index, Load, as_expr, index
+from sdfg.symbolic.dtypes import BOOL
 
 _COMMON = (
     "type",
@@ -100,9 +102,15 @@ class Node:
         return tuple(self.index(item) for item in source.elements())
 
     def start(self, edge: Edge) -> tuple[ir.Array, Index]:
-        """The array of an edge and the position of its pointer: with its subset, but no tensor's offset."""
+        """The array of an edge and the position of its pointer, without a tensor's offset."""
         array, start = self.memory.base(edge)
-        if edge.source["subset"].elements():
+        subset = edge.source["subset"]
+        if edge.type.kind == "tensor" or self.code == "ml::MatMul":
+            if any(at != 0 for at in self.memory.indices(subset)):
+                subset.unsupported(
+                    f"a subset on an operand of {self.code}, which docc ignores (pass a reference)"
+                )
+        elif subset.elements():
             start += self.memory.position(edge) - self.memory.layout(edge.type)[1]
         return array, self.memory.steady(start)
 
@@ -169,6 +177,19 @@ class Node:
             self.b.library(Copy(), X=operands[value.container], Y=result)
         else:
             self.b.library(Elementwise(formula(value, operands)), **operands, Y=result)
+
+
+@reads("Assert", "message")
+def _assert(node: Node) -> None:
+    """In our own exports, the message begins with the name of the exception."""
+    node.connectors(["_arg"])
+    holds, message = convert(node.memory.read(node.edge("_arg")), BOOL), node.source["message"].text()
+    name, _, rest = message.partition(": ")
+    checks = (ir.Assert(holds, rest, fault, location=node.b.location) for fault in get_args(Fault))
+    if own := next((check for check in checks if check.exception.__name__ == name), None):
+        node.b.emit(own)
+    else:
+        node.b.require(holds, message or "an assertion failed", "value")
 
 
 def formula(value: Expr, operands: dict[str, ir.Container]) -> ir.Formula:

@@ -10,6 +10,8 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.nodes import Schedule
+from sdfg.ir.traverse import map_nodes
+from sdfg.serialization.checks import as_assert
 from sdfg.serialization.docc import library, operations, pointer_nodes, tensor_nodes  # noqa: F401 (they register)
 from sdfg.serialization.docc.expressions import conjuncts, divisors, meaning
 from sdfg.serialization.docc.memory import Memory, identifier
@@ -93,7 +95,7 @@ class _Reader:
                     self._declare(name)
         self.body(self.syntax.body)
         self.document.check_supported()
-        body = self.b.result()
+        body = map_nodes(self.b.result(), as_assert)
         if body.body and isinstance(body.body[-1], ir.Return):
             body = body.edit(body=body.body[:-1])
         body = place_variables(body, list(self.memory.variables.values()))

@@ -3,49 +3,70 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from sdfg import ir
-from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.errors import Unsupported
 from sdfg.library_nodes import Copy, MatMul, Reduce, Softmax
 from sdfg.serialization.docc import operations
-from sdfg.serialization.docc.library import Node, coded, formula, reads, store
+from sdfg.serialization.docc.library import Node, Shape, coded, formula, reads, store
 from sdfg.serialization.docc.memory import identifier
 from sdfg.serialization.docc.operations import convert
 from sdfg.serialization.docc.types import read_primitive
-from sdfg.symbolic import Const, DType, Expr, Load, as_expr, cast, dtypes, index, ne, op, where
+from sdfg.symbolic import Const, DType, Expr, Index, Load, as_expr, cast, dtypes, index, ne, op, where
 
 
-@reads("ml::MatMul", "layout_a layout_b result_quant shape_a shape_b strides_a strides_b offset_a offset_b")
+@reads(
+    "ml::MatMul",
+    "layout_a layout_b layout_y result_quant shape_a shape_b strides_a strides_b offset_a offset_b",
+)
 def _matmul(node: Node) -> None:
+    """docc addresses each operand from its bare pointer, by the node's own layouts."""
     node.connectors("AB", "Y")
-    arrays, fields = {}, dict[str, Any]()
+    arrays, starts, fields = {}, {}, dict[str, Any]()
+    for name in "ABY":
+        arrays[name], starts[name] = node.start(node.edge(name))
     for name, suffix in (("A", "_a"), ("B", "_b")):
         if "layout" + suffix in node.source or "shape" + suffix not in node.source:
             shape, strides, offset = node.placement(node.layout("layout" + suffix))
         else:
             shape, strides, offset = node.placement(node.source, suffix)
-        arrays[name], start = node.start(node.edge(name))
-        fields |= {"shape" + suffix: shape, "strides" + suffix: strides, "offset" + suffix: start + offset}
-    edge, shape_y = node.edge("Y"), MatMul(**fields).shape_y
-    arrays["Y"], fields["offset_y"] = node.start(edge)
-    if edge.type.kind == "tensor":
-        shape, strides, offset = node.placement(edge.type.source)
-        if offset != 0:
-            place = edge.type.source["offset"].path
-            warnings.warn(
-                f"{place}: the offset of MatMul's result is ignored, as it is by docc", stacklevel=1
-            )
-        if strides != index.dense_strides(shape):
-            if shape != shape_y:
-                raise InvalidGraph(f"Y of MatMul has the shape {shape}, not {shape_y}")
-            fields["strides_y"] = strides
+        fields |= {
+            "shape" + suffix: shape,
+            "strides" + suffix: strides,
+            "offset" + suffix: starts[name] + offset,
+        }
+    strides, offset = _result_placement(node, MatMul(**fields).shape_y)
+    fields |= {"strides_y": strides, "offset_y": starts["Y"] + offset}
     if node.forced() not in (None, arrays["Y"].dtype):
         raise Unsupported("a MatMul whose result_quant is not the type of its result")
     node.b.library(MatMul(**fields), **arrays)
+
+
+def _result_placement(node: Node, shape: Shape) -> tuple[Shape, Index]:
+    """The strides and the offset of a product: those of `layout_y`, or as in docc 0.8.1 dense ones and 0."""
+    strides = index.dense_strides(shape)
+    offset: Index = 0
+    if "layout_y" in node.source:
+        stated, strides, offset = node.placement(layout := node.layout("layout_y"))
+        if stated != shape:
+            raise layout["shape"].error(f"the result of this MatMul has the shape {shape}, not {stated}")
+    if (kind := node.edge("Y").type).kind == "tensor":
+        own_shape, own_strides, own_offset = node.placement(kind.source)
+        ignored = "the type of a MatMul's result, which docc ignores (pass a reference, or give layout_y)"
+        if own_offset not in (0, offset):
+            kind.source["offset"].unsupported(f"an offset in {ignored}")
+        readings = _steps(own_shape, index.dense_strides(own_shape)), _steps(shape, strides)
+        if _steps(own_shape, own_strides) not in readings:
+            kind.source["strides"].unsupported(f"strides in {ignored}")
+    return strides, offset
+
+
+def _steps(shape: Shape, strides: Shape) -> list[tuple[Index, Index]]:
+    """The extent and the stride of each axis along which there is a step to take."""
+    return [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
 
 
 def _float(dtype: DType) -> DType:

@@ -7,13 +7,14 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.traverse import scoped_children
+from sdfg.serialization.checks import as_branch, with_all_checks
 from sdfg.serialization.docc import types
 from sdfg.serialization.docc.lowering import Lowering
 from sdfg.serialization.docc.output import Operand, Output
 from sdfg.serialization.docc.products import without_other_calls, write_product
 from sdfg.symbolic import Index, IndexExpr, cast, dtypes, free_symbols
 from sdfg.symbolic.dtypes import INT64
-from sdfg.symbolic.values import TRUE
+from sdfg.symbolic.values import FALSE, TRUE
 
 # An array of constant size with at most so many elements is a C array and not a heap buffer.
 _MAX_ON_STACK = 1024
@@ -22,14 +23,21 @@ _MAX_ON_STACK = 1024
 def write(graph: ir.Graph) -> dict[str, Any]:
     """The document of a graph. Its arguments are the graph's, and then the other symbols, sorted."""
     try:
-        return _Writer(without_other_calls(graph)).document()
+        graph = without_other_calls(with_all_checks(graph))
+        # docc's pointers have no length, so one that only checks would need is no argument.
+        lengths = free_symbols(*(array.shape[0] for array in graph.arrays.values() if array.flat))
+        writer = _Writer(graph, lengths - {item.name for item in graph.arguments})
+        document = writer.document()
+        if writer.unknown & writer.lower.used:
+            document = _Writer(graph, writer.unknown - writer.lower.used).document()
+        return document
     except Unsupported as error:
         raise Unsupported(f"docc's format cannot express {error}") from None
 
 
 class _Writer:
-    def __init__(self, graph: ir.Graph) -> None:
-        self.graph, self.out = graph, Output()
+    def __init__(self, graph: ir.Graph, unknown: frozenset[str]) -> None:
+        self.graph, self.unknown, self.out = graph, unknown, Output()
         self.lower = Lowering(self.out, graph.scope)
         # The heap buffers that exist at the current place, and how many of them are older than each loop.
         self.buffers: list[Operand] = []
@@ -47,9 +55,7 @@ class _Writer:
         self.node(graph.body, graph.scope)
         if self.needs:
             raise Unsupported("; ".join(self.needs))
-        # docc's pointers have no length.
-        lengths = free_symbols(*(array.shape[0] for array in graph.arrays.values() if array.flat))
-        for name in lengths - lower.used - {item.name for item in graph.arguments}:
+        for name in self.unknown - lower.used:
             del self.out.containers[arguments.pop(name)]
         return self.out.document(self.out.name(graph.name), list(arguments.values()))
 
@@ -110,8 +116,14 @@ class _Writer:
                 out.add(type(node).__name__.lower())
             case ir.Barrier():
                 raise Unsupported("a barrier between GPU threads")
+            case ir.Assert() if node.condition.symbols & self.unknown:
+                pass
+            case ir.Assert() if node.condition != FALSE:
+                self.statement(as_branch(node), scope)
             case ir.Assert():
-                pass  # docc checks nothing at run time.
+                text = node.message.encode("utf-8", "backslashreplace").decode()
+                check = out.library("Assert", message=f"{node.exception.__name__}: {text}")
+                out.block(check, {"_arg": lower.operand(FALSE)})
 
     def transient(self, array: ir.Array) -> None:
         out, lower, size = self.out, self.lower, array.size
