@@ -77,7 +77,12 @@ def _range(key: slice, extent: Index) -> Range:
     if step == 0:
         raise InvalidGraph("the step of a slice cannot be 0")
     first, last = (None if end is None else as_index(end) for end in (key.start, key.stop))
-    if isinstance(extent, int) and all(type(x) in (int, type(None)) for x in (first, last, step)):
+    if (
+        isinstance(extent, int)
+        and isinstance(step, int)
+        and isinstance(first, int | None)
+        and isinstance(last, int | None)
+    ):
         span = range(extent)[slice(first, last, step)]
         return Range(span.start if span else 0, len(span), step)
     backwards = isinstance(step, int) and step < 0

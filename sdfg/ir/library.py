@@ -58,6 +58,8 @@ class LibraryNode(Node):
 
     # Whether each output element depends only on the same element of the inputs, so that it works in place.
     pointwise: ClassVar[bool] = False
+    # Whether it may reject its data, as a factorisation does, and so end the run with an error.
+    may_fail: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})

@@ -57,13 +57,9 @@ def text_table(head: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1
 def lineage(version: Version) -> list[Version]:
     """Every version from the first to this one. Those that were lost by saving are made again."""
     known = [version]
-    while known[-1].previous:
-        known.append(known[-1].previous)
-    oldest = known[-1]
-    if oldest.origin is None:
-        return known[::-1]
-    replayed = itertools.accumulate(oldest.steps[:-1], Version.apply, initial=Version(oldest.origin))
-    return [*replayed, *known[::-1]]
+    while known[-1].steps:
+        known.append(known[-1].undo())
+    return known[::-1]
 
 
 class History(tuple[Transformation, ...]):
