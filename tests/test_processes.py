@@ -151,7 +151,7 @@ assert threadpoolctl.threadpool_info() == blas
 
 
 def test_products_fall_back_to_scipys_blas():
-    finish(start("sdfg.runtime.process._numpy_library = lambda: None\nworks(build())"))
+    finish(start("sdfg.runtime.blas._numpy_library = lambda: None\nworks(build())"))
 
 
 def test_sixteen_processes_race_on_an_empty_cache(folder):

@@ -1,31 +1,17 @@
 // Products of any strides through a column-major BLAS. helpers.py explains the form of this file.
 // BLAS runs on one thread at a time here, and OpenMP shares out large products, so two pools never compete.
 
-//@ blas_enter
-// Returns the threads that the user allows BLAS, or 0. It admits 64 callers, as OpenBLAS has only so many buffers.
-static int sdfg_blas_enter(void) {
-    extern int sched_yield(void);
-    sdfg_process *p = SDFG_PROCESS;
-    for (;; sched_yield()) {
-        if (__atomic_exchange_n(&p->blas_lock, 1, __ATOMIC_ACQUIRE)) continue;
-        if (p->blas_users < 64) break;
-        __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
-    }
-    p->blas_users++;
-    for (int i = 0; i < 2; i++)
-        if (!p->blas[i].threads && p->blas[i].get && (p->blas[i].threads = p->blas[i].get()) > 1) p->blas[i].set(1);
-    int threads = p->blas[0].threads;
-    __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
-    return threads;
-}
+//@ blas
+// State that all programs in a process share; runtime/blas.py has the same fields.
+// `threads` tells how many the user allows BLAS. It is null if the routines start threads of their own.
+typedef struct { int (*threads)(void); int callers; } sdfg_blas;
 //@ blas_leave
-static void sdfg_blas_leave(void) {
+static void sdfg_blas_leave(sdfg_blas *blas) { __atomic_fetch_sub(&blas->callers, 1, __ATOMIC_RELEASE); }
+//@ blas_enter
+// Admits 64 callers at a time, as OpenBLAS has only so many buffers.
+static void sdfg_blas_enter(sdfg_blas *blas) {
     extern int sched_yield(void);
-    sdfg_process *p = SDFG_PROCESS;
-    while (__atomic_exchange_n(&p->blas_lock, 1, __ATOMIC_ACQUIRE)) sched_yield();
-    for (int i = --p->blas_users ? 2 : 0; i < 2; p->blas[i++].threads = 0)
-        if (p->blas[i].threads > 1) p->blas[i].set(p->blas[i].threads);
-    __atomic_store_n(&p->blas_lock, 0, __ATOMIC_RELEASE);
+    while (__atomic_fetch_add(&blas->callers, 1, __ATOMIC_ACQUIRE) >= 64) sdfg_blas_leave(blas), sched_yield();
 }
 //@ leading
 // The leading dimension if BLAS can read a matrix as column-major, else 0. An axis of extent 1 has no stride.
@@ -41,6 +27,7 @@ typedef struct {
     $T alpha, beta;
     sdfg_matrix_$t a, b, y;
     void *gemm, *gemv;
+    sdfg_blas *blas;
     int64_t row_parts, column_parts, sum_parts;
     $T *partial;
 } sdfg_product_$t;
@@ -151,8 +138,10 @@ static int sdfg_gemm_$t(sdfg_product_$t p) {
     if (p.k <= 0) return sdfg_finish_$t(&p, 0, 0), 0;
     double volume = (double)p.m * p.n * p.k, traffic = (double)(p.m + p.n) * p.k + (double)p.m * p.n;
     if (volume <= 8192 && volume <= SDFG_BLAS_EXTENT) return sdfg_serial_gemm_$t(p);
-    int allowed = sdfg_blas_enter(), threads = sdfg_threads(volume < 1e18 ? volume / 8 + traffic / 2 : 1e18, 2);
-    if (threads > allowed) threads = allowed ? allowed : 1;
+    sdfg_blas_enter(p.blas);
+    int allowed = p.blas->threads ? p.blas->threads() : 1;
+    int threads = sdfg_threads(volume < 1e18 ? volume / 8 + traffic / 2 : 1e18, 2);
+    if (threads > allowed) threads = allowed;
     p.row_parts = p.m / SDFG_BLAS_EXTENT + 1, p.column_parts = p.n / SDFG_BLAS_EXTENT + 1;
     p.sum_parts = p.k / SDFG_BLAS_EXTENT + 1;
     // Each prime factor of the team cuts the longest side. A long sum is cut only if the result is small.
@@ -167,6 +156,6 @@ static int sdfg_gemm_$t(sdfg_product_$t p) {
     if (!failed) failed = threads > 1 ? sdfg_parallel(sdfg_gemm_parts_$t, &p, parts, threads, 0) : sdfg_gemm_parts_$t(&p, 0, parts);
     if (!failed && p.partial) sdfg_finish_$t(&p, p.partial, p.sum_parts);
     sdfg_release((void **)&p.partial);
-    sdfg_blas_leave();
+    sdfg_blas_leave(p.blas);
     return failed;
 }

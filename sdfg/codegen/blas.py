@@ -25,6 +25,7 @@ def _product(printer: CpuPrinter, call: Call, scope: Scope) -> None:
         steps = ", ".join(printer.index(by_letter.get(letter, 0), scope) for letter in wanted)
         fields.append(f"{{&{printer.element(array, offset, scope)}, {steps}}}")
     fields += [printer.routine(PREFIXES[dtype] + routine) for routine in ("gemm", "gemv")]
+    fields.append(printer.routine("state"))
     printer.line(f"if (sdfg_gemm_{dtype}((sdfg_product_{dtype}){{{', '.join(fields)}}})) {printer.fail(1)}")
 
 

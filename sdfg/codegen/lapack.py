@@ -13,7 +13,9 @@ from sdfg.library_nodes.lapack import Gesv, Potrf
 def _arguments(printer: CpuPrinter, call: Call, scope: Scope, *routines: str) -> str:
     """The routines, whether other threads may be calling them, the order of A, and each operand's address."""
     matrix = call.connected["A"]
-    fields = [printer.routine(PREFIXES[scope[matrix.container].dtype] + name) for name in routines]
+    fields = [printer.routine("state")]
+    for name in (PREFIXES[scope[matrix.container].dtype] + routine for routine in routines):
+        fields.append(f"(sdfg_lapack){{{printer.routine(name)}, {printer.routine('threaded ' + name)}}}")
     fields.append(str(int(any(loop.schedule == "parallel" for loop in scope.loops))))
     fields.append(printer.index(matrix.shape[0], scope))
     for memlet in call.memlets:

@@ -11,7 +11,7 @@ import numpy as np
 
 from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
-from sdfg.runtime import cache, dispatch, process, toolchain
+from sdfg.runtime import blas, cache, dispatch, toolchain
 from sdfg.runtime.cuda import driver
 
 
@@ -40,10 +40,10 @@ def _compiler() -> dict[str, str]:
 
 def _blas() -> str:
     try:
-        process.routine("dgemm")
+        blas.address("threaded dgemm")
     except CompileError as error:
         return str(error)
-    configuration = process.blas_function("openblas_get_config")
+    configuration = blas.function("openblas_get_config")
     if configuration is None:
         return "scipy's, which is not OpenBLAS; limit it to one thread if batched products are slow"
     configuration.restype = ctypes.c_char_p

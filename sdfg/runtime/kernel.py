@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import NoReturn
 
 import numpy as np
@@ -12,7 +13,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.analysis.work import estimate
 from sdfg.codegen import generate
 from sdfg.ir import Graph
-from sdfg.runtime import process, toolchain
+from sdfg.runtime import blas, process, toolchain
 from sdfg.transformations import Expand
 from sdfg.transformations.base import Version
 from sdfg.transformations.pipeline import optimize as run_pipeline
@@ -32,7 +33,9 @@ class Kernel:
         self.graph = lower(checked, "cpu", optimize)
         self.program = generate(self.graph, profile)
         self.work = estimate(self.graph.body, self.graph.scope)
-        self._library = toolchain.build_kernel(self.program.source, self.program.computes)
+        needs_blas = self.program.routines and not blas.serial_library.cache_info().currsize
+        with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():
+            self._library = toolchain.build_kernel(self.program.source, self.program.computes)
         process.link(self._library, self.program.routines)
         self._entry = self._library.sdfg_run
         self.address = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
