@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
 
-from sdfg.symbolic import numpy_dtype
+from sdfg.analysis import pytorch
 
 NDArray = np.ndarray[Any, Any]
 _OVERLAP_WORK = 100_000
@@ -18,6 +17,8 @@ def device_of(value: Any) -> int | None:
     """The number of the GPU on which a value lies, if it does."""
     if isinstance(value, np.ndarray) or not hasattr(type(value), "__dlpack_device__"):
         return None
+    if pytorch.is_tensor(value):  # asking through DLPack is slow, and fails for some tensors
+        return int(value.get_device()) if value.is_cuda else None
     kind, number = value.__dlpack_device__()
     return int(number) if kind in _CUDA_DEVICES else None
 
@@ -27,8 +28,16 @@ def is_on_device(value: Any) -> bool:
     return device_of(value) is not None
 
 
+def is_immutable(value: Any) -> bool:
+    """Whether an array's library promises that it never changes."""
+    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib", "tensorflow")
+
+
 def host_array(value: Any, what: str) -> NDArray | None:
-    """A NumPy array that shares memory with an array or a DLPack tensor; None for other objects."""
+    """A NumPy array that shares memory with an array or a DLPack tensor; None for other objects.
+
+    A tensor may move its elements later, so the result serves one call and must not be kept.
+    """
     if type(value) is np.ndarray:
         return value
     if isinstance(value, np.ndarray):
@@ -37,17 +46,18 @@ def host_array(value: Any, what: str) -> NDArray | None:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         return None
-    dtype = str(getattr(value, "dtype", ""))
+    if pytorch.is_tensor(value):
+        return pytorch.as_array(value, what)
     try:
-        if dtype == "torch.bfloat16":  # NumPy's DLPack reader knows no bfloat16
-            return np.from_dlpack(value.view(sys.modules["torch"].int16)).view(numpy_dtype("bfloat16"))
-        if dtype == "bfloat16" and value.__dlpack_device__()[0] == 1:
-            return np.asarray(value)
-        if getattr(value, "is_neg", bool)():
-            raise BufferError("its negation is pending; call .resolve_neg()")
-        return np.from_dlpack(value)
+        if is_on_device(value):
+            raise BufferError("it lies on a GPU; use the target 'cuda'")
+        # NumPy's DLPack reader knows no bfloat16.
+        array = np.asarray(value) if str(getattr(value, "dtype", "")) == "bfloat16" else np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise TypeError(f"{what} cannot be used as an array on the CPU: {error}") from None
+    if is_immutable(value):
+        array.flags.writeable = False
+    return array
 
 
 def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int = 1) -> bool:

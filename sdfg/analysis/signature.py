@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdfg.analysis import pytorch
 from sdfg.analysis.bounds import with_checks
 from sdfg.analysis.memory import NDArray, host_array, overlap, overlaps_itself
-from sdfg.errors import OutOfRange, suggestion
+from sdfg.errors import suggestion
 from sdfg.ir import Array, Graph
 from sdfg.symbolic import Index, Symbol, dtypes, evaluate, free_symbols, index, numpy_dtype, substitute
 
@@ -141,7 +142,7 @@ class Signature:
         for check in self.preconditions:
             if not evaluate(check.condition, symbols):
                 names = check.condition.symbols
-                raise OutOfRange(
+                raise check.exception(
                     check.message + _sources(names, symbols, given, {n: declared[n] for n in shapes})
                 )
         return symbols
@@ -151,6 +152,13 @@ class Signature:
         return tuple(evaluate(extent, symbols) for extent in self.graph.arrays[name].shape)
 
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Binding:
+        """`check` a call that is about to run, and tell the owners of its outputs that they will change."""
+        binding = self.check(args, kwargs)
+        for name in self.outputs:
+            pytorch.note_write(binding.arrays[name])
+        return binding
+
+    def check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Binding:
         """Check a call on the CPU. Outputs left out are allocated, and inputs that overlap one are copied."""
         given, declared = self.collect(args, kwargs), self.graph.arrays
         arrays = {name: self.array(declared[name], given[name]) for name in declared if name in given}

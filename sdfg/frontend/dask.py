@@ -167,7 +167,8 @@ def run_lazily(
 
     part = directions.split(cut)
     wanted = (*part.symbols, *part.arrays)
-    scalars = {name: value for name, value in arguments.items() if name in wanted and name not in arrays}
+    # An array without axes is copied, as from_array does to the others, since the caller may change it.
+    scalars = {name: copy.copy(x) for name, x in arguments.items() if name in wanted and name not in arrays}
     task = _Task(cloudpickle.dumps(part), target, tuple(arrays), scalars, dict(failures or {}))
     grid_labels = tuple(map(str, sorted(cut)))
     # Each block of the grid is a tuple with a chunk of each result.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdfg.analysis.pytorch import tensor_of
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.arithmetic import OPERATORS
 from sdfg.frontend.inputs import as_leaf, dtype_of
@@ -121,36 +122,49 @@ class Tensor(Operators):
                 done.setdefault(id(pending[-1]), pending.pop())
         return list(done.values())
 
+    def _elements(self) -> Any:
+        """The array that this tensor was made from, as it is now."""
+        leaf = as_leaf(self._source)
+        if (tuple(leaf.shape), numpy_dtype(dtype_of(leaf))) != (self.shape, self.dtype):
+            raise ValueError(
+                f"an array was {self.dtype} of the shape {self.shape} when it became a lazy tensor, but is "
+                f"now {dtype_of(leaf)} of the shape {tuple(leaf.shape)}; call sdfg.tensor on it again"
+            )
+        return leaf
+
     def _recipe(self, pass_numbers: bool) -> tuple[Jitted, list[Any]]:
         """A function that computes this tensor, and its arguments."""
         arguments: dict[int, Any] = {}
         places: dict[int, _Slot] = {}
         steps: list[_Step] = []
 
-        def argument(value: Any) -> _Slot:
-            arguments.setdefault(id(value), value)
-            return _Slot(True, list(arguments).index(id(value)))
+        def argument(source: Any, value: Any) -> _Slot:
+            arguments.setdefault(id(source), value)
+            return _Slot(True, list(arguments).index(id(source)))
 
         for node in self._nodes():
             if not isinstance(step := node._source, _Step):
-                places[id(node)] = argument(step)
+                places[id(node)] = argument(step, node._elements())
                 continue
             given, options = _replaced(step[1:3], lambda x: places[id(x)] if isinstance(x, Tensor) else x)
             ufunc = OPERATORS.get(step.function, step.function)
             if pass_numbers and isinstance(ufunc, np.ufunc) and ufunc is not np.power:
-                given = tuple(argument(x) if is_number(x) else x for x in given)
+                given = tuple(argument(x, x) if is_number(x) else x for x in given)
             places[id(node)] = _Slot(False, len(steps))
             steps.append(step._replace(args=given, kwargs=options))
         return _function(_Recipe(steps, places[id(self)])), list(arguments.values())
 
     def numpy(self) -> Any:
         """Compute the elements. A result with no axes is a NumPy scalar."""
+        result = self._evaluated()
+        # PyTorch may move its elements while the result is still in use.
+        return result.copy() if isinstance(result, np.ndarray) and tensor_of(result) is not None else result
+
+    def _evaluated(self) -> Any:
         if not isinstance(self._source, _Step):
-            return self._source
+            return self._elements()
         function, arguments = self._recipe(True)
         return function(*arguments)
-
-    _evaluated = numpy
 
     def to_sdfg(self) -> SDFG:
         """The graph. Its arguments are the arrays, in the order of their first use, and then the result."""
@@ -220,6 +234,7 @@ def tensor(array: Any) -> Tensor:
     """An array, or anything array-like, as a lazy tensor."""
     if isinstance(array, Tensor):
         return array
-    leaf = as_leaf(array)
-    leaf = np.asarray(array) if leaf is None else leaf
-    return Tensor(leaf, tuple(leaf.shape), numpy_dtype(dtype_of(leaf)))
+    if (leaf := as_leaf(array)) is None:
+        array = leaf = np.asarray(array)
+    # The array itself is kept, since a view of its memory would dangle once its library moved the elements.
+    return Tensor(array, tuple(leaf.shape), numpy_dtype(dtype_of(leaf)))

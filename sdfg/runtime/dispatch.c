@@ -9,7 +9,7 @@ extern Object _Py_NoneStruct, _Py_NotImplementedStruct;
 extern intptr_t PyTuple_Size(Object *), PyDict_Size(Object *);
 extern Object *PyTuple_GetItem(Object *, intptr_t), *PyTuple_New(intptr_t), *PyObject_CallNoArgs(Object *);
 extern Object *PyObject_CallFunction(Object *, const char *, ...), *PyDict_GetItem(Object *, Object *);
-extern Object *PyCFunction_NewEx(void *, Object *, Object *);
+extern Object *PyCFunction_NewEx(void *, Object *, Object *), *PyObject_CallMethod(Object *, const char *, const char *, ...);
 extern int PyTuple_SetItem(Object *, intptr_t, Object *);
 extern char *PyByteArray_AsString(Object *);
 extern long long PyLong_AsLongLongAndOverflow(Object *, int *);
@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     int64_t calls_left, positional, keywords, fresh, release_gil;
     int (*run)(void **, const int64_t *);
-    Object *fail;
+    Object *fail, *tensor_memory;
     Operand operands[];
 } Plan;
 
@@ -61,12 +61,12 @@ static int accept(const Operand *wanted, Object *given, void **data, Scalar *sca
     return !overflow && wanted->low <= value && value <= wanted->high;
 }
 
-static int matches(const Plan *plan, Object *args, Object *kwargs, void **data, Scalar *scalars) {
+static int matches(const Plan *plan, Object *args, Object *kwargs, Object **given, void **data, Scalar *scalars) {
     const Operand *operands = plan->operands;
     int64_t count = plan->positional + plan->keywords;
     for (int64_t i = 0; i < count; i++) {
-        Object *given = i < plan->positional ? PyTuple_GetItem(args, i) : PyDict_GetItem(kwargs, operands[i].keyword);
-        if (!accept(operands + i, given, data + operands[i].slot, scalars + i)) return 0;
+        given[i] = i < plan->positional ? PyTuple_GetItem(args, i) : PyDict_GetItem(kwargs, operands[i].keyword);
+        if (!accept(operands + i, given[i], data + operands[i].slot, scalars + i)) return 0;
     }
     for (const Operand *out = operands; out < operands + count; out++)
         for (const Operand *other = operands; out->flags & WRITEABLE && other < operands + count; other++) {
@@ -74,6 +74,20 @@ static int matches(const Plan *plan, Object *args, Object *kwargs, void **data, 
             if (other != out && other->kind == ARRAY && gap + other->low < out->high && out->low < gap + other->high)
                 return 0;
         }
+    return 1;
+}
+
+// Tells PyTorch of each output that is the memory of a tensor, as analysis/pytorch.py does. Returns 0 on an error.
+static int note_writes(const Plan *plan, Object **given) {
+    for (int64_t i = 0; i < plan->positional + plan->keywords; i++) {
+        if (!(plan->operands[i].flags & WRITEABLE)) continue;
+        Object *owner = given[i];
+        while (owner && owner->type == given[i]->type) owner = ((Array *)owner)->base;
+        if (!owner || owner->type != plan->tensor_memory) continue;
+        Object *result = PyObject_CallMethod(owner, "note_write", 0);
+        if (!result) return 0;
+        Py_DecRef(result);
+    }
     return 1;
 }
 
@@ -101,11 +115,14 @@ static Object *execute(const Plan *plan, void **data) {
 static Object *dispatch(Object *self, Object **given, intptr_t count) {
     void *data[MAX_OPERANDS + 1];
     Scalar scalars[MAX_OPERANDS];
+    Object *arguments[MAX_OPERANDS];
     intptr_t plans = PyTuple_Size(given[0]), positional = PyTuple_Size(given[1]), keywords = PyDict_Size(given[2]);
     for (intptr_t i = 0; i < plans; i++) {
         Plan *plan = (Plan *)PyByteArray_AsString(PyTuple_GetItem(PyTuple_GetItem(given[0], i), 0));
         if (plan->positional != positional || plan->keywords != keywords || plan->calls_left <= 0) continue;
-        if (matches(plan, given[1], given[2], data, scalars)) return plan->calls_left--, execute(plan, data);
+        if (!matches(plan, given[1], given[2], arguments, data, scalars)) continue;
+        plan->calls_left--;
+        return note_writes(plan, arguments) ? execute(plan, data) : 0;
     }
     Py_IncRef(&_Py_NotImplementedStruct);
     return &_Py_NotImplementedStruct;

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from sdfg.analysis.pytorch import TensorMemory
 from sdfg.analysis.signature import Binding, Signature
 from sdfg.errors import CompileError
 from sdfg.ir import Array
@@ -115,6 +116,7 @@ def make_plan(
         release_gil,
         kernel.address,
         id(objects[0]),
+        id(TensorMemory),
     ]
     given = [*zip(signature.names, args, strict=False), *kwargs.items()]
     rows = [(name, type(x), _operand(x, arrays.get(name), name in signature.outputs)) for name, x in given]

@@ -85,7 +85,7 @@ class Function:
 
     def explain(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
         """How a call would run."""
-        binding = self.signature.bind(args, kwargs)
+        binding = self.signature.check(args, kwargs)
         choice, _ = self._choose(self._shaped(binding), binding.symbols)
         kernel = self._kernels[choice.variant]
         lines = [

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from sdfg import host, ir
+from sdfg.analysis.memory import is_on_device
 from sdfg.analysis.signature import Signature
 from sdfg.errors import Error, Refused
 from sdfg.library_nodes.expansion import check_target
@@ -18,6 +19,7 @@ from sdfg.library_nodes.product import Product
 from sdfg.runtime import Compiled, cache
 from sdfg.runtime.cuda import driver
 from sdfg.serialization import files
+from sdfg.symbolic import as_name
 from sdfg.transformations import Interchange, LiftMatMul, Parallelize, Tile, Transformation, Unroll, Vectorize
 from sdfg.transformations.base import Version
 from sdfg.transformations.loops import nested_pairs
@@ -35,7 +37,7 @@ _NEVER = ("auto", "tf32")
 
 def _on_host(value: Any) -> Any:
     """A copy of an array that lives on a GPU; anything else as it is."""
-    if not hasattr(value, "__dlpack_device__") or value.__dlpack_device__()[0] == 1:
+    if not is_on_device(value):
         return value
     return (
         value.cpu() if hasattr(value, "cpu") else value.get() if hasattr(value, "get") else np.asarray(value)
@@ -56,9 +58,10 @@ def tune(
         raise TypeError(f"the arguments must be a dict by name or a tuple, not {type(arguments).__name__}")
     if not seconds >= 0:
         raise ValueError(f"the budget must be 0 seconds or more, not {seconds}")
-    named = {name: _on_host(x) for name, x in arguments.items()} if isinstance(arguments, Mapping) else {}
+    pairs = arguments.items() if isinstance(arguments, Mapping) else ()
+    named = {as_name(name): _on_host(x) for name, x in pairs}
     positional = () if isinstance(arguments, Mapping) else tuple(map(_on_host, arguments))
-    binding = Signature(version.graph).bind(positional, named)
+    binding = Signature(version.graph).check(positional, named)
     machine = driver.device(0).name if target == "cuda" else f"{host.fingerprint()} {os.cpu_count()}"
     layouts = [(name, x.shape, x.strides) for name, x in binding.arrays.items()]
     problem = repr((sorted(binding.symbols.items()), layouts, os.environ.get("OMP_NUM_THREADS")))

@@ -77,7 +77,7 @@ class Sample:
         if self.random:
             kwargs = dict(zip(signature.names, args, strict=False)) | dict(kwargs)
             args, kwargs = (), self._invented(signature, kwargs) | kwargs
-        binding = signature.bind(args, kwargs)
+        binding = signature.check(args, kwargs)
         self.arrays, self.symbols = binding.arrays, lost | binding.symbols
         if len(graphs) > 1:
             shapes = {name: array.shape for name, array in self.arrays.items()}

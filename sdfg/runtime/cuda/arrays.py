@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.memory import device_of, overlap
+from sdfg.analysis import pytorch
+from sdfg.analysis.memory import device_of, is_immutable, overlap
 from sdfg.symbolic import dtypes, numpy_dtype
 
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
@@ -94,6 +95,8 @@ class Library(NamedTuple):
     maker: Callable[[tuple[int, ...], str, int], Callable[[], Any]]
     # Gives a test for having the outlines of some arrays, if there is one that is quicker than `outline`.
     recogniser: Callable[[list[Any]], Callable[..., bool] | None] = lambda arrays: None
+    # Whether arrays may, for now, carry something that no outline shows.
+    needs_checks: Callable[[], bool] = bool
 
 
 def _name(dtype: Any) -> str:
@@ -105,10 +108,7 @@ def _torch(torch: Any) -> Library:
     helpers: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
 
     def read(x: Any, what: str) -> DeviceArray:
-        if x.requires_grad:
-            raise TypeError(f"{what} requires a gradient, which would be lost; pass .detach()")
-        if x.is_conj() or x.is_neg() or x.layout != torch.strided:
-            raise TypeError(f"{what} is no plain tensor; call .resolve_conj(), .resolve_neg() or .to_dense()")
+        pytorch.check(x, what)
         strides = tuple(stride * x.element_size() for stride in x.stride())
         return DeviceArray(x.data_ptr(), tuple(x.shape), strides, _name(x.dtype), x.get_device(), x)
 
@@ -133,7 +133,12 @@ def _torch(torch: Any) -> Library:
 
     slow = lambda device: torch.cuda.current_stream(device).cuda_stream  # noqa: E731
     stream = getattr(torch._C, "_cuda_getCurrentRawStream", slow)
-    return Library(outline, torch.Tensor.data_ptr, read, stream, maker, recogniser)
+    forward_ad = torch.autograd.forward_ad
+
+    def may_have_tangents() -> bool:
+        return getattr(forward_ad, "_current_level", 0) >= 0
+
+    return Library(outline, torch.Tensor.data_ptr, read, stream, maker, recogniser, may_have_tangents)
 
 
 def _cupy(cupy: Any) -> Library:
@@ -213,11 +218,6 @@ def device_array(value: Any, what: str, stream: int = 0, current: bool = True) -
         raise TypeError(f"{what} cannot be used as an array on the GPU: {error}") from None
 
 
-def is_read_only(value: Any) -> bool:
-    """Whether an array's library promises that it never changes."""
-    return type(value).__module__.partition(".")[0] in ("jax", "jaxlib")
-
-
 def empty_like(example: Any, shape: tuple[int, ...], dtype: str, device: int) -> Any:
     """A new array of the library of another, on its device."""
     if own := library_of(example):
@@ -228,6 +228,6 @@ def empty_like(example: Any, shape: tuple[int, ...], dtype: str, device: int) ->
         )
     space = example.__array_namespace__()
     # Unless it is told otherwise, JAX narrows 64-bit dtypes.
-    wide = getattr(sys.modules["jax"], "enable_x64", nullcontext) if is_read_only(example) else nullcontext
+    wide = getattr(sys.modules.get("jax") if is_immutable(example) else None, "enable_x64", nullcontext)
     with wide(True):
         return space.empty(shape, dtype=getattr(space, dtype), device=example.device)

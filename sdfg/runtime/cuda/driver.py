@@ -166,10 +166,11 @@ class Device:
             call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), c_void_p(stream))
 
     def upload(self, address: int, array: NDArray, stream: int) -> None:
-        """Copy a contiguous array to the device."""
+        """Copy a contiguous array to the device, and wait for that, since pinned memory is read later."""
         if array.size:
             source = c_void_p(array.ctypes.data)
             call("cuMemcpyHtoDAsync_v2", c_uint64(address), source, c_size_t(array.nbytes), c_void_p(stream))
+            self.wait(stream)
 
     def download(self, array: NDArray, address: int, stream: int) -> None:
         """Fill a contiguous array from the device, and wait for that."""

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis.memory import NDArray, device_of, overlap, overlaps_itself
+from sdfg.analysis import pytorch
+from sdfg.analysis.memory import NDArray, device_of, is_immutable, overlap, overlaps_itself
 from sdfg.analysis.signature import Signature
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
@@ -128,7 +129,7 @@ class Function:
             raise ValueError(f"the elements of {name} are not aligned in memory; pass a copy")
         if name in self.signature.outputs and overlaps_itself(array.shape, array.strides, array.itemsize):
             raise ValueError(f"the output {name} overlaps itself: its strides are {array.strides}")
-        if name in self.signature.outputs and arrays.is_read_only(value):
+        if name in self.signature.outputs and is_immutable(value):
             raise ValueError(f"the output {name} is read-only; leave it out to get it as a result")
 
     def _choose(self, used: Mapping[str, Any], symbols: dict[str, int]) -> Variant | None:
@@ -182,6 +183,8 @@ class Function:
 
     def _checked_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: Any) -> Any:
         call = self._bind(args, kwargs)
+        for name in self.signature.outputs:
+            pytorch.note_write(call.given.get(name))
         pushed = call.device.enter()
         try:
             with Workspace(call.device, call.stream) as space:
@@ -311,7 +314,8 @@ class Function:
         if len(self._plans) >= _MAX_PLANS:
             self._plans.clear()
         places = [(order.index(name), name) for name in names]
-        plan = Plan(run, env, call.device, library, places, apart, scalars, results)
+        written = [position for position, name in places if name in outputs]
+        plan = Plan(run, env, call.device, library, places, written, apart, scalars, results)
         plain = names == order == list(self.signature.names[: len(order)])
         fits = library.recogniser([call.given[name] for name in names]) if plain else None
         self._plans[key] = plan.repeater(), plan.repeater(fits) if fits else None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdfg.analysis.pytorch import note_write
 from sdfg.interpreter.core import Environment, Runner
 from sdfg.runtime.cuda.arrays import LIBRARIES, Library
 from sdfg.runtime.cuda.driver import Device
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
     device: Device
     library: Library
     arrays: list[tuple[int, str]]
+    written: list[int]
     # Pairs of arrays that must not meet, and the distances at which they would.
     apart: list[tuple[str, str, int, int]]
     # For each floating-point scalar: its position, its name, and the function that converts it.
@@ -49,26 +51,30 @@ class Plan(NamedTuple):
 
     def repeater(self, fits: Callable[..., bool] | None = None) -> Repeater:
         """The function for arguments with the same outline, or for any, if `fits` can tell those apart."""
-        run, known, device, library, arrays, apart, scalars, wanted = self
+        run, known, device, library, arrays, written, apart, scalars, wanted = self
         pointer, current_stream, ordinal, enter = (
             library.pointer,
             library.stream,
             device.ordinal,
             device.enter,
         )
-        count, several = len(arrays), len(wanted) > 1
+        count, several, needs_checks = len(arrays), len(wanted) > 1, library.needs_checks
 
         def repeat(values: Sequence[Any]) -> Any:
-            if fits and not (len(values) == count and fits(*values)):
+            if needs_checks() or (fits and not (len(values) == count and fits(*values))):
                 return NotImplemented
             env = known.copy()
             for position, name in arrays:
-                env[name] = pointer(values[position])
+                env[name] = address = pointer(values[position])
+                if not address:  # the array is empty, or its memory has been freed
+                    return NotImplemented
             for first, second, low, high in apart:
                 if low < env[first] - env[second] < high:
                     return NotImplemented
             for position, name, convert in scalars:
                 env[name] = convert(values[position])
+            for position in written:
+                note_write(values[position])
             env[STREAM] = stream = current_stream(ordinal)
             result, results, pushed = None, [], enter()
             try:
