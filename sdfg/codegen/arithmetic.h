@@ -1,4 +1,5 @@
 // Scalar operations with NumPy's meaning. helpers.py explains the form of this file.
+#include "functions.h"
 
 //@ complex64
 typedef struct { float re, im; } sdfg_complex64;
@@ -41,6 +42,21 @@ SDFG_INLINE float sdfg_narrow(double x) {
     uint32_t toward_zero = sdfg_bits(near) - (SDFG_MATH(fabs)(near) > SDFG_MATH(fabs)(x));
     return near == x || x != x ? near : sdfg_from_bits(toward_zero | 1);
 }
+//@ to_int# f
+// C leaves a conversion out of range undefined. NumPy gives what the processor does: on x86, the least integer.
+SDFG_INLINE int${N}_t sdfg_to_int${N}_$t($T a) {
+#if defined(__x86_64__) && !defined(__CUDA_ARCH__)
+    const $T limit = ($T)(1UL << ($N - 1));
+    return (int${N}_t)(SDFG_MATH(fabs$f)(a) < limit ? a : -limit);
+#else
+    return (int${N}_t)a;
+#endif
+}
+//@ to_uint64 f
+SDFG_INLINE uint64_t sdfg_to_uint64_$t($T a) {
+    int large = a >= ($T)0x1p63;
+    return (uint64_t)sdfg_to_int64_$t(large ? a - ($T)0x1p63 : a) ^ (uint64_t)large << 63;
+}
 
 //@ minimum b i u
 SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return a < b ? a : b; }
@@ -57,9 +73,11 @@ SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { $T most = a > b ? a : b; return b != b
 //@ signbit f
 // GCC 12 crashes when it vectorises its own signbit.
 SDFG_INLINE int sdfg_signbit_$t($T a) { return SDFG_MATH(copysign$f)(1, a) < 0; }
-//@ square f
-SDFG_INLINE $T sdfg_square_$t($T a) { return a * a; }
-//@ where b i u f c
+//@ multiply f
+SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) { return a * b; }
+//@ guarded
+#define sdfg_guarded(place) (place)
+//@ where b i u f
 SDFG_INLINE $T sdfg_where_$t(int condition, $T yes, $T no) { return condition ? yes : no; }
 //@ absolute i
 SDFG_INLINE $T sdfg_absolute_$t($T a) { return a < 0 ? ($T)-($U)a : a; }
@@ -127,29 +145,38 @@ SDFG_INLINE $T sdfg_from_complex64_$t(sdfg_complex64 a) { return sdfg_make_$t(a.
 SDFG_INLINE $T sdfg_from_complex128_$t(sdfg_complex128 a) { return sdfg_make_$t(($R)a.re, ($R)a.im); }
 //@ nonzero c
 SDFG_INLINE int sdfg_nonzero_$t($T a) { return (a.re != 0) | (a.im != 0); }
+//@ where c
+SDFG_INLINE $T sdfg_where_$t(int condition, $T yes, $T no) {
+    return sdfg_make_$t(sdfg_where_$r(condition, yes.re, no.re), sdfg_where_$r(condition, yes.im, no.im));
+}
 //@ add c
 SDFG_INLINE $T sdfg_add_$t($T a, $T b) { return sdfg_make_$t(a.re + b.re, a.im + b.im); }
 //@ subtract c
 SDFG_INLINE $T sdfg_subtract_$t($T a, $T b) { return sdfg_make_$t(a.re - b.re, a.im - b.im); }
 //@ multiply c
 SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) {
-    return sdfg_make_$t(a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re);
+    return sdfg_make_$t(sdfg_multiply_$r(a.re, b.re) - sdfg_multiply_$r(a.im, b.im),
+                        sdfg_multiply_$r(a.re, b.im) + sdfg_multiply_$r(a.im, b.re));
 }
 //@ fma c
 SDFG_INLINE $T sdfg_fma_$t($T a, $T b, $T c) {
     return sdfg_make_$t(sdfg_fma_$r(a.re, b.re, sdfg_fma_$r(-a.im, b.im, c.re)),
                         sdfg_fma_$r(a.re, b.im, sdfg_fma_$r(a.im, b.re, c.im)));
 }
+//@ scale c
+SDFG_INLINE $T sdfg_scale_$t($T a, $R b) { return sdfg_make_$t(sdfg_multiply_$r(a.re, b), sdfg_multiply_$r(a.im, b)); }
 //@ divide c
 // Smith's method, which does not overflow on the way.
 SDFG_INLINE $T sdfg_divide_$t($T a, $T b) {
     if (b.re == 0 && b.im == 0) return sdfg_make_$t(a.re / SDFG_MATH(fabs$f)(b.re), a.im / SDFG_MATH(fabs$f)(b.re));
     if (SDFG_MATH(fabs$f)(b.re) >= SDFG_MATH(fabs$f)(b.im)) {
         $R ratio = b.im / b.re, scale = 1 / (b.re + b.im * ratio);
-        return sdfg_make_$t((a.re + a.im * ratio) * scale, (a.im - a.re * ratio) * scale);
+        $T part = sdfg_scale_$t(a, ratio);
+        return sdfg_scale_$t(sdfg_make_$t(a.re + part.im, a.im - part.re), scale);
     }
     $R ratio = b.re / b.im, scale = 1 / (b.im + b.re * ratio);
-    return sdfg_make_$t((a.re * ratio + a.im) * scale, (a.im * ratio - a.re) * scale);
+    $T part = sdfg_scale_$t(a, ratio);
+    return sdfg_scale_$t(sdfg_make_$t(part.re + a.im, part.im - a.re), scale);
 }
 //@ negative c
 SDFG_INLINE $T sdfg_negative_$t($T a) { return sdfg_make_$t(-a.re, -a.im); }
@@ -169,63 +196,62 @@ SDFG_INLINE $T sdfg_rint_$t($T a) { return sdfg_make_$t(SDFG_MATH(rint$f)(a.re),
 //@ isnan c
 SDFG_INLINE int sdfg_isnan_$t($T a) { return (a.re != a.re) | (a.im != a.im); }
 //@ isinf c
-SDFG_INLINE int sdfg_isinf_$t($T a) { return SDFG_MATH(isinf)(a.re) || SDFG_MATH(isinf)(a.im); }
+SDFG_INLINE int sdfg_isinf_$t($T a) { return (SDFG_MATH(isinf)(a.re) != 0) | (SDFG_MATH(isinf)(a.im) != 0); }
 //@ isfinite c
-SDFG_INLINE int sdfg_isfinite_$t($T a) { return SDFG_MATH(isfinite)(a.re) && SDFG_MATH(isfinite)(a.im); }
+SDFG_INLINE int sdfg_isfinite_$t($T a) { return (SDFG_MATH(isfinite)(a.re) != 0) & (SDFG_MATH(isfinite)(a.im) != 0); }
 //@ equal c
 SDFG_INLINE int sdfg_equal_$t($T a, $T b) { return (a.re == b.re) & (a.im == b.im); }
 //@ not_equal c
 SDFG_INLINE int sdfg_not_equal_$t($T a, $T b) { return !sdfg_equal_$t(a, b); }
 //@ less c
 SDFG_INLINE int sdfg_less_$t($T a, $T b) {
-    return a.re == b.re ? a.im < b.im : a.re < b.re && a.im == a.im && b.im == b.im;
+    return ((a.re == b.re) & (a.im < b.im)) | ((a.re < b.re) & (a.im == a.im) & (b.im == b.im));
 }
 //@ less_equal c
-SDFG_INLINE int sdfg_less_equal_$t($T a, $T b) { return sdfg_less_$t(a, b) || sdfg_equal_$t(a, b); }
+SDFG_INLINE int sdfg_less_equal_$t($T a, $T b) { return sdfg_less_$t(a, b) | sdfg_equal_$t(a, b); }
 //@ greater c
 SDFG_INLINE int sdfg_greater_$t($T a, $T b) { return sdfg_less_$t(b, a); }
 //@ greater_equal c
 SDFG_INLINE int sdfg_greater_equal_$t($T a, $T b) { return sdfg_less_equal_$t(b, a); }
 //@ minimum c
-SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return sdfg_isnan_$t(a) || sdfg_less_equal_$t(a, b) ? a : b; }
+SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return sdfg_where_$t(sdfg_isnan_$t(a) | sdfg_less_equal_$t(a, b), a, b); }
 //@ maximum c
-SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return sdfg_isnan_$t(a) || sdfg_less_equal_$t(b, a) ? a : b; }
+SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return sdfg_where_$t(sdfg_isnan_$t(a) | sdfg_less_equal_$t(b, a), a, b); }
 //@ fmin c
-SDFG_INLINE $T sdfg_fmin_$t($T a, $T b) { return sdfg_isnan_$t(b) || sdfg_less_equal_$t(a, b) ? a : b; }
+SDFG_INLINE $T sdfg_fmin_$t($T a, $T b) { return sdfg_where_$t(sdfg_isnan_$t(b) | sdfg_less_equal_$t(a, b), a, b); }
 //@ fmax c
-SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { return sdfg_isnan_$t(b) || sdfg_less_equal_$t(b, a) ? a : b; }
+SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { return sdfg_where_$t(sdfg_isnan_$t(b) | sdfg_less_equal_$t(b, a), a, b); }
 //@ power c
 SDFG_INLINE $T sdfg_power_$t($T a, $T b) {
     $T result = sdfg_make_$t(1, 0);
     if (!sdfg_nonzero_$t(b)) return result;
     if (!sdfg_nonzero_$t(a)) return b.re > 0 ? sdfg_make_$t(0, 0) : sdfg_divide_$t(a, a);
-    if (b.im != 0 || !(SDFG_MATH(fabs$f)(b.re) < 100) || b.re != (int)b.re)
-        return sdfg_exp_$t(sdfg_multiply_$t(b, sdfg_log_$t(a)));
+    if (b.im == 0 && b.re == ($R)0.5 && sdfg_isfinite_$t(a)) return sdfg_sqrt_$t(a);
+    if (b.im != 0 || !(SDFG_MATH(fabs$f)(b.re) < 100) || b.re != (int)b.re) return sdfg_rough_power_$t(a, b);
     if (b.re == 1) return a;
     if (b.re == 2) return sdfg_multiply_$t(a, a);
+    if (b.re == 3) return sdfg_multiply_$t(a, sdfg_multiply_$t(a, a));
     for (int n = (int)SDFG_MATH(fabs$f)(b.re); n; n >>= 1, a = sdfg_multiply_$t(a, a))
         if (n & 1) result = sdfg_multiply_$t(result, a);
     return b.re < 0 ? sdfg_divide_$t(sdfg_make_$t(1, 0), result) : result;
 }
 //@ exp2 c
 SDFG_INLINE $T sdfg_exp2_$t($T a) {
-    return sdfg_exp_$t(sdfg_make_$t(a.re * ($R)0.6931471805599453, a.im * ($R)0.6931471805599453));
+    if (a.im == 0) return sdfg_make_$t(sdfg_exp2_$r(a.re), a.im);
+    return sdfg_exp_$t(sdfg_scale_$t(a, ($R)0.6931471805599453));
 }
-//@ log2 c
-SDFG_INLINE $T sdfg_log2_$t($T a) {
-    a = sdfg_log_$t(a);
-    return sdfg_make_$t(a.re * ($R)1.4426950408889634, a.im * ($R)1.4426950408889634);
-}
-//@ log10 c
-SDFG_INLINE $T sdfg_log10_$t($T a) {
-    a = sdfg_log_$t(a);
-    return sdfg_make_$t(a.re * ($R)0.4342944819032518, a.im * ($R)0.4342944819032518);
+//@ log2|log10 c
+// On an axis, the real function gives the exact results.
+SDFG_INLINE $T sdfg_${op}_$t($T a) {
+    $T result = sdfg_scale_$t(sdfg_log_$t(a), ($R)SDFG_MATH($op)(2.718281828459045));
+    if (a.re == 0 || a.im == 0) result.re = sdfg_${op}_$r(SDFG_MATH(fabs$f)(a.re + a.im));
+    return result;
 }
 //@ log1p c
 SDFG_INLINE $T sdfg_log1p_$t($T a) { return sdfg_log_$t(sdfg_make_$t(a.re + 1, a.im)); }
 //@ expm1 c
 SDFG_INLINE $T sdfg_expm1_$t($T a) {
     $R half = sdfg_sin_$r(a.im / 2);
-    return sdfg_make_$t(sdfg_expm1_$r(a.re) * sdfg_cos_$r(a.im) - 2 * half * half,
-                        sdfg_exp_$r(a.re) * sdfg_sin_$r(a.im));
+    return sdfg_make_$t(sdfg_multiply_$r(sdfg_expm1_$r(a.re), sdfg_cos_$r(a.im)) - 2 * half * half,
+                        sdfg_multiply_$r(sdfg_exp_$r(a.re), sdfg_sin_$r(a.im)));
 }

@@ -1,20 +1,22 @@
 // What generated C needs on a CPU. helpers.py explains the form of this file.
+#include "libm.h"
 
-// Functions of libm. With SDFG_LIBMVEC at 1 or 2, the vectoriser may call glibc's vector forms of them.
-//@ exp|log|sin|cos f
-extern $T sdfg_${op}_$t($T) SDFG_LIBM($c$f) SDFG_VECTOR_1;
-//@ power f
-extern $T sdfg_power_$t($T, $T) SDFG_LIBM(pow$f) SDFG_VECTOR_1;
-//@ cbrt|exp2|expm1|log2|log10|log1p|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh|erf f
-extern $T sdfg_${op}_$t($T) SDFG_LIBM($c$f) SDFG_VECTOR_2;
-//@ arctan2|hypot f
-extern $T sdfg_${op}_$t($T, $T) SDFG_LIBM($c$f) SDFG_VECTOR_2;
-//@ sqrt|exp|log|sin|cos|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh c
-SDFG_INLINE $T sdfg_${op}_$t($T a) {
-    union { $T parts; $R _Complex whole; } z = {a};
-    z.whole = __builtin_c$c$f(z.whole);
-    return z.parts;
+// Two faults of GCC's vectoriser, which docs/numerics.md describes.
+//@ multiply f
+SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) {
+#if __GNUC__ >= 12 && !defined(__clang__)
+    return __builtin_assoc_barrier(a * b);  // or it may be fused with an addition, whatever the flags say
+#else
+    return a * b;
+#endif
 }
+//@ guarded
+// An element that a loop reads under a condition, and not next to the last one. It must not become a masked load.
+#if defined(__AVX__) && !defined(__clang__)
+#define sdfg_guarded(place) (*(volatile __typeof__(place) *)&(place))
+#else
+#define sdfg_guarded(place) (place)
+#endif
 
 //@ times
 // A product of sizes, or -1 once one has overflowed.

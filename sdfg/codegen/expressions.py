@@ -7,8 +7,8 @@ from typing import Any
 
 from sdfg.analysis.bounds import is_safe
 from sdfg.codegen.helpers import value_type
-from sdfg.ir import Array, Scope
-from sdfg.symbolic import Const, Expr, Index, IndexExpr, Load, Op, Symbol, dtypes, loads
+from sdfg.ir import Array, IfElse, Loop, Scope, Sequence
+from sdfg.symbolic import Const, Expr, Index, IndexExpr, Load, Op, Symbol, as_expr, dtypes, index, loads
 from sdfg.symbolic.expr import Func, Poly
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.printing import INFIX
@@ -30,6 +30,9 @@ _EXACT = (
     "where",
     "conjugate",
 )
+# Compilers unroll loops of up to this many iterations, and may then vectorise the loop around them.
+_UNROLLED = 16
+_SOME_BRANCH = IfElse(as_expr(True), Sequence())
 
 
 def c_name(name: str) -> str:
@@ -69,6 +72,23 @@ def constant(value: Const) -> str:
     if kind == "f":
         return _real(number, value.dtype != "float64")
     return f"(({value_type(value.dtype)}){integer(int(number))})"
+
+
+def _is_masked_group(load: Load, scope: Scope) -> bool:
+    """Whether a vectorised loop would make a read under a mask, interleaved with the reads beside it."""
+    conditional = False
+    for owner in (outer.owner for outer in scope.chain()):
+        conditional |= isinstance(owner, IfElse)
+        if not isinstance(owner, Loop):
+            continue
+        if conditional or owner.body.effects.jumps:
+            found = index.linear(scope.address(load.container, load.indices)[1], [owner.symbol])
+            step = found[0][0] * owner.step if found else None
+            if isinstance(step, int) and abs(step) > (dtypes.kind(load.dtype) != "c"):
+                return True
+        if not (isinstance(owner.count, int) and owner.count <= _UNROLLED):
+            break
+    return False
 
 
 class ExpressionPrinter:
@@ -139,6 +159,8 @@ class ExpressionPrinter:
             return constant(value)
         if isinstance(value, Load):
             place = self.place(value, scope)
+            if scope.get(value.container) and _is_masked_group(value, scope):
+                place = f"sdfg_guarded({place})"
             if value.dtype == "bool":
                 return f"({place} != 0)"
             return f"sdfg_decode_{value.dtype}({place})" if value.dtype in dtypes.HALF else place
@@ -151,17 +173,19 @@ class ExpressionPrinter:
         )
 
     def _unrounded(self, value: Op, scope: Scope) -> str:
-        name, args = value.name, [self.value(arg, scope) for arg in value.args]
-        dtype = value.args[-1].dtype
+        name, dtype = value.name, value.args[-1].dtype
         own = "float32" if dtype in dtypes.HALF else dtype
-        if name == "cast":
-            return _cast(args[0], dtype, value.dtype)
         if name == "where" or (dtype == "bool" and name in ("bitwise_and", "bitwise_or")):
             # Evaluating both sides lets a loop be vectorised, but needs their reads to be in range.
             eager = all(is_safe(load, scope) for arg in value.args[1:] for load in loads(arg))
+            branch = scope if eager else scope.inside(_SOME_BRANCH)
+            args = [self.value(arg, branch if at else scope) for at, arg in enumerate(value.args)]
             if name == "where":
                 return f"sdfg_where_{own}({', '.join(args)})" if eager else "({} ? {} : {})".format(*args)
             return f"({args[0]} {INFIX[name][0] * (1 if eager else 2)} {args[1]})"
+        args = [self.value(arg, scope) for arg in value.args]
+        if name == "cast":
+            return _cast(args[0], dtype, value.dtype)
         if name in COMPARISONS and dtypes.kind(dtype) != "c":
             if value.args[0].dtype == dtype:
                 return f"({args[0]} {INFIX[name][0]} {args[1]})"
@@ -174,7 +198,7 @@ class ExpressionPrinter:
         if dtypes.kind(dtype) == "c":
             special = {"real": f"{args[0]}.re", "imag": f"{args[0]}.im"}.get(name)
         elif dtypes.kind(dtype) == "f":
-            special = _floating(name, args, own, value.args[-1])
+            special = _floating(name, args, own)
         else:
             special = _integral(name, args, dtype)
             name = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
@@ -196,17 +220,16 @@ def _cast(text: str, source: str, target: str) -> str:
         return f"sdfg_make_{target}({text}, 0)"
     if (source, target) == ("float64", "float16"):
         return f"sdfg_narrow({text})"
-    if dtypes.kind(source) == "f" and target in ("int8", "int16", "uint8", "uint16", "uint32"):
-        text = f"({'int64_t' if target == 'uint32' else 'int32_t'}){text}"
+    if dtypes.kind(source) == "f" and dtypes.kind(target) in "iu":
+        through = {"uint64": "uint64", "int64": "int64", "uint32": "int64"}.get(target, "int32")
+        text = f"sdfg_to_{through}_{'float32' if source in dtypes.HALF else source}({text})"
     return f"(({value_type(target)}){text})"
 
 
-def _floating(name: str, args: list[str], dtype: str, last: Expr) -> str | None:
+def _floating(name: str, args: list[str], dtype: str) -> str | None:
     suffix = "f" * (dtype == "float32")
-    if name in ("add", "subtract", "multiply", "divide"):
+    if name in ("add", "subtract", "divide"):
         return f"({args[0]} {INFIX[name][0]} {args[1]})"
-    if name == "power" and isinstance(last, Const) and last.value == 2:
-        return f"sdfg_square_{dtype}({args[0]})"
     if name in (*_BUILTINS, "absolute"):
         return f"SDFG_MATH({'fabs' if name == 'absolute' else name}{suffix})({', '.join(args)})"
     if name in _TESTS:

@@ -2,7 +2,8 @@
 
 A header is a list of templates. Each starts with a line `//@ NAME KINDS`, and defines `sdfg_NAME_DTYPE`
 for the dtypes or kind letters KINDS, or `sdfg_NAME` if there are none. NAME may list names between `|`,
-and a `#` in it stands for a number. `_parameters` lists what a template can substitute.
+also as `prefix{one|other}`, and a `#` in it stands for a number. `_parameters` lists what a template can
+substitute. Before its first template, a header may `#include` others.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from sdfg.symbolic import dtypes
 
 _HELPER = re.compile(r"\bsdfg_(\w*[a-z0-9])\b")
 _START = re.compile(r"^//@ (.*)\n", re.MULTILINE)
+_INCLUDE = re.compile(r'^#include "(.*)"', re.MULTILINE)
 _C_NAMES = {"add": "+", "multiply": "*"}
 _VALUE_TYPES = {
     "bool": "uint8_t",
@@ -42,7 +44,8 @@ def _parameters(name: str, dtype: str) -> dict[str, object]:
     single = value_type(real) == "float"
     return {
         "op": name,
-        "c": _C_NAMES.get(name) or name.replace("arc", "a"),  # the operation as C spells it
+        "c": _C_NAMES.get(name)
+        or name.removeprefix("rough_").replace("arc", "a"),  # the operation as C spells it
         "N": name[len(name.rstrip("0123456789")) :],
         "t": dtype,
         "T": value_type(dtype),
@@ -50,6 +53,8 @@ def _parameters(name: str, dtype: str) -> dict[str, object]:
         "R": value_type(real),
         "U": "uint64_t" if dtypes.itemsize(dtype) == 8 else "uint32_t",  # wraps, and is not promoted
         "BITS": 8 * dtypes.itemsize(dtype),
+        "FRACTION": 23 if single else 52,  # the bits below the exponent
+        "LANES": "4, 8, 16" if single else "2, 4, 8",  # in vectors of 16, 32 and 64 bytes
         "f": "f" if single else "",
         "x": "s" if single else "d",
     }
@@ -57,12 +62,14 @@ def _parameters(name: str, dtype: str) -> dict[str, object]:
 
 @cache
 def _templates(headers: tuple[Path, ...]) -> dict[tuple[str, str], str]:
-    found = {}
+    found: dict[tuple[str, str], str] = {}
     for header in headers:
-        _, *pieces = _START.split(header.read_text(encoding="utf-8"))
+        preface, *pieces = _START.split(header.read_text(encoding="utf-8"))
+        found.update(_templates(tuple(map(header.with_name, _INCLUDE.findall(preface)))))
         for title, text in zip(pieces[::2], pieces[1::2], strict=True):
             names, *kinds = title.split()
-            for name in names.split("|"):
+            prefix, _, names = names.rstrip("}").rpartition("{")
+            for name in (prefix + own for own in names.split("|")):
                 # Comments after a blank line introduce the templates that follow.
                 found.update({(name, kind): text.split("\n\n")[0].rstrip() for kind in kinds or [""]})
     return found

@@ -114,17 +114,27 @@ def primitive(name: str, *args: Expr) -> Expr:
 
 
 def _power(base: Expr, exponent: Expr) -> Expr:
+    """A power, with small constant exponents written out just as `power` computes them in a run."""
     if isinstance(exponent, Const) and base.dtype not in HALF:
-        if exponent.value in (1, 2, 3, 4):
-            result = base
-            for _ in range(int(exponent.value.real) - 1):
-                result = primitive("multiply", result, base)
-            return result
-        if exponent.value == 0.5:
-            return primitive("sqrt", base)
+        if exponent.value == 2:
+            return primitive("multiply", base, base)
+        if exponent.value == 1 and kind(base.dtype) != "c":
+            return base
+        if exponent.value in (3, 4) and kind(base.dtype) != "c":
+            square = primitive("multiply", base, base)
+            return primitive("multiply", square, base if exponent.value == 3 else square)
         if exponent.value == -1 and kind(base.dtype) == "f":
             return primitive("divide", constant(1, base.dtype), base)
     return primitive("power", base, exponent)
+
+
+def _array_power(base: Expr, exponent: Expr) -> Any:
+    """An array to one power. NumPy takes short cuts here, which differ at zeros and infinities."""
+    if kind(base.dtype) not in "fc" or base.dtype == "bfloat16":
+        return _power(base, exponent)
+    if kind(base.dtype) == "c" and isinstance(exponent, Const) and exponent.value == -1:
+        return _reciprocal(base)
+    return where(op("equal", exponent, 0.5), primitive("sqrt", base), _power(base, exponent))
 
 
 def _small_exponent(value: Any) -> Any:
@@ -144,7 +154,19 @@ def _log_sum(exp: str, scale: float, x: Any, y: Any) -> Any:
 
 
 def _reciprocal(x: Expr) -> Any:
-    return 1 / x if kind(x.dtype) in "fc" else coerce(1.0 / coerce(x, DType("float64")), x.dtype)
+    if kind(x.dtype) == "c":  # -0.0 gives the signs of zero that NumPy's formula does
+        return where(_truth(x), complex(1, -0.0) / x, complex(math.nan, math.nan))
+    return 1 / x if kind(x.dtype) == "f" else coerce(1.0 / coerce(x, DType("float64")), x.dtype)
+
+
+def _in_single(formula: Formula, *values: Expr) -> Any:
+    """A formula of several steps, which NumPy does not round to half precision on the way."""
+    return formula(*(coerce(x, FLOAT32) if x.dtype in HALF else x for x in values))
+
+
+def _rescaled(above: float, below: float, x: Expr) -> Any:
+    own = numpy_dtype(x.dtype).type
+    return x * (own(above) / own(below))
 
 
 def _rounding(name: str, x: Expr) -> Expr:
@@ -164,11 +186,11 @@ _FORMULAS: dict[np.ufunc, Formula] = {
     np.logical_or: lambda x, y: _truth(x) | _truth(y),
     np.logical_xor: lambda x, y: ne(_truth(x), _truth(y)),
     np.logical_not: lambda x: ~_truth(x),
-    np.logaddexp: partial(_log_sum, "exp", 1),
-    np.logaddexp2: partial(_log_sum, "exp2", 1 / math.log(2)),
+    np.logaddexp: partial(_in_single, partial(_log_sum, "exp", 1)),
+    np.logaddexp2: partial(_in_single, partial(_log_sum, "exp2", 1 / math.log(2))),
     np.heaviside: lambda x, y: where(op("equal", x, 0), y, where(op("isnan", x), x, coerce(x > 0, x.dtype))),
-    **dict.fromkeys((np.deg2rad, np.radians), lambda x: x * (math.pi / 180)),
-    **dict.fromkeys((np.rad2deg, np.degrees), lambda x: x * (180 / math.pi)),
+    **dict.fromkeys((np.deg2rad, np.radians), partial(_in_single, partial(_rescaled, math.pi, 180))),
+    **dict.fromkeys((np.rad2deg, np.degrees), partial(_in_single, partial(_rescaled, 180, math.pi))),
 }
 
 
@@ -218,9 +240,13 @@ def apply(
         negative = traced(call(np.any, operands[1] < 0)).at()
         current().require(~negative, ValueError, "Integers to negative integer powers are not allowed.")
 
+    compute = _FORMULAS[ufunc]
+    if ufunc is np.power and isinstance(operands[0], Array) and not isinstance(operands[1], Array):
+        compute = _array_power
+
     def formula(*elements: Any) -> Expr:
         values = (operand(*triple) for triple in zip(operands, elements, inputs, strict=True))
-        return coerce(_FORMULAS[ufunc](*values), output)
+        return coerce(compute(*values), output)
 
     return deliver(pointwise(formula, operands), out, where)
 
@@ -306,6 +332,8 @@ def _clip(
     result = astype(
         result, result_type(*(x if is_number(x) else traced(x) for x in (result, low, high) if x is not None))
     )
+    if result.type == "bfloat16" and low is not None and high is not None:  # NumPy has no such loop
+        result = astype(result, FLOAT32)
     for ufunc, bound in ((np.maximum, low), (np.minimum, high)):
         result = result if bound is None else apply(ufunc, result, bound)
     return deliver(result, out)
@@ -340,7 +368,7 @@ def _conjugate(value: Traced) -> Any:
 
 @implements(np.angle)
 def _angle(z: Any, deg: bool = False) -> Any:
-    angle = apply(np.arctan2, _part("imag", z), _part("real", z))
+    angle = apply(np.arctan2, _part("imag", z) if kind(traced(z).type) == "c" else 0, _part("real", z))
     return angle * (180 / math.pi) if deg else angle
 
 
@@ -373,7 +401,7 @@ def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = Non
         raise Unsupported(
             "numpy.nan_to_num of complex numbers cannot be compiled; apply it to .real and .imag"
         )
-    if kind(held.type) != "f":
+    if not np.issubdtype(held.dtype, np.floating):  # to NumPy, bfloat16 is not
         return astype(held, held.dtype)
     limits = np.finfo(held.dtype)
     result = select(held == -math.inf, limits.min if neginf is None else neginf, held)

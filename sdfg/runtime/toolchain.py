@@ -23,9 +23,15 @@ from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache as builds
 
-# Arithmetic must round as NumPy's does, so nothing here allows contraction or reordering.
+# Arithmetic must round as NumPy's does, so no flag allows reordering, and -ffp-contract=off forbids fusing a
+# product into a sum, which both compilers do by default.
 _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-contract=off")
+# These give up side effects that nothing reads, and change no value. With errno, every sqrt has a branch to a
+# call. With traps, an operation under a condition cannot be done in all lanes. Either keeps loops scalar.
 _RELAXED = ("-fno-math-errno", "-fno-trapping-math")
+# These two passes of GCC move reads under conditions, where its vectoriser can mix up their lanes (see
+# docs/numerics.md). They also move calls there, which it then cannot vectorise.
+_GCC_ONLY = ("-fno-tree-sink", "-fno-thread-jumps")
 OPENMP = "-fopenmp"
 PROBE = """\
 #ifdef _OPENMP
@@ -77,9 +83,11 @@ def _vector_math() -> tuple[str, ...]:
     return ()
 
 
-def _optional() -> tuple[str, ...]:
+def _optional(compiler: Compiler) -> tuple[str, ...]:
+    # A wrong guess only costs time: flags that the compiler rejects are found and dropped.
+    clang = "clang" in compiler.identity or (sys.platform == "darwin" and "gcc-" not in compiler.identity)
     wide = ("-mprefer-vector-width=512",) if host.vector_bytes() == 64 else ()
-    return (OPENMP, "-march=native", *wide, *_vector_math())
+    return (OPENMP, "-march=native", *wide, *_vector_math(), *(() if clang else _GCC_ONLY))
 
 
 def _stop(thread: int | None) -> None:
@@ -146,7 +154,7 @@ def accepted_flags(compiler: Compiler) -> tuple[str, ...]:
         except CompileError as error:
             raise CompileError(f"the C compiler does not work: {_INSTALL}. {error}") from None
         working = []
-        for flag in _optional():
+        for flag in _optional(compiler):
             with suppress(CompileError):
                 _compile(compiler, PROBE, (flag,))
                 working.append(flag)
@@ -178,7 +186,7 @@ def build_kernel(source: str, optimise: bool) -> ctypes.CDLL:
     """Generated code as a loaded library, with threads and the host's vector instructions if possible."""
     compiler = find_compiler()
     fixed = ("-O3" if optimise else "-O1", *_RELAXED)
-    tried = _accepted.get(compiler, _optional())
+    tried = _accepted.get(compiler, _optional(compiler))
     try:
         return _load(compiler, source, fixed + tried)
     except CompileError as error:

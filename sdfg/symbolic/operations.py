@@ -14,6 +14,13 @@ from sdfg.symbolic.dtypes import BOOL, FLOAT64, HALF, DType, as_dtype, convert, 
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 
+# On floats and complex numbers, the last bits of these depend on who computes them.
+APPROXIMATE = (
+    *("power", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "hypot", "erf"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2"),
+    *("sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh"),
+)
+
 UFUNCS: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for names in (

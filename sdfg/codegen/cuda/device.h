@@ -1,11 +1,46 @@
 // Helpers of device code. They take priority over arithmetic.h; helpers.py explains the form of this file.
 
-//@ exp|log|sin|cos|cbrt|exp2|expm1|log2|log10|log1p|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh|erf f
+//@ rough_{exp|log|sin|cos|cbrt|expm1|log10|log1p|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh|erf} f
 SDFG_INLINE $T sdfg_${op}_$t($T a) { return $c$f(a); }
-//@ arctan2|hypot f
+//@ rough_arctan2 f
 SDFG_INLINE $T sdfg_${op}_$t($T a, $T b) { return $c$f(a, b); }
-//@ power f
-SDFG_INLINE $T sdfg_power_$t($T a, $T b) { return pow$f(a, b); }
+
+// CUDA's library bounds the errors of these by one to four units, and promises no exact results.
+//@ exp2 f
+SDFG_INLINE $T sdfg_exp2_$t($T a) { return a == rint$f(a) && fabs$f(a) < 2000 ? ldexp$f(1, (int)a) : exp2$f(a); }
+//@ log2 f
+SDFG_INLINE $T sdfg_log2_$t($T a) {
+    int exponent;
+    return frexp$f(a, &exponent) == ($T)0.5 ? exponent - 1 : log2$f(a);
+}
+//@ whole_power
+// Repeated squaring in pairs of doubles, with the exponent kept apart. For finite x other than 0, and |n| <= 1100.
+SDFG_INLINE double sdfg_whole_power(double x, int n) {
+    int exponent;
+    frexp(x * 0.7071067811865476, &exponent);
+    double base = ldexp(x, -exponent), base_low = 0, high = 1, low = 0;
+    for (int rest = n < 0 ? -n : n; rest; rest >>= 1) {
+        if (rest & 1) {
+            low = fma(high, base, -(high * base)) + (high * base_low + low * base);
+            high *= base;
+        }
+        base_low = fma(base, base, -(base * base)) + 2 * base * base_low;
+        base *= base;
+    }
+    double inverse = 1 / high;
+    return ldexp(n < 0 ? fma(inverse, fma(-inverse, high, 1.0) - inverse * low, inverse) : high + low, exponent * n);
+}
+//@ rough_power f
+// An exact result is a whole power of the base, or of a root that square roots reach exactly.
+SDFG_INLINE $T sdfg_rough_power_$t($T a, $T b) {
+    $T x = a, y = b;
+    while (y != rint$f(y) && y * 1024 == rint$f(y * 1024)) {
+        $T root = sqrt$f(x);
+        if (sdfg_encoding_$t(root) << ($BITS - 1 - $FRACTION / 2) || root * root != x) break;
+        x = root, y *= 2;
+    }
+    return y == rint$f(y) && fabs$f(y) <= 1100 && a != 0 && isfinite(a) ? ($T)sdfg_whole_power(x, (int)y) : pow$f(a, b);
+}
 //@ minimum float32
 SDFG_INLINE float sdfg_minimum_float32(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 //@ maximum float32
@@ -52,15 +87,17 @@ SDFG_INLINE $T sdfg_exp_$t($T a) {
 }
 //@ log c
 SDFG_INLINE $T sdfg_log_$t($T a) {
-    $R size = hypot$f(a.re, a.im), large = fmax$f(fabs$f(a.re), fabs$f(a.im)), small = fmin$f(fabs$f(a.re), fabs$f(a.im));
+    $R size = sdfg_hypot_$r(a.re, a.im), large = fmax$f(fabs$f(a.re), fabs$f(a.im)), small = fmin$f(fabs$f(a.re), fabs$f(a.im));
     $R real = size > 0.7f && size < 1.4f ? log1p$f((large - 1) * (large + 1) + small * small) / 2 : log$f(size);
     return sdfg_make_$t(real, atan2$f(a.im, a.re));
 }
+//@ rough_power c
+SDFG_INLINE $T sdfg_rough_power_$t($T a, $T b) { return sdfg_exp_$t(sdfg_multiply_$t(b, sdfg_log_$t(a))); }
 //@ sqrt c
 SDFG_INLINE $T sdfg_sqrt_$t($T a) {
     if (isinf(a.im)) return sdfg_make_$t(fabs$f(a.im), a.im);
     if (a.re == 0 && a.im == 0) return sdfg_make_$t(0, a.im);
-    $R root = sqrt$f(fabs$f(a.re) / 2 + hypot$f(a.re / 2, a.im / 2)), other = fabs$f(a.im) / (2 * root);
+    $R root = sqrt$f(fabs$f(a.re) / 2 + sdfg_hypot_$r(a.re / 2, a.im / 2)), other = fabs$f(a.im) / (2 * root);
     return a.re >= 0 ? sdfg_make_$t(root, copysign$f(other, a.im)) : sdfg_make_$t(other, copysign$f(root, a.im));
 }
 //@ sinh c
