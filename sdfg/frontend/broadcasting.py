@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,25 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.regions import Shape
 from sdfg.frontend.trace import bind, current
-from sdfg.frontend.values import Array, Scalar, Traced, constant, is_number, traced, whole
-from sdfg.symbolic import DType, Expr, Index, Load, Symbol, coerce, eq, free_symbols, index, loads, ne, op
-from sdfg.symbolic.dtypes import INT64, kind
+from sdfg.frontend.values import Array, Scalar, Traced, constant, is_number, is_python, traced, whole
+from sdfg.symbolic import (
+    DType,
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Symbol,
+    as_index,
+    coerce,
+    eq,
+    free_symbols,
+    index,
+    loads,
+    ne,
+    numpy_dtype,
+    op,
+)
+from sdfg.symbolic.dtypes import FLOAT64, INT64, kind
 from sdfg.symbolic.values import all_of, any_of
 
 
@@ -115,34 +132,61 @@ def element(value: Traced, place: Shape, shape: Shape) -> Expr:
     return value.at(place, any(extent != 1 and f"${axis}" not in used for axis, extent in enumerate(shape)))
 
 
-def fitted(value: Expr, dtype: DType) -> Expr:
-    """A Python integer as a NumPy integer, which must be able to hold it."""
-    if value.dtype != dtype:
-        limits = np.iinfo(dtype)
-        message = f"Python integer out of bounds for {dtype}"
-        for end, name in ((limits.min, "greater_equal"), (limits.max, "less_equal")):
-            if -(2**63) < end < 2**63 - 1:
-                gap = op("subtract", *((value, end) if name == "greater_equal" else (end, value)))
-                if not (isinstance(gap, Index) and current().nonnegative(gap)):
-                    current().require(all_of(op(name, value, end)), OverflowError, message)
+def _limits(value: Expr, dtype: DType) -> Iterator[Expr]:
+    """The conditions that an integer dtype can hold an integer, but for those that are known to be true."""
+    own, limits = np.iinfo(value.dtype), np.iinfo(dtype)
+    for end, name, sign in ((limits.min, "greater_equal", 1), (limits.max, "less_equal", -1)):
+        if own.min < end < own.max:
+            is_index = isinstance(value, IndexExpr) and not value.reads
+            if not (is_index and current().nonnegative(sign * (as_index(value) - end))):
+                yield all_of(op(name, value, constant(end, value.dtype)))
+
+
+def fitted(value: Expr, dtype: DType, error: type[Exception] | None = None) -> Expr:
+    """A number as an integer of a dtype. If it does not fit, that raises `error`, or what NumPy raises."""
+    trace, message = current(), f"Python integer out of bounds for {dtype}"
+    if error:
+        message = (
+            f"a number that does not fit in {dtype} is stored, and is Python's on one path and NumPy's on "
+            "another; give it one type from the start"
+        )
+    if kind(value.dtype) in "fc":
+        real, limits = coerce(value, FLOAT64), np.iinfo(dtype)
+        trace.require(
+            ~op("isnan", real),
+            error or ValueError,
+            message if error else "cannot convert float NaN to integer",
+        )
+        # The ends are whole numbers that a float holds exactly.
+        above = real >= float(limits.min) if dtype == INT64 else real > float(limits.min - 1)
+        trace.require(above & (real < float(limits.max + 1)), error or OverflowError, message)
+    elif kind(value.dtype) in "iu":
+        for condition in _limits(value, dtype):
+            trace.require(condition, error or OverflowError, message)
     return coerce(value, dtype)
 
 
-def converted(value: Any, dtype: DType, shape: Shape) -> Expr:
-    """The element ($0, $1, ...) of a value that is broadcast to `shape` and stored as `dtype`."""
+def converted(value: Any, dtype: DType, shape: Shape, as_item: bool = False) -> Expr:
+    """The element ($0, $1, ...) of a value that is broadcast to `shape` and stored as `dtype`.
+
+    Arrays are cast, whereas a Python number must fit. A NumPy scalar must fit only where NumPy stores it
+    `as_item`, as in `a[i] = x`, and only in a signed dtype.
+    """
     if is_number(value):
-        holder = np.zeros(1, constant(0, dtype).value.dtype)
+        holder = np.zeros(1, numpy_dtype(dtype))
         with np.errstate(all="ignore"):
-            holder[0] = value
+            holder[0] = value if as_item or is_python(value) else np.asarray(value)
         return constant(holder[0], dtype)
     held = traced(value)
-    result = element(held, stretched(held.extents, shape), shape)
-    if isinstance(held, Scalar) and held.weak:
-        if kind(held.type) == "c" and kind(dtype) in "iuf":
-            raise TypeError("float() argument must be a string or a real number, not 'complex'")
-        if held.type == INT64 and kind(dtype) in "iu":
-            return fitted(result, dtype)
-    return coerce(result, dtype)
+    if not isinstance(held, Scalar):
+        return coerce(element(held, stretched(held.extents, shape), shape), dtype)
+    if held.weak and kind(held.type) == "c" and kind(dtype) in "iuf":
+        raise TypeError("float() argument must be a string or a real number, not 'complex'")
+    is_checked = held.weak or (as_item and kind(dtype) == "i")
+    if kind(dtype) not in "iu" or np.can_cast(held.dtype, dtype) or not (is_checked or held.mixed):
+        return coerce(element(held, (), shape), dtype)
+    held.buffer.used = True  # by the check and by the store
+    return fitted(element(held, (), shape), dtype, None if is_checked else Unsupported)
 
 
 def _harmless(target: Load, other: Load, shape: Shape) -> bool:
@@ -182,11 +226,11 @@ def check_writable(target: Array) -> None:
         raise ValueError("assignment destination is read-only")
 
 
-def assign(target: Array, value: Any) -> None:
-    """`target[...] = value`."""
+def assign(target: Array, value: Any, as_item: bool = False) -> None:
+    """`target[...] = value`, with a number stored as `converted` says."""
     check_writable(target)
     place = target.located()
-    formula = converted(value, target.type, target.extents)
+    formula = converted(value, target.type, target.extents, as_item)
     if formula != place:
         copy_into(target.extents, place, formula)
         current().wrote(place.container)

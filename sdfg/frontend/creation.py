@@ -11,17 +11,20 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.broadcasting import agree, as_extent, assign, at_least, converted, count_of
+from sdfg.frontend.broadcasting import agree, as_extent, assign, at_least, at_most, converted, count_of
 from sdfg.frontend.elementwise import apply, astype, in_order, result_type, select
 from sdfg.frontend.regions import Shape
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
+    PYTHON_TYPES,
     Array,
+    Scalar,
     Traced,
     array_of,
     as_array,
     call,
+    computed,
     constant,
     implements,
     is_number,
@@ -46,7 +49,7 @@ from sdfg.frontend.views import (
     transpose,
 )
 from sdfg.symbolic import DType, Index, as_dtype, as_expr, coerce, eq, index
-from sdfg.symbolic.dtypes import FLOAT64, INT64, kind
+from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64, kind
 
 # A known array of up to this many elements is written into the graph; a larger one becomes an argument.
 _MAX_SPELLED = 64
@@ -66,11 +69,18 @@ def empty(shape: Any, dtype: Any = None, order: Any = "C") -> Array:
     return _ordered(whole(current().allocate(shape_of(shape), _dtype(dtype))), order)
 
 
+def _cast(value: Any) -> Any:
+    """A value as `full` and `copyto` take it: of Python's numbers, only an integer must fit."""
+    if not is_python(value) or isinstance(value, int) or kind(traced(value).type) in "iu":
+        return value
+    return np.asarray(value)[()] if is_number(value) else astype(value, value.dtype)
+
+
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Array:
     extents = shape_of(shape)
-    wanted = _dtype(dtype, traced(fill_value).type)
-    return _ordered(array_of(extents, converted(fill_value, wanted, extents)), order)
+    wanted = traced(fill_value).type if dtype is None else as_dtype(dtype)
+    return _ordered(array_of(extents, converted(_cast(fill_value), wanted, extents)), order)
 
 
 def _filled(value: int, shape: Any, dtype: Any = None, order: Any = "C") -> Array:
@@ -112,12 +122,21 @@ def _holds_traced(value: Any) -> bool:
     return any(map(_holds_traced, value)) if isinstance(value, list | tuple) else isinstance(value, Traced)
 
 
+def _item(value: Any, dtype: Any) -> Any:
+    """An item of a list as an array."""
+    if dtype is not None and (is_number(value) or isinstance(value, Scalar)):
+        return array_of((), converted(value, as_dtype(dtype), (), as_item=True))
+    return array(value, dtype, copy=False)
+
+
 @implements(np.array)
 def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0) -> Any:
     if hasattr(object, "as_traced"):
         object, copy = object.as_traced(), False
     if not _holds_traced(object):
         result = known_array(np.array(object, dtype))
+    elif isinstance(object, Scalar):
+        result = array_of((), converted(object, _dtype(dtype, object.type), ()))
     elif isinstance(object, Traced):
         result = as_array(
             astype(object, _dtype(dtype, object.type), order=order, copy=bool(copy) or order != "K")
@@ -125,7 +144,7 @@ def array(object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K",
         if not copy and order != "K":
             current().may_share(result.buffer, object.buffer)
     else:
-        result = stack([array(item, dtype, copy=False) for item in object])
+        result = stack([_item(item, dtype) for item in object])
     return result[(*[None] * (ndmin - result.ndim), ...)] if ndmin > result.ndim else result
 
 
@@ -136,13 +155,25 @@ def _asarray(a: Any, dtype: Any = None, order: Any = None) -> Any:
 
 FUNCTIONS[np.copy] = lambda a, order="K": array(a, order=order)
 FUNCTIONS["copy"] = lambda a, order="C": astype(a, a.dtype, order=order)
-FUNCTIONS["fill"] = lambda a, value: assign(a, scalar_of(value))
+FUNCTIONS["fill"] = lambda a, value: assign(
+    a, value if is_number(value) or not traced(value).ndim else scalar_of(value), True
+)
 
 
 @implements(np.copyto)
 def _copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    given = src if is_python(src) else astype(src, dst.dtype, casting=casting)
-    assign(dst, given if where is True else select(where, given, dst))
+    if is_python(src):
+        # NumPy judges the cast of a Python number by its type alone.
+        sample = type(src)() if is_number(src) else PYTHON_TYPES[kind(src.type)]()
+        np.copyto(np.empty(1, dst.dtype), sample, casting)
+        given = computed((), converted(_cast(src), dst.type, ()))
+    else:
+        given = astype(src, dst.dtype, casting=casting, copy=False)
+    if where is not True:
+        mask = astype(where, BOOL, casting="unsafe" if is_python(where) else "safe", copy=False)
+        mask, given = (array_of(dst.extents, converted(x, x.type, dst.extents)) for x in (mask, given))
+        given = select(mask, given, dst)
+    assign(dst, given)
 
 
 def _counting(count: Index) -> Array:
@@ -238,9 +269,20 @@ def _diag(v: Any, k: Any = 0) -> Array:
 
 @implements(np.fill_diagonal)
 def _fill_diagonal(a: Array, val: Any) -> None:
-    if a.ndim != 2:
+    if a.ndim < 2:
+        raise ValueError("array must be at least 2-d")
+    if a.ndim > 2:
         raise Unsupported("numpy.fill_diagonal is compiled for two axes only; write a loop")
-    assign(_writable_diagonal(a), val)
+    trace, target = current(), _writable_diagonal(a)
+    if not is_number(val) and traced(val).ndim:
+        # The values are repeated as often as needed, and none change nothing.
+        values = flattened(val)
+        (count,), (i,) = values.extents, ir.axes(1)
+        if not trace.nonnegative(count - target.extents[0]):
+            target = target.viewed((at_most(count, 1) * target.extents[0],), (i,))
+            i = index.remainder(i, at_least(count, 1))
+        val = values.viewed(target.extents, (i,))
+    assign(target, val)
 
 
 def _spread(vectors: list[Array], sparse: bool) -> list[Array]:
@@ -407,8 +449,14 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     ):
         at = one_axis(at, result.ndim)
         extent = result.extents[at]
-        inside = (k for k in (-by, extent - by) if trace.nonnegative(k) and trace.nonnegative(extent - k))
-        cut = number(next(inside, index.remainder(-by, extent)))
+        if isinstance(by, int) and by.bit_length() > 62:  # no index can hold it
+            by %= max(operator.index(number(extent)), 1)
+        if trace.nonnegative(by + extent) and trace.nonnegative(-by):
+            cut = number(-by)
+        elif trace.nonnegative(by) and trace.nonnegative(extent - by):
+            cut = number(extent - by)
+        else:
+            cut = number(extent - index.remainder(by, at_least(extent, 1)))
         result = concatenate([along(result, at, slice(cut, None)), along(result, at, slice(cut))], at)
     return result
 
@@ -426,14 +474,17 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     shape = tuple(extent + index.add(*pair) for extent, pair in zip(held.extents, widths, strict=True))
     own = ir.axes(held.ndim)
     if mode == "constant":
-        result = array_of(shape, converted(constant_values, held.type, shape))
+        border = np.asarray(constant_values) if is_number(constant_values) else as_array(constant_values)
+        result = array_of(shape, converted(border[()], held.type, shape, as_item=True))
         assign(
             result.viewed(held.extents, tuple(i + pair[0] for i, pair in zip(own, widths, strict=True))), held
         )
         return result
     places = []
-    for i, extent, (before, _) in zip(own, held.extents, widths, strict=True):
-        current().require(as_expr(extent) > 0, ValueError, "can't extend an empty axis")
+    for i, extent, (before, after) in zip(own, held.extents, widths, strict=True):
+        if not current().nonnegative(extent - 1):
+            possible = (as_expr(extent) > 0) | eq(before + after, 0)
+            current().require(possible, ValueError, "can't extend an empty axis")
         places.append(
             (i - before) % extent
             if mode == "wrap"

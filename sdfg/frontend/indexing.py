@@ -34,18 +34,22 @@ from sdfg.frontend.values import (
     computed,
     implements,
     is_number,
+    number,
     to_index,
     traced,
+    truth,
     whole,
 )
 from sdfg.symbolic import Expr, Index, IndexExpr, Load, as_expr, as_index, coerce, eq, index, loads, where
-from sdfg.symbolic.dtypes import BOOL, INT64, kind
+from sdfg.symbolic.dtypes import BOOL, INT64, UINT64, kind
 from sdfg.symbolic.values import all_of
 
 _NOT_AN_INDEX = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or boolean arrays "
     "are valid indices"
 )
+# No array has this many elements, and an extent can be added to it without overflow.
+_FAR = 2**61
 
 
 def _from_end(value: Any, extent: Index) -> Any:
@@ -53,9 +57,25 @@ def _from_end(value: Any, extent: Index) -> Any:
     return where(value < 0, value + extent, value)
 
 
+def _exact(key: Any) -> Index:
+    """An integer subscript as an index, which must be able to hold it."""
+    if not isinstance(key, Traced):
+        return operator.index(np.intp(key))
+    if key.type == UINT64:
+        current().require(truth(key < 2**63), OverflowError, "Python int too large to convert to C long")
+    return to_index(key)
+
+
+def _clipped(given: Any) -> Index:
+    """A part of a slice as an index. Beyond the largest extent, the size of an integer does not matter."""
+    if isinstance(given, Traced):
+        return to_index(apply(np.minimum, given, _FAR) if given.type == UINT64 else given)
+    return max(-_FAR, min(operator.index(given), _FAR))
+
+
 def _position(key: Any, extent: Index, axis: int, spans_buffer: bool) -> tuple[Index, bool]:
     """An integer subscript counted from the start, and whether its range is left to the access to check."""
-    trace, given = current(), to_index(key)
+    trace, given = current(), _exact(key)
     sign = 1 if trace.nonnegative(given) else -1 if trace.nonnegative(-given - 1) else 0
     low = sign > 0 or trace.nonnegative(given + extent)
     high = sign < 0 or trace.nonnegative(extent - 1 - given)
@@ -78,7 +98,7 @@ def _position(key: Any, extent: Index, axis: int, spans_buffer: bool) -> tuple[I
 def _bound(given: Any, extent: Index, low: int) -> Index:
     """An end of a slice, clipped to between `low` and `extent + low`."""
     trace = current()
-    value = to_index(given)
+    value = _clipped(given)
     if trace.nonnegative(value):
         return at_most(value, extent + low)
     if trace.nonnegative(-value - 1):
@@ -94,13 +114,14 @@ def _bound(given: Any, extent: Index, low: int) -> Index:
 def span(key: slice, extent: Index) -> tuple[Index, Index, Index]:
     """The start, the length and the step of a slice."""
     trace = current()
-    step = 1 if key.step is None else to_index(key.step)
+    step = 1 if key.step is None else _clipped(key.step)
     trace.require(~as_expr(eq(step, 0)), ValueError, "slice step cannot be zero")
     low = -1 if trace.nonnegative(-step) else 0
     if not low and not trace.nonnegative(step):
         trace.require_nonnegative(
             step, Unsupported, "a step that is computed in the run must be positive; use numpy.flip"
         )
+    step = at_least(step, -_FAR) if low else step
     first, last = (extent - 1, -1) if low else (0, extent)
     start = first if key.start is None else _bound(key.start, extent, low)
     stop = last if key.stop is None else _bound(key.stop, extent, low)
@@ -122,6 +143,8 @@ def _keys(array: Traced, key: Any) -> list[Any]:
             or is_number(part)
             or hasattr(part, "__iter__")
         ):
+            raise IndexError(_NOT_AN_INDEX)
+        if type(part) is int and not -(2**63) <= part < 2**64:
             raise IndexError(_NOT_AN_INDEX)
         held = part if type(part) is int else traced(part)
         if isinstance(held, Traced) and kind(held.type) not in "biu":
@@ -224,9 +247,18 @@ def _advanced(array: Array, given: list[Any]) -> _Gather:
     keys = [part for part in keys if part is not ...]
     arrays = {axis: traced(part) for axis, part in enumerate(keys) if isinstance(part, int | Traced)}
     block, places = broadcast(*(x.extents for x in arrays.values()), error=IndexError)
+    for axis, held in arrays.items():
+        if not held.ndim:
+            _position(held, base.extents[axis], axis, False)
     rest = [axis for axis in range(base.ndim) if axis not in arrays]
     first = min(arrays) if adjacent else 0
     shape = (*(base.extents[a] for a in rest[:first]), *block, *(base.extents[a] for a in rest[first:]))
+    if not all(trace.nonnegative(base.extents[axis] - 1) for axis in rest):
+        # Subscripts must be in range even where no element is read through them.
+        for axis, held in arrays.items():
+            wide, extent = astype(held, INT64), number(base.extents[axis])
+            inside = truth(call(np.all, (wide >= -extent) & (wide < extent))) | eq(index.multiply(*block), 0)
+            trace.require(inside, IndexError, f"an index is out of bounds for axis {axis}")
     own = ir.axes(len(shape))
     indices: dict[int, Index] = dict(zip(rest, own[:first] + own[first + len(block) :], strict=True))
     for (axis, held), place in zip(arrays.items(), places, strict=True):
@@ -236,9 +268,9 @@ def _advanced(array: Array, given: list[Any]) -> _Gather:
         for symbol, extent in zip(own, shape, strict=True):
             knowledge = knowledge.within(symbol.name, 0, extent, 1, 1)
         known = isinstance(wide, IndexExpr) and not wide.reads and trace.guards.nonnegative(wide, knowledge)
-        indices[axis] = as_index(
-            wide if known or kind(value.dtype) == "u" else _from_end(wide, base.extents[axis])
-        )
+        # As in NumPy, the largest values of uint64 wrap, and so count from the end.
+        known |= kind(value.dtype) == "u" and value.dtype != UINT64
+        indices[axis] = as_index(wide if known else _from_end(wide, base.extents[axis]))
     at = tuple(indices[axis] for axis in range(base.ndim))
     if all(_spans_buffer(base, axis) for axis in arrays):
         return _Gather(shape, base.located(at))
@@ -269,7 +301,8 @@ def getitem(value: Any, key: Any) -> Any:
         return result
     view, unchecked = _basic(array, keys, _is_element(keys))
     if not _is_element(keys):
-        return view
+        # An array with no axes selects as an integer does, but gives a copy as every index array does.
+        return astype(view, view.dtype) if any(isinstance(part, Array) for part in keys) else view
     element = computed((), view.at(repeated=trace.in_loop_since(view.buffer.place)))
     if unchecked:
         trace.store(element.buffer)
@@ -323,7 +356,7 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         return
     if _is_element(keys) and not is_number(value) and traced(value).ndim:
         raise ValueError("setting an array element with a sequence.")
-    assign(_basic(array, keys, _is_element(keys))[0], value)
+    assign(_basic(array, keys, _is_element(keys))[0], value, as_item=True)
 
 
 def _at(ufunc: np.ufunc) -> Any:
@@ -333,7 +366,7 @@ def _at(ufunc: np.ufunc) -> Any:
         if any(map(_is_array, keys)):
             _scatter(a, keys, b, ufunc)
         else:
-            a[indices] = apply(ufunc, a[indices], b)
+            a[indices] = as_array(apply(ufunc, a[indices], as_array(b)))
 
     return accumulate
 

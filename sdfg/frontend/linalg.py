@@ -21,13 +21,18 @@ from sdfg.frontend.values import Array, as_array, call, implements, whole
 from sdfg.frontend.views import expand_dims, library, some_axes
 from sdfg.library_nodes import Cholesky, Inverse, Solve
 from sdfg.symbolic import DType, as_dtype, eq
-from sdfg.symbolic.dtypes import FLOAT64, HALF, kind
+from sdfg.symbolic.dtypes import FLOAT64
+
+
+def _inexact(array: Array) -> DType:
+    """The dtype as which NumPy takes an operand. Like an integer, bfloat16 is none of its own floats."""
+    return array.type if array.dtype.kind in "fc" else FLOAT64
 
 
 def _working_dtype(*arrays: Array) -> DType:
-    if half := [x.type for x in arrays if x.type in HALF]:
-        raise TypeError(f"array type {half[0]} is unsupported in linalg")
-    return as_dtype(np.result_type(*(x.type if kind(x.type) in "fc" else FLOAT64 for x in arrays)))
+    if any(x.type == "float16" for x in arrays):
+        raise TypeError("array type float16 is unsupported in linalg")
+    return as_dtype(np.result_type(*map(_inexact, arrays)))
 
 
 def _square(a: Any) -> Array:
@@ -89,7 +94,7 @@ def _solve(a: Any, b: Any) -> Array:
 @implements(np.linalg.norm)
 def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     array = as_array(x)
-    array = array if kind(array.type) in "fc" else astype(array, FLOAT64)
+    array = astype(array, _inexact(array), copy=False)
     axes = some_axes(axis, array.ndim)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise ValueError("Improper number of dimensions to norm.")
@@ -101,9 +106,8 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
                 f"the matrix norm {ord!r} needs singular values; compute it outside the function"
             )
         inner, outer = axes if ord in (1, -1) else axes[::-1]
-        result = reduction(
-            "max" if ord > 0 else "min", reduction("sum", abs(array), inner), outer - (outer > inner)
-        )
+        sums, outer = reduction("sum", abs(array), inner), outer - (outer > inner)
+        result = reduction("max", sums, outer, initial=0) if ord > 0 else reduction("min", sums, outer)
     elif isinstance(ord, str):
         raise ValueError(f"Invalid norm order {ord!r} for vectors")
     elif ord in (math.inf, -math.inf):

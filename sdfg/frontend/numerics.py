@@ -54,11 +54,19 @@ def _slide(flipped: bool, a: Any, v: Any, mode: str) -> Any:
     long, short = (second, first) if swapped else (first, second)
     hint = "where the lengths depend on the run, it is not known which vector is longer; slice one"
     current().require_nonnegative(long.extents[0] - short.extents[0], Unsupported, hint)
-    margin = short.size - 1
-    if mode != "valid":
-        halves = (margin - margin // 2, margin // 2)[:: -1 if flipped and swapped else 1]
-        long = call(np.pad, long, margin if mode == "full" else halves)
-    return reduction("sum", _windows(long, short.size) * short[::-1], -1, result_type(first, second))
+    dtype, weights, margin = result_type(first, second), short[::-1], short.size - 1
+    if mode == "valid":
+        return reduction("sum", _windows(long, short.size) * weights, -1, dtype)
+    halves = (margin - margin // 2, margin // 2)[:: -1 if flipped and swapped else 1]
+    before, after = (margin, margin) if mode == "full" else halves
+    rows = _windows(call(np.pad, long, (before, after)), short.size)
+    result = reduction("sum", rows * weights, -1, dtype)
+    if kind(dtype) in "fc":
+        # A zero of the padding times an infinite weight is NaN, so the ends are summed again without it.
+        inside = _windows(call(np.pad, call(np.ones, long.shape, bool), (before, after)), short.size)
+        for end in (slice(before), slice(result.size - after, None)):
+            result[end] = reduction("sum", select(inside[end], rows[end] * weights, 0), -1, dtype)
+    return result
 
 
 FUNCTIONS[np.convolve] = lambda a, v, mode="full": _slide(False, a, v, mode)
@@ -128,10 +136,18 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
 @implements(np.digitize)
 def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    edges = as_array(bins)
-    hint = "numpy.digitize is compiled for increasing bins only; sort them"
-    current().require(truth(reduction("all", edges[_BEFORE] <= edges[_AFTER])), Unsupported, hint)
-    return call(np.searchsorted, edges, x, "left" if right else "right")
+    trace, edges, side = current(), as_array(bins), "left" if right else "right"
+    if "c" in (kind(traced(x).type), kind(edges.type)):
+        raise TypeError("x and bins may not be complex")
+    if edges.ndim != 1:
+        raise ValueError("bins must have one dimension")
+    wide = astype(edges, FLOAT64)
+    hint = "the bins of numpy.digitize hold a NaN, so their order is not defined; leave it out"
+    trace.require(~truth(reduction("any", apply(np.isnan, wide))), Unsupported, hint)
+    rises, falls = (reduction("any", apply(f, wide[_BEFORE], wide[_AFTER])) for f in (np.less, np.greater))
+    trace.require(~truth(rises & falls), ValueError, "bins must be monotonically increasing or decreasing")
+    places = call(np.searchsorted, select(falls, edges[::-1], edges), x, side)
+    return select(falls, edges.size - places, places)[()]
 
 
 FUNCTIONS[np.flatnonzero] = lambda a: nonzero(flattened(a))[0]

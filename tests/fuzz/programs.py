@@ -67,7 +67,7 @@ class Writer:
         self.arguments, self.values, self.indices = {}, {}, []
         self.count = 0
         # How many more expressions may stand within others, which keeps the program quick to build.
-        self.spare = self.random.choice([0, 1, 1, 2])
+        self.spare = self.random.choice([0, 0, 1, 1, 2])
         self.may_raise = self.random.random() < 0.08
 
     def chance(self, probability):
@@ -161,6 +161,17 @@ class Writer:
         self.values[name] = value
         return [f"{name} = {text}"]
 
+    def sequel(self, earlier):
+        """A definition that uses what earlier lines have computed or written, if one is found soon."""
+        earlier = {name for name in earlier if name[0] == "t"} or earlier
+        before = dict(self.arguments), dict(self.values)
+        for _ in range(3):
+            (line,) = self.definition()
+            if names_in(line) & earlier:
+                return [line]
+            self.arguments, self.values = map(dict, before)
+        return []
+
     def simple(self, table):
         while not (found := self.attempt(self.random.choice(table), "exec")):
             pass
@@ -223,15 +234,10 @@ class Writer:
             lines += self.loop(0) if self.chance(0.75) else self.branch(0)
         elif form == "writes":
             lines += self.simple(templates.WRITES)
-        if self.chance(0.45 if form == "expressions" else 0.25):
-            lines += self.definition()
+        if self.chance(0.35):
+            lines += self.sequel(names_in(" ".join(lines)))
         defined = [name for name in self.values if name[0] == "t"]
-        if (
-            len(defined) > 1
-            and form == "expressions"
-            and defined[0] in names_in(lines[-1])
-            and self.chance(0.6)
-        ):
+        if len(defined) > 1 and form == "expressions" and self.chance(0.6):
             del defined[0]
         text = "\n".join([*lines, f"return ({''.join(f'{name}, ' for name in defined)})"])
         early = [*results, *["None"] * (len(defined) - len(results))]
@@ -245,7 +251,7 @@ class Writer:
         usual = [("plain", "unit"), ("ties", "constant", "whole"), ("special",), STYLES]
         calls = [call(self.random.choice(_MEDIUM), styles) for styles in usual]
         # Extents of 0 and 1 often need a trace and a build of their own.
-        tiny = self.random.choice([0, 1] if self.chance(0.3) else [2, 3])
+        tiny = self.random.choice([0, 1] if self.chance(0.25) else [2, 3])
         calls.append(call(tiny, STYLES, (0, 1, 2) if self.chance(0.05) else (2, 3)))
         if self.chance(0.2):
             laid = any(argument.layout != "C" for argument in arguments.values())

@@ -385,7 +385,7 @@ VIEWS = _lines("""
     np.atleast_2d({operand})
     np.broadcast_to({operand}, {array}.shape)
     np.broadcast_arrays({array}, {operand})[1].copy()
-    np.diagonal({array}, {offset})
+    np.diagonal({array}, {int} % 9 - 4)
     {matrix}.diagonal()
     np.reshape({array}, (-1, {size}))
     {array}.reshape(-1)
@@ -484,7 +484,7 @@ WRITES = _lines("""
     {target}.sort()
     bump({target}, {int})
     np.copyto({target}, {operand})
-    np.copyto({target}, {operand}, 'unsafe', {mask})
+    np.copyto({target}, {operand} * 1, 'unsafe', {mask})
     np.fill_diagonal({target}, {operand})
     np.{folding}.at({target}, {indices}, {operand})
     np.subtract.at({target}, {indices}, {number})
@@ -501,7 +501,8 @@ UPDATES = _lines("""
     {variable} += {vector}[{index}]
     {variable} += {vector}[{index}] * {scalar}
     {variable1} = {variable1} // 2 + {whole}
-    {variable1} = max({variable1}, {vector}[{index}])
+    {variable1} = max(float({variable1}), {vector}[{index}])
+    {variable1} = min({variable1}.item(), {whole})
     {variable1}, {variable2} = {variable2}, {variable1}
     {variable} = {scalar}
     {variable} = {python}

@@ -1,0 +1,126 @@
+"""Numbers that do not fit, extreme subscripts, and empty or degenerate input."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import sdfg
+from tests.frontend.support import check
+
+NUMBERS = [300, -1, 7, 300.5, -0.5, np.nan, np.inf, 2.0**63, -(2.0**63), 1j, True]
+NUMBERS += [np.int64(300), np.int16(-1), np.uint64(2**63), np.float32(-100.5), np.array(300)]
+TOP, BOTTOM = 2**63 - 1, -(2**63)
+
+
+def function_of(names, statement):
+    scope = {"np": np}
+    exec(f"def function({names}):\n    {statement}", scope)
+    return sdfg.jit(scope["function"])
+
+
+def is_unspecified(statement, dtype, number):
+    """Whether NumPy casts a float that does not fit, which gives any value."""
+    if np.asarray(number).dtype.kind != "f" or 0 <= number < 100:
+        return False
+    casts = any(word in statement for word in ("full", "unsafe", "pad")) or isinstance(number, np.generic)
+    return casts and not (dtype[0] == "i" and any(word in statement for word in ("[0] =", ".fill", "pad")))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "a[0] = x",
+        "a[1:] = x",
+        "a[[0, 1]] = x",
+        "a[a == 0] = x",
+        "a.fill(x)",
+        "np.fill_diagonal(a.reshape(2, 2), x)",
+        "np.copyto(a, x)",
+        "np.copyto(a, x, 'unsafe', a == 0)",
+        "return np.full_like(a, x)",
+        "return np.array(x, a.dtype)",
+        "return np.array([x, 1], a.dtype)",
+        "return np.pad(a, 1, constant_values=x)",
+    ],
+)
+def test_storing_a_number(statement):
+    function = function_of("a, x", statement)
+    for dtype, number in itertools.product(("int8", "uint8", "int64"), NUMBERS):
+        if not is_unspecified(statement, dtype, number):
+            check(function, np.zeros(4, dtype), number)
+
+
+def test_a_store_in_a_loop_checks_each_number():
+    def narrow(out, x):
+        for i in range(len(x)):
+            out[i] = x[i] * 2
+
+    function = sdfg.jit(narrow)
+    for last, expected in ((63.9, None), (-64.4, None), (64, OverflowError), (np.nan, ValueError)):
+        x = np.append(np.arange(40.0), last)
+        assert check(function, np.zeros(41, "int8"), x, native=True) is expected
+
+
+@pytest.mark.parametrize(
+    "selection", ["a[i]", "a[i:]", "a[:i]", "a[i::-1]", "a[:i:-2]", "a[1::i]", "a[i, []]", "np.roll(a, i, 0)"]
+)
+def test_extreme_subscripts(selection):
+    function, a = function_of("a, i", f"return {selection} + 0"), np.arange(15).reshape(5, 3)
+    for i in (TOP, BOTTOM, BOTTOM + 1, np.int64(TOP), np.uint64(2**64 - 1), np.uint64(2)):
+        if "roll" not in selection or not isinstance(i, np.uint64):
+            check(function, a, i)
+    for i in (TOP, BOTTOM, 2**63, 2**70, -(2**70)):
+        check(function_of("a", f"i = {i}; return {selection} + 0"), a)
+
+
+def test_index_arrays():
+    gather = sdfg.jit(lambda a, k: a[k])
+    check(gather, np.arange(5), np.array([2**64 - 1, 2], "uint64"), native=True)
+    assert check(gather, np.zeros((3, 0)), np.array([5])) is IndexError
+    check(function_of("a, k", "row = a[k]; row += 1; a[k, 1:] += 5; return row"), np.eye(3), np.array(1))
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_only_the_overlap_of_a_convolution_counts(mode):
+    function = sdfg.jit(lambda a, v: (np.convolve(a, v, mode), np.correlate(v, a, mode)))
+    for weights in ([np.inf, 1, 2], [1, 2, 3, np.nan], [-np.inf], [np.inf, 2]):
+        check(function, np.arange(1.0, 7), np.array(weights), native=mode == "full")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "np.median(x)",
+        "np.median(x[:, None], 0)",
+        "np.histogram(x, 3)",
+        "np.histogram(a, x)",
+        "np.histogram(a, 2, weights=x)",
+        "np.bincount(x.astype(int), minlength=1).sum()",
+        "np.bincount(a.astype(int), x).sum()",
+        "np.digitize(a, x), np.digitize(a, x[::-1], True)",
+        "np.digitize(a, np.append(x, 1))",
+        "np.interp(a, x, x)",
+        "np.cov(x), np.cov(x, x, ddof=2)",
+        "np.gradient(x).sum()",
+        "np.trapezoid(x), np.polyval(a[:2], x).sum()",
+        "np.average(a, weights=x)",
+        "np.average(np.ones((4, 2)), 0, x)",
+        "np.linalg.norm(x[:, None], np.inf)",
+        "np.pad(x, 0, 'edge').sum(), np.roll(x, 5).sum()",
+        "np.fill_diagonal(m := np.ones((3, 3)), x), m",
+    ],
+)
+@pytest.mark.parametrize("selection", ["a[a > low]", "a[low + 1:]"])
+def test_few_or_no_elements(expression, selection):
+    function = function_of("a, low", f"x = {selection}; return {expression}")
+    for low in (3, 2, 1, -1):
+        check(function, np.arange(4.0), low)
+
+
+def test_weights_along_several_axes():
+    check(lambda a, w: np.average(a, (2, 0), w), np.arange(24).reshape(2, 3, 4), np.arange(8.0).reshape(4, 2))
+
+
+def test_a_range_too_narrow_for_its_bins():
+    assert check(lambda a: np.histogram(a, 8), np.array([1, 1 + 2e-16])) is ValueError
