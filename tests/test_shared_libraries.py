@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import sdfg
+from sdfg.library_nodes import Gemm
 from tests.support import assert_close, random_array
 from tests.test_processes import finish, start
 
@@ -48,6 +49,16 @@ def test_the_thread_count_of_blas_never_changes():
         while worker.is_alive():
             seen |= {library.num_threads for library in blas.lib_controllers}
     assert seen == {2}
+
+
+def test_an_infinite_factor_scales_the_whole_sum():
+    b = sdfg.Builder("scaled")
+    shapes = {"A": (40, 2000), "B": (2000, 40), "Y": (40, 40)}
+    operands = {name: b.array(name, shape, "float64") for name, shape in shapes.items()}
+    b.library(Gemm(40, 40, 2000, alpha=np.inf), **operands)
+    a = np.ones((40, 2000))
+    a[:, :800] = -1
+    assert (b.finish().compile()(a, np.ones((2000, 40))) == np.inf).all()
 
 
 FORK = """

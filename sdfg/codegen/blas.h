@@ -82,8 +82,10 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
         if (rows == 1 && turned) plain = 0;
         trans[side] = plain ? 'N' : 'T', ld[side] = plain ? plain : turned;
     }
-    // With alpha = 0, BLAS would skip the operands and lose their NaNs.
-    int64_t ldy = sdfg_nonzero_$t(p.alpha) ? sdfg_leading(m, n, p.y.down, p.y.across) : 0;
+    // With alpha = 0, BLAS would skip the operands and lose their NaNs. It scales each block of the sum, so
+    // with an infinite alpha it could add infinities of both signs.
+    int finite = !sdfg_nonzero_$t(sdfg_multiply_$t(p.alpha, ($T){0}));
+    int64_t ldy = finite && sdfg_nonzero_$t(p.alpha) ? sdfg_leading(m, n, p.y.down, p.y.across) : 0;
     $T alpha = p.alpha, beta = p.beta, *y = p.y.at;
     if (!ldy) {
         failed |= !(y = held[2] = sdfg_allocate(sdfg_times(p.m * p.n, sizeof($T)), 0));
