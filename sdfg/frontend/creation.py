@@ -33,6 +33,7 @@ from sdfg.frontend.values import (
     scalar_of,
     to_index,
     traced,
+    truth,
     whole,
 )
 from sdfg.frontend.views import (
@@ -332,6 +333,9 @@ class Grid:
                 vectors.append(linspace(start, part.stop, call(int, abs(part.step))))
             else:
                 vectors.append(arange(start, part.stop, part.step))
+                if isinstance(key, tuple) and not self._sparse:
+                    count = (part.stop - start) / (1 if part.step is None else part.step)
+                    current().require(truth(count > -1), ValueError, "negative dimensions are not allowed")
         if not isinstance(key, tuple):
             return vectors[0]
         grids = _spread([astype(vector, result_type(*vectors)) for vector in vectors], self._sparse)

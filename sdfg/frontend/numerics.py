@@ -86,7 +86,7 @@ def _gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
     for at, step in zip(axes, (spacings or (1.0,)) * len(axes), strict=False):
         message = "Shape of array too small to calculate a numerical gradient"
         current().require_nonnegative(array.extents[at] - 2, ValueError, message)
-        slopes.append(empty(array.shape, array.dtype))
+        slopes.append(empty(array.shape, array.dtype if array.dtype.kind in "fc" else FLOAT64))
         part, before = partial(along, array, at), (slice(None),) * at
         slopes[-1][*before, 1:-1] = (part(slice(2, None)) - part(slice(None, -2))) / (2.0 * step)
         slopes[-1][*before, 0] = (part(1) - part(0)) / step

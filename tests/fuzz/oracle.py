@@ -94,6 +94,14 @@ class _Doubt:
         self.places, self.actual, self.expected = self.places[left], self.actual[left], self.expected[left]
 
 
+def _harmless(argument, value):
+    """A value of the same type and shape that causes no error of its own."""
+    if argument.sort in ("int", "count"):
+        return value
+    filler = int(argument.sort != "indices")
+    return np.full_like(value, filler) if argument.shape else type(value)(filler)
+
+
 def _memory(array):
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -115,11 +123,19 @@ class Trial:
         # Where a number's type depends on the path of a run, jit may give it a type that holds its value.
         self.has_paths = bool(_BRANCHING.search(program.body))
 
-    def numpy(self, call, run):
+    def numpy(self, call, run, change=lambda argument, value: value):
         scope = {"apply": run.apply, "accumulate": run.accumulate}
         exec(self.reference, scope)
         scope["sdfg"] = np
-        return _outcome(scope["program"], self.program.arguments, self.program.values(call))
+        values = map(change, self.program.arguments.values(), self.program.values(call))
+        return _outcome(scope["program"], self.program.arguments, list(values))
+
+    def _has_two_faults(self, call, actual, expected):
+        """Whether the sizes of a call are at fault as jit says, besides the data that NumPy meets first."""
+        if not (actual.error and isinstance(expected.error, _ERRORS)):
+            return False
+        second = self.numpy(call, Run(0, _STEPS), _harmless).error
+        return second is not None and isinstance(actual.error, _error_class(second))
 
     def is_affordable(self, call, target):
         """Whether the time and the memory of a call stay modest, to judge by how they grow with its size."""
@@ -197,6 +213,8 @@ class Trial:
 
     def _compare(self, call, actual, expected):
         failure, doubts = self._mismatch(actual, expected), {}
+        if failure and self._has_two_faults(call, actual, expected):
+            return "undecided"
         if not failure:
             doubts = {name: _Doubt(actual.values[name], x) for name, x in expected.values.items()}
         number = idle = 0

@@ -43,7 +43,7 @@ _REORDERED = {
     **dict.fromkeys(["prod", "cumprod", "multiply.reduce", "multiply.accumulate"], None),
 }
 _EXACT_IF_WHOLE = words("sum nansum cumsum trace matmul dot vdot inner vecdot tensordot einsum convolve")
-_FINITE_ONLY = words("matrix_power inv solve cholesky einsum multi_dot")
+_FINITE_ONLY = words("matrix_power inv solve cholesky einsum multi_dot histogram")
 _EITHER_ZERO = words("""
         min max amin amax minimum maximum fmin fmax minimum.reduce maximum.reduce minimum.accumulate
         maximum.accumulate clip sort median ptp at
@@ -184,9 +184,11 @@ class Run:
         result = args[0] if name in ("at", "sort") and given is None else given
         if not is_inexact(result):
             return given
-        values = widened(result)
+        values, limits = widened(result), finfo(np.result_type(result))
+        if "out" in kwargs and is_inexact(own := function(*args)):
+            limits = max(limits, finfo(own.dtype), key=lambda x: float(x.eps))
         if rounds or is_update or fused:
-            values = self._rounded(name, values, operands, finfo(np.result_type(result)), is_update)
+            values = self._rounded(name, values, operands, limits, is_update)
         if is_update or name in _EITHER_ZERO or (rounds and is_complex):
             self._resign(values, lambda part: part == 0)
         self._resign(values, np.isnan)
@@ -198,10 +200,10 @@ class Run:
             return given
         if not isinstance(result, np.ndarray):
             return _like(values, result)
-        shared = any(
-            x is not result and np.may_share_memory(x, result) for x in arguments if isinstance(x, np.ndarray)
-        )
-        if result.flags.writeable and not shared:
+        if not result.flags.writeable:
+            return given
+        arrays = [x for x in arguments if isinstance(x, np.ndarray)]
+        if any(x is result for x in arrays) or not any(np.may_share_memory(x, result) for x in arrays):
             result[...] = values
         return given
 
@@ -296,6 +298,8 @@ class Run:
             if again is not None:
                 values = widened(again[0] if name == "histogram" else again)
             floor = terms * float(limits.smallest_subnormal) + (error * bound / terms if again is None else 0)
+            if name == "histogram":  # NumPy takes differences of a running sum
+                floor += error * largest * terms * values.size
             size = np.where(np.isfinite(values), abs(values) * error + floor, 0)
             for part in _parts(values):
                 part += size * self._noise(values.shape)

@@ -83,6 +83,8 @@ def shrink(program, failure, failure_of):
             if (found := failure_of(candidate)) and found.kind == failure.kind:
                 program, failure = candidate, found
                 break
+            if found and found.kind == "hang":  # such as a loop whose bound has become huge
+                return program, failure
         else:
             return program, failure
 

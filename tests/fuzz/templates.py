@@ -458,7 +458,7 @@ EXPRESSIONS = [
     *[CREATION, VIEWS, SCALARS] * 2,
 ]
 
-# Here `{target}` is an array that is held in a variable, and `{variable}` any variable.
+# Here `{target}` is an array that is held in a variable, and `{variable}` a number that is.
 WRITES = _lines("""
     {target}[{key}] = {number}
     {target}[{key}] = {operand}
@@ -501,12 +501,14 @@ UPDATES = _lines("""
     {variable} += {vector}[{index}]
     {variable} += {vector}[{index}] * {scalar}
     {variable1} = {variable1} // 2 + {whole}
-    {variable1} = max(float({variable1}), {vector}[{index}])
-    {variable1} = min({variable1}.item(), {whole})
+    {variable1} = max({variable1}, {vector}[{index}])
+    {variable1} = min({variable1}, {whole})
     {variable1}, {variable2} = {variable2}, {variable1}
     {variable} = {scalar}
     {variable} = {python}
-    {variable} = {array}
+    {target} = {array}
+    {target1}, {target2} = {target2}, {target1}
+    {target} {ring}= {number}
     {target}[{index}] = {scalar}
     {target}[{index}] = np.{transcendental}({array}[{index}])
     {target}[{index}] {ring}= {array}[{index}] * {number}

@@ -14,7 +14,8 @@ from tests.fuzz.oracle import Failure, check
 from tests.fuzz.programs import program_of
 from tests.fuzz.shrinking import script, shrink
 
-_SECONDS = 120
+# A program hangs if it takes this much processor time, or leaves the worker silent for this long.
+_BUSY_SECONDS, _SILENT_SECONDS = 20, 300
 _MEMORY = 8 * 2**30
 # Every build stays loaded, so a process is replaced after this many programs.
 _LIFETIME = 400
@@ -30,6 +31,7 @@ def _serve(connection, target, cache):
     if target != "cuda":  # whose driver reserves far more addresses
         resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     while (task := connection.recv()) is not None:
+        signal.setitimer(signal.ITIMER_PROF, _BUSY_SECONDS)
         try:
             connection.send(check(program_of(task) if isinstance(task, int) else task, target))
         except Exception:
@@ -79,12 +81,13 @@ class Worker:
         self.served += 1
         try:
             self.connection.send(task)
-            if self.connection.poll(_SECONDS):
+            if self.connection.poll(_SILENT_SECONDS):
                 return self.connection.recv()
-            kind, detail = "hang", f"no answer in {_SECONDS} s"
+            kind, detail = "hang", f"no answer in {_SILENT_SECONDS} s"
         except (EOFError, OSError):
             self.process.join()
-            kind, detail = "crash", f"the process ended with the status {self.process.exitcode}"
+            kind = "hang" if self.process.exitcode == -signal.SIGPROF else "crash"
+            detail = f"the process ended with the status {self.process.exitcode}"
         self.stop()
         calls = (program_of(task) if isinstance(task, int) else task).calls
         return Counter(failed=1), Failure(kind, detail, len(calls) - 1)
