@@ -10,12 +10,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from sdfg import ir
 from sdfg.errors import Unsupported
+from sdfg.frontend.broadcasting import converted
 from sdfg.frontend.creation import along, concatenate, empty
 from sdfg.frontend.elementwise import apply, astype, result_type, select
 from sdfg.frontend.indexing import nonzero
 from sdfg.frontend.reductions import reduction
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import FUNCTIONS, Array, as_array, call, implements, number, traced, truth
+from sdfg.frontend.values import FUNCTIONS, Array, as_array, call, computed, implements, number, traced, truth
 from sdfg.frontend.views import atleast_1d, flattened, one_axis, shape_of, some_axes
 from sdfg.symbolic import Index
 from sdfg.symbolic.dtypes import COMPLEX128, FLOAT64, kind
@@ -130,8 +131,10 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     inside = select(apply(np.isnan, inside), slope * (points - knots[high]) + values[high], inside)
     flat = apply(np.isnan, inside) & (values[low] == values[high]) & (low != high)
     inside = select((points == knots[low]) | flat, values[low], inside)
-    inside = select(points < knots[0], values[0] if left is None else left, inside)
-    return select(points > knots[-1], values[-1] if right is None else right, inside)[()]
+    for end, given, beyond in ((0, left, np.less), (-1, right, np.greater)):
+        outside = values[end] if given is None else computed((), converted(given, values.type, ()))
+        inside = select(apply(beyond, points, knots[end]), outside, inside)
+    return inside[()]
 
 
 @implements(np.digitize)

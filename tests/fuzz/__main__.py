@@ -1,6 +1,7 @@
 """`python -m tests.fuzz`: checks the programs of a range of seeds, and prints counts and shrunk failures."""
 
 import argparse
+import signal
 import sys
 import threading
 import time
@@ -40,6 +41,8 @@ def main():
         with Worker(options.target) as worker:
             while not interrupted.is_set() and (seed := next(seeds, None)) is not None:
                 counts, failure = worker.check(seed)
+                if interrupted.is_set():  # the signal may have ended the worker too
+                    return
                 with lock:
                     totals.update(counts, programs=1, calls=counts.total())
                     failed.extend([seed] if failure else [])
@@ -49,6 +52,7 @@ def main():
                     print(worker.report(seed, failure, len(failed) <= options.shrink), flush=True)
 
     threads = [threading.Thread(target=work) for _ in range(options.jobs)]
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for thread in threads:
         thread.start()
     try:

@@ -65,7 +65,7 @@ class Writer:
         self.random = random.Random(seed)
         self.dtype = self.random.choice(_DTYPES)
         self.arguments, self.values, self.indices = {}, {}, []
-        self.count, self.layouts = 0, LAYOUTS + LAYOUTS[1:4]
+        self.count = 0
         # How many more expressions may stand within others, which keeps the program quick to build.
         self.spare = self.random.choice([0, 0, 1, 1, 2])
         self.may_raise = self.random.random() < 0.08
@@ -88,7 +88,7 @@ class Writer:
         choices = [self.dtype] * 50 + _DTYPES if sort != "indices" else ["int64"] * 20 + _DTYPES
         kinds = "iu" if sort == "indices" else kinds
         dtype = self.random.choice([x for x in choices if not kinds or dtypes.kind(x) in kinds])
-        layout = self.random.choice(self.layouts) if self.chance(0.25) else "C"
+        layout = self.random.choice(LAYOUTS + LAYOUTS[1:4]) if self.chance(0.25) else "C"
         shape = self.random.choice(SHAPES.get(sort, [""]))
         name = self.name("k" if sort == "indices" else "a" if shape else "s")
         self.arguments[name] = Argument(sort, _PYTHON.get(sort, dtype), shape, layout if shape else "C")
@@ -224,8 +224,6 @@ class Writer:
         form = self.random.choice(["expressions"] * 6 + ["writes"] * 2 + ["control"] * 2)
         lines = []
         if form == "control":
-            # jit refuses a read-only argument that may be written, even if the path of a call does not write it.
-            self.layouts = [layout for layout in self.layouts if layout != "broadcast"]
             lines += self.definition(
                 self.random.choice(["{number}", "{scalar}", "0", "0.0", "{array}.copy()"])
             )
@@ -267,4 +265,9 @@ def program_of(seed):
     writer = Writer(seed)
     body = writer.body()
     arguments = {name: argument for name, argument in writer.arguments.items() if name in names_in(body)}
+    if "\n " in body or ".at(" in body:
+        # Such a program may leave a read-only array alone, or write it regardless. jit always raises an error.
+        arguments = {
+            x: a._replace(layout="C") if a.layout == "broadcast" else a for x, a in arguments.items()
+        }
     return Program(body, arguments, writer.calls(arguments))
