@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import mpmath
 import numpy as np
 import scipy.special
@@ -73,7 +74,8 @@ ROUNDED = {*APPROXIMATE, "float_power", "logaddexp", "logaddexp2", "angle", "sin
 _ROUNDED_IF_COMPLEX = {"multiply", "square", "divide", "reciprocal", "absolute", "sign", "sqrt"} | {
     f"x ** {exponent}" for exponent in (2, -1, 0.5)
 }
-# NumPy's formulas for these lose digits. Ours are the same, so we count the distance to its result if that is less.
+# NumPy's formulas for these lose digits. We use the same, and count the distance to its
+# result where that is less than the error.
 _LOSSY = {"sinc"}
 _LOSSY_IF_COMPLEX = {"power", "float_power", "x ** 1.5", "exp2"}
 
@@ -101,7 +103,7 @@ def special_values(dtype: str) -> np.ndarray:
 
 
 def _limits(dtype: np.dtype) -> Any:
-    return __import__("ml_dtypes").finfo(dtype) if dtype.name == "bfloat16" else np.finfo(dtype)
+    return ml_dtypes.finfo(dtype)
 
 
 def _reals(rng: np.random.Generator, dtype: str, count: int) -> np.ndarray:
@@ -153,7 +155,13 @@ def identical(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return ((got == want) & (np.signbit(got) == np.signbit(want))) | (np.isnan(got) & np.isnan(want))
 
 
-def _wide(values: np.ndarray) -> np.ndarray:
+def rounded(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Long doubles in another dtype."""
+    return values.astype(float).astype(dtype) if dtype.itemsize == 2 else values.astype(dtype)
+
+
+def widened(values: np.ndarray) -> np.ndarray:
+    """Numbers in long double."""
     return (
         values.astype(np.clongdouble)
         if values.dtype.kind == "c"
@@ -165,7 +173,7 @@ def _errors(values: np.ndarray, truth: np.ndarray, least: float) -> np.ndarray:
     """Distances in units of the last place; for complex numbers, in those of the magnitude."""
     limits = _limits(values.dtype)
     exponent = np.frexp(np.maximum(abs(truth), max(least, float(limits.tiny))))[1] - 1
-    return abs(_wide(values) - truth) / np.ldexp(np.longdouble(1), exponent - limits.nmant)
+    return abs(widened(values) - truth) / np.ldexp(np.longdouble(1), exponent - limits.nmant)
 
 
 def _excused(name: str, x: np.ndarray, got: np.ndarray, want: np.ndarray) -> np.ndarray:
@@ -173,7 +181,7 @@ def _excused(name: str, x: np.ndarray, got: np.ndarray, want: np.ndarray) -> np.
     if name in ("minimum", "maximum", "fmin", "fmax", "clip", "sign"):
         return got == want  # the sign of zero
     if name.startswith("astype") and want.dtype.kind in "iu" and x.dtype.kind not in "biu":
-        limits, whole = np.iinfo(want.dtype), np.trunc(_wide(x).real)
+        limits, whole = np.iinfo(want.dtype), np.trunc(widened(x).real)
         return ~((whole >= limits.min) & (whole <= limits.max))
     if x.dtype.kind == "c" and (name in _ROUNDED_IF_COMPLEX or name.startswith("x **") or "power" in name):
         # The parts of a result that overflows or underflows depend on whether products are fused.
@@ -188,15 +196,15 @@ def judge(name: str, x: np.ndarray, y: np.ndarray, got: np.ndarray) -> Result:
         return Result(0, 0, [(x[0], y[0], got.dtype, want.dtype)])
     right, is_complex = identical(got, want) | _excused(name, x, got, want), x.dtype.kind == "c"
     if (name in ROUNDED or (is_complex and name in _ROUNDED_IF_COMPLEX)) and want.dtype.kind not in "iu":
-        truth = CASES[name](_wide(x), _wide(y))
+        truth = CASES[name](widened(x), widened(y))
         finite = np.isfinite(got) & np.isfinite(want) & np.isfinite(truth)
         # These add terms of size 1, and may cancel.
         least = name.startswith("logaddexp") or (is_complex and name in ("expm1", "log1p"))
         ours, numpys = (_errors(own, truth, least)[finite] for own in (got, want))
         if name in _LOSSY or (is_complex and name in _LOSSY_IF_COMPLEX):
-            ours, numpys = np.minimum(ours, _errors(got, _wide(want), least)[finite]), numpys * 0
+            ours, numpys = np.minimum(ours, _errors(got, widened(want), least)[finite]), numpys * 0
         error, numpy_error = float(ours.max(initial=0)), float(numpys.max(initial=0))
-        right |= identical(got, truth.astype(want.dtype)) | (finite & ((got != 0) | (want != 0)))
+        right |= identical(got, rounded(truth, want.dtype)) | (finite & ((got != 0) | (want != 0)))
     return Result(error, numpy_error, [(x[at], y[at], got[at], want[at]) for at in np.flatnonzero(~right)])
 
 

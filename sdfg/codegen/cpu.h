@@ -2,12 +2,13 @@
 #include "libm.h"
 
 // Two faults of GCC's vectoriser, which docs/numerics.md describes.
-//@ multiply f
-SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) {
+//@ unfused f
+// A product, which may otherwise be fused into a sum whatever the flags say.
+SDFG_INLINE $T sdfg_unfused_$t($T product) {
 #if __GNUC__ >= 12 && !defined(__clang__)
-    return __builtin_assoc_barrier(a * b);  // or it may be fused with an addition, whatever the flags say
+    return __builtin_assoc_barrier(product);
 #else
-    return a * b;
+    return product;
 #endif
 }
 //@ guarded

@@ -230,6 +230,8 @@ def _floating(name: str, args: list[str], dtype: str) -> str | None:
     suffix = "f" * (dtype == "float32")
     if name in ("add", "subtract", "divide"):
         return f"({args[0]} {INFIX[name][0]} {args[1]})"
+    if name == "multiply":
+        return f"sdfg_unfused_{dtype}({args[0]} * {args[1]})"
     if name in (*_BUILTINS, "absolute"):
         return f"SDFG_MATH({'fabs' if name == 'absolute' else name}{suffix})({', '.join(args)})"
     if name in _TESTS:

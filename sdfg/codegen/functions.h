@@ -3,14 +3,9 @@
 // The rough functions err by a few units in the last place, even where the true result is a representable number. The
 // corrections can be vectorised, and are made of IEEE operations, which give the same bits at any width.
 
-//@ log|log2|log1p|exp|exp2|expm1|tan|arcsin|arccos|arctan|sinh|arcsinh|arccosh|arctanh f
+//@ log|log2|log1p|exp|exp2|expm1|sin|cos|tan|arcsin|arccos|arctan|sinh|arcsinh|arccosh|arctanh f
 SDFG_INLINE $T sdfg_${op}_$t($T a) { return sdfg_rough_${op}_$t(a); }
-//@ exp float64
-SDFG_INLINE double sdfg_exp_float64(double a) {
-    double rough = sdfg_rough_exp_float64(a);
-    return a == 1 ? 2.718281828459045 : rough;
-}
-//@ sin|cos|tanh|erf f
+//@ tanh|erf f
 SDFG_INLINE $T sdfg_${op}_$t($T a) { return sdfg_minimum_$t(1, sdfg_maximum_$t(-1, sdfg_rough_${op}_$t(a))); }
 //@ cosh f
 SDFG_INLINE $T sdfg_cosh_$t($T a) { return sdfg_maximum_$t(1, sdfg_rough_cosh_$t(a)); }
@@ -22,27 +17,33 @@ SDFG_INLINE $T sdfg_arctan2_$t($T a, $T b) {
 //@ power f
 // The front end writes these small exponents out in the same way when they are constants.
 SDFG_INLINE $T sdfg_power_$t($T a, $T b) {
-    $T rough = sdfg_rough_power_$t(a, b), square = sdfg_multiply_$t(a, a);
+    $T rough = sdfg_rough_power_$t(a, b), square = sdfg_unfused_$t(a * a);
     if (b == ($T)0.5) return a == -SDFG_INFINITY ? -a : SDFG_MATH(sqrt$f)(a) + 0;
     if (b == -1) return 1 / a;
     $T factor = b == 4 ? square : b == 3 ? a : 1;
-    return (b == 2) | (b == 3) | (b == 4) ? sdfg_multiply_$t(square, factor) : rough;
+    return (b == 2) | (b == 3) | (b == 4) ? sdfg_unfused_$t(square * factor) : rough;
 }
 
 //@ encoding f
 SDFG_INLINE $U sdfg_encoding_$t($T a) { union { $T value; $U bits; } v; v.value = a; return v.bits; }
 //@ encoded f
 SDFG_INLINE $T sdfg_encoded_$t($U bits) { union { $T value; $U bits; } v; v.bits = bits; return v.value; }
+//@ split f
+// The m between sqrt(1/2) and sqrt(2), and the k, for which a positive number is 2**k * m.
+SDFG_INLINE $T sdfg_split_$t($T a, $T *k) {
+    const $T unit = ($T)0x1p$FRACTION;
+    const $U one = sdfg_encoding_$t(1), root = sdfg_encoding_$t(($T)0.7071067811865476);
+    int tiny = a < ($T)0x1p-100;
+    $U bits = sdfg_encoding_$t(a * (tiny ? ($T)0x1p60 : 1)) + (one - root);
+    *k = sdfg_encoded_$t(sdfg_encoding_$t(unit) | bits >> $FRACTION) - (unit + (one >> $FRACTION) + (tiny ? ($T)60 : 0));
+    return sdfg_encoded_$t((bits & ((($U)1 << $FRACTION) - 1)) + root);
+}
 //@ log10 f
-// With a = 2**k * m and m near 1, the rough logarithm of m is small, and so is its error.
+// The rough logarithm of a number near 1 is small, and so is its error.
 SDFG_INLINE $T sdfg_log10_$t($T a) {
     const $T high = ($T)0x1.344p-2, low = ($T)4.605038981195214e-06;  // log10(2), in two parts
-    const $U one = sdfg_encoding_$t(1), root = sdfg_encoding_$t(($T)0.7071067811865476);
-    int tiny = a < ($T)0x1p-100, ordinary = (a > 0) & (a < SDFG_INFINITY);
-    $U bits = sdfg_encoding_$t(a * (tiny ? ($T)0x1p60 : 1)) + (one - root);
-    $T k = ($T)(int32_t)(bits >> $FRACTION) - (tiny ? ($T)60 : 0) - ($T)(one >> $FRACTION);
-    $T m = sdfg_encoded_$t((bits & ((($U)1 << $FRACTION) - 1)) + root);
-    return k * high + (k * low + sdfg_rough_log10_$t(ordinary ? m : a));
+    $T k, m = sdfg_split_$t(a, &k);
+    return k * high + (k * low + sdfg_rough_log10_$t((a > 0) & (a < SDFG_INFINITY) ? m : a));
 }
 //@ cbrt f
 // The rough root is cut to so few digits that its cube is exact, and a series in the cube's error restores the rest.
