@@ -3,28 +3,46 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from types import BuiltinFunctionType
 from typing import Any
 
 import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Error, Unsupported
-from sdfg.frontend import syntax
+from sdfg.frontend import syntax, text
 from sdfg.frontend.arithmetic import choose
+from sdfg.frontend.inquiries import identical
 from sdfg.frontend.iteration import Counted
-from sdfg.frontend.libraries import original, wrapped
+from sdfg.frontend.libraries import is_library, wrapped
 from sdfg.frontend.merging import Conflict, Edge, State, is_scalar, join, restore, state_of
+from sdfg.frontend.reductions import reduction
 from sdfg.frontend.regions import Place, Region, contents
+from sdfg.frontend.sealed import Stream, has_changed, items_of
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import Array, Scalar, Traced, call, is_python, number, traced, truth
+from sdfg.frontend.values import (
+    FUNCTIONS,
+    Array,
+    Scalar,
+    Traced,
+    call,
+    is_python,
+    number,
+    to_index,
+    traced,
+    truth,
+)
 from sdfg.symbolic import Expr, as_expr, where
 from sdfg.symbolic.dtypes import BOOL
-from sdfg.symbolic.values import FALSE, any_of
+from sdfg.symbolic.values import FALSE, all_of, any_of
 
 Thunk = Callable[[], Any]
+# Each item of a generator that `any` or `all` may skip lies one branch deeper.
+_MAX_NESTED = 100
 
 
 class DeadEnd(BaseException):
@@ -39,16 +57,15 @@ def _contents(roots: list[Any]) -> list[tuple[Any, list[Any]]]:
         value = pending.pop()
         if id(value) in found:
             continue
-        if isinstance(value, list | set | tuple | dict):
-            found[id(value)] = value, _items(value)
+        own = type(value)
+        if issubclass(own, list | set | tuple | dict | deque):
+            found[id(value)] = value, items_of(value)
             pending += found[id(value)][1]
-        elif isinstance(getattr(value, "__self__", None), list | set | dict):
+        elif own is BuiltinFunctionType:
             pending.append(value.__self__)
+        elif own is partial:
+            pending += (value.func, *value.args, *value.keywords.values())
     return list(found.values())
-
-
-def _items(holder: Any) -> list[Any]:
-    return [*holder, *holder.values()] if isinstance(holder, dict) else list(holder)
 
 
 @contextmanager
@@ -62,21 +79,22 @@ def conditionally() -> Iterator[None]:
     except DeadEnd:
         pass
     except Exception as error:
-        meant = getattr(error, "raised_by_user", False)
+        meant = getattr(error, "raised_by_user", False) or isinstance(error, text.Raised)
         if not meant and isinstance(error, TypeError | NameError | AttributeError):
             raise Unsupported(
                 f"{type(error).__name__}: {error}. All paths of a loop or a branch are compiled, so give "
                 "each variable a value of its final type before it"
             ) from error
         if not meant and (
-            isinstance(error, Error) or not isinstance(error, ValueError | IndexError | ArithmeticError)
+            isinstance(error, Error) or not isinstance(error, ValueError | LookupError | ArithmeticError)
         ):
             raise
+        if not meant:
+            error.args = text.quoted(error.args)
         trace.fail(FALSE, error)
     trace.location = location
     for holder, items in before:
-        now = _items(holder)
-        if len(now) != len(items) or any(map(operator.is_not, now, items)):
+        if has_changed(holder, items):
             raise Unsupported(
                 f"a {type(holder).__name__} is changed in a loop or a branch that depends on the run; "
                 "allocate an array before it, and write into that"
@@ -162,24 +180,41 @@ def _connect(is_and: bool, first: Any, *others: Thunk) -> Any:
     return conditional(first, *(sides if is_and else sides[::-1]))
 
 
-def _is(left: Any, right: Any) -> Any:
-    pair = left, right
-    for value, other in (pair, pair[::-1]):
-        if isinstance(value, Scalar) and value.type == BOOL and isinstance(other, bool):
-            return is_python(value) and value == other
-    if left is not right and all(isinstance(x, Array) and x.is_callers for x in pair):
-        raise Unsupported(
-            "whether two arguments are one object cannot be tested in compiled code; test it outside"
-        )
-    return left is right or (not isinstance(left, tuple) and original(left) is original(right))
+def _quantified(name: str, items: Any, /) -> Any:
+    """Python's `any` or `all`. A generator is run only as far as the answer is open."""
+    if isinstance(items, Array) and items.ndim == 1:
+        return call(bool, reduction(name, items))
+    decisive, rest = name == "any", iter(items)
+    if not isinstance(items, Iterator):
+        found = []
+        for item in rest:
+            found.append(truth(item))
+            if not isinstance(item, Traced) and bool(item) == decisive:
+                break
+        return number((any_of if decisive else all_of)(*found))
+
+    def among_rest(depth: int) -> Any:
+        for item in rest:
+            condition = truth(item)
+            if (known := settled(condition)) is None:
+                if depth == _MAX_NESTED:
+                    raise Unsupported(f"{name}() of so many items cannot be compiled; use numpy.{name}")
+                sides = (lambda: decisive), partial(among_rest, depth + 1)
+                return conditional(number(condition), *(sides if decisive else sides[::-1]))
+            if known == decisive:
+                return decisive
+        return not decisive
+
+    return among_rest(0)
+
+
+FUNCTIONS[any], FUNCTIONS[all] = partial(_quantified, "any"), partial(_quantified, "all")
 
 
 def _in(item: Any, holder: Any) -> Any:
     if isinstance(holder, Array | Counted):
-        return call(bool, call(np.any, traced(holder) == item))
-    if isinstance(holder, tuple | list | set | frozenset) and any(
-        isinstance(x, Traced) for x in (item, *holder)
-    ):
+        return call(operator.contains, holder, item)
+    if type(holder) in (tuple, list, set, frozenset) and any(isinstance(x, Traced) for x in (item, *holder)):
         return number(any_of(*(truth(x is item or x == item) for x in holder)))
     return item in holder
 
@@ -190,7 +225,7 @@ def _not(value: Any) -> Any:
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": operator.eq,
-    "NotEq": operator.ne, "Is": _is, "IsNot": lambda a, b: _not(_is(a, b)), "In": _in,
+    "NotEq": operator.ne, "Is": identical, "IsNot": lambda a, b: _not(identical(a, b)), "In": _in,
     "NotIn": lambda a, b: _not(_in(a, b)),
 }  # fmt: skip
 
@@ -213,14 +248,21 @@ def _item(holder: Any, key: Any) -> Any:
         if trace.guards.closed(key.buffer.formula) is None:
             kinds = {(traced(x).type, is_python(x)) for x in holder}
             if len({weak for _, weak in kinds}) == 1:
-                found = traced(holder)[key]
-                return found.item() if is_python(holder[0]) else found
+                found = traced(holder)[number(to_index(key))]
+                found = found.item() if is_python(holder[0]) else found
+                found.mixed = len(kinds) > 1 or any(isinstance(x, Scalar) and x.mixed for x in holder)
+                return found
     return holder[key]
 
 
 def _callee(function: Any) -> Any:
-    """A function as it is called. A scalar class may have come from a dtype, with no stand-in."""
-    return wrapped(function) if isinstance(function, type) and issubclass(function, np.generic) else function
+    """A function as it is called. A class may have come from a real object, with no stand-in."""
+    owner = function.__self__ if type(function) is BuiltinFunctionType else None
+    if function is str or (type(owner) is str and function.__name__ in ("format", "format_map")):
+        return partial(text.composed, function)
+    if type(owner) is str and function.__name__ == "join":
+        return lambda parts, /: text.joined(*parts, separator=owner)
+    return wrapped(function) if isinstance(function, type) and is_library(function) else function
 
 
 HELPERS: dict[str, Callable[..., Any]] = {
@@ -232,4 +274,8 @@ HELPERS: dict[str, Callable[..., Any]] = {
     syntax.CHAIN: _chain,
     syntax.ITEM: _item,
     syntax.CALLEE: _callee,
+    syntax.JOIN: text.joined,
+    syntax.FIELD: text.field,
+    syntax.MOD: text.remainder,
+    syntax.STREAM: Stream,
 }

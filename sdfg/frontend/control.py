@@ -4,35 +4,40 @@ from __future__ import annotations
 
 import ast
 import builtins
-import dis
 import inspect
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from types import CellType, CodeType, FunctionType
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial, reduce
+from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any
 
 import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend import source, syntax
+from sdfg.frontend import bytecode, source, syntax
 from sdfg.frontend.branches import HELPERS, DeadEnd, both_ways, conditional, settled
-from sdfg.frontend.inputs import MISSING, Inputs
-from sdfg.frontend.iteration import Counted, counted
+from sdfg.frontend.inputs import Inputs
+from sdfg.frontend.iteration import MAX_LISTED, Counted, counted
 from sdfg.frontend.libraries import wrapped
 from sdfg.frontend.loops import Loop, forever
 from sdfg.frontend.masks import Selection
 from sdfg.frontend.merging import Conflict, Homes, Maybe, Path, State, join, restore, state_of
+from sdfg.frontend.outsiders import MISSING, Outsider
 from sdfg.frontend.regions import Buffer, Region, contents
+from sdfg.frontend.sealed import NotConstant, Routine, Stream, as_user, original
 from sdfg.frontend.syntax import DONE, NEXT, VALUE
+from sdfg.frontend.text import Raised, for_error, quoted
 from sdfg.frontend.trace import UserGlobals, current
+from sdfg.frontend.unwrapping import real_error, real_result
 from sdfg.frontend.values import Traced, number, truth
+from sdfg.symbolic import as_expr
+from sdfg.symbolic.values import FALSE
 
 _MAX_CALL_DEPTH = 24
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
-_OUTER_STORE = "assigning to a global or nonlocal variable cannot be compiled; return the value instead"
 _UNBOUND = "cannot access local variable {!r} where it is not associated with a value"
 _PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.Function]] = weakref.WeakKeyDictionary()
 
@@ -82,14 +87,11 @@ def _look_up(inputs: Inputs, function: FunctionType, name: str) -> Any:
     return value
 
 
-def _check_bytecode(code: CodeType) -> None:
-    """Refuse what would go unnoticed in a function that Python runs by itself."""
-    for inner in source.nested_codes(code):
-        for step in dis.get_instructions(inner):
-            outer_cell = step.opname == "STORE_DEREF" and step.argval in inner.co_freevars
-            if outer_cell or step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL", "CHECK_EXC_MATCH"):
-                why = "`try` cannot be compiled; test with `if`" if step.opname[0] == "C" else _OUTER_STORE
-                raise Unsupported(f"{inner.co_filename}:{step.positions and step.positions.lineno}: {why}")
+def _is_unique(outer: Callable[[str], Any], names: list[str]) -> bool:
+    """Whether a dotted global is the one stand-in for its object, with no real twin in traced code."""
+    value = reduce(partial(as_user, getattr), names[1:], outer(names[0]))
+    real = original(value)
+    return isinstance(value, Outsider) or (isinstance(real, type) and not issubclass(real, np.generic))
 
 
 def _prepared(function: FunctionType) -> syntax.Function | None:
@@ -107,7 +109,21 @@ def _parts(function: FunctionType) -> tuple[Any, ...]:
 
 
 def enter(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Trace a call of one of the user's functions."""
+    """Trace a call of one of the user's functions. Nothing leaves the outermost one as a stand-in."""
+    inputs.depth += 1
+    try:
+        result = _call(inputs, function, args, kwargs)
+        inputs.check_copies()
+        return result if inputs.depth > 1 else real_result(result)
+    except Exception as error:
+        if inputs.depth > 1 or (real := real_error(error)) is error:
+            raise
+        raise real from error if isinstance(real, Unsupported) else None
+    finally:
+        inputs.depth -= 1
+
+
+def _call(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     trace, code, outer = current(), function.__code__, partial(_look_up, inputs, function)
     _, defaults, keyword_defaults = inputs.read(function, "default", partial(_parts, function))
     prepared = _prepared(function)
@@ -118,11 +134,11 @@ def enter(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
         bound = inspect.signature(twin).bind(*args, **kwargs)
         bound.apply_defaults()
         return Frame(prepared, outer, inputs).call(bound.arguments)
-    _check_bytecode(code)
+    bytecode.check(code, partial(_is_unique, outer))
     location, trace.location = trace.location, None
     result = twin(*args, **kwargs)
     trace.location = location
-    return result
+    return Stream(result) if isinstance(result, GeneratorType) else result
 
 
 class _Jump(BaseException):
@@ -189,9 +205,10 @@ class Frame:
         except SyntaxError as error:
             raise Unsupported(f"{error.msg} cannot be compiled; write it as a statement of its own") from None
         value = eval(code, self.variables)
+        self.inputs.check_copies()
         bound = syntax.stored(node)
         if bound & self.function.outer_names:
-            raise Unsupported(_OUTER_STORE)
+            raise Unsupported(bytecode.OUTER_STORE)
         self._name(bound)
         return value
 
@@ -209,7 +226,11 @@ class Frame:
             if isinstance(node, ast.If) and isinstance(node.body[-1], ast.Return) and not self.loops and rest:
                 self.branch(self.evaluate(node.test), node.body, node.orelse + rest, live)
                 return
-            self.statement(node)
+            is_message = isinstance(node, ast.Raise) or (
+                isinstance(node, ast.Assign) and rest and isinstance(rest[0], ast.Raise)
+            )
+            with for_error() if is_message else nullcontext():
+                self.statement(node)
             done = self.variables[DONE]
             if done is not False and (rest or self.loops or done is True):
                 self.branch(done, [_Leave()], rest, live, resume=True)
@@ -222,7 +243,7 @@ class Frame:
             case ast.For():
                 items = self.evaluate(node.iter)
                 if (own := counted(items)) is not None:
-                    self.loop(node, own)
+                    self.counted_loop(node, own)
                 else:
                     self.unrolled(node, items)
             case ast.While():
@@ -251,7 +272,8 @@ class Frame:
                 raise Unsupported(f"`{word}` cannot be compiled; move it out of the function, or use `if`")
 
     def _fail(self, node: ast.Assert) -> None:
-        _raise(AssertionError(self.evaluate(node.msg)) if node.msg else AssertionError())
+        with for_error():
+            _raise(AssertionError(self.evaluate(node.msg)) if node.msg else AssertionError())
 
     def define(self, node: ast.FunctionDef) -> None:
         inner = self.function.inner(node)
@@ -266,7 +288,7 @@ class Frame:
         def call(*args: Any, **kwargs: Any) -> Any:
             return Frame(inner, self.variables.__getitem__, self.inputs).call(bind(*args, **kwargs))
 
-        self.variables[node.name] = call
+        self.variables[node.name] = Routine(call, FunctionType, node.name)
 
     def leave(self) -> None:
         """Return. Inside a branch the path goes on, doing nothing, until it meets the others."""
@@ -377,16 +399,25 @@ class Frame:
         if all(self._iteration(node, item) for item in items):
             self.block(node.orelse)
 
+    def counted_loop(self, node: ast.For, items: Counted) -> None:
+        """A loop of the graph, or if its body needs the index as a constant, a short loop written out."""
+        trace, location = self.trace, self.trace.location
+        outside, homes = dict(dict.items(self.variables)), dict(self.homes)
+        count, twins = len(trace.here.items), len(trace.twins)
+        try:
+            self.loop(node, items)
+        except NotConstant:
+            if not trace.guards.holds(as_expr(items.count) <= MAX_LISTED):
+                raise
+            trace.discard(count)
+            del trace.twins[twins:]
+            self._reset(outside)
+            self.homes, trace.location = homes, location
+            self.unrolled(node, items.listed(None))
+
     def loop(self, node: ast.For | ast.While, items: Counted | None) -> None:
         """A loop of the graph. If its variables take an iteration to settle, that one stands before it."""
         trace, location = self.trace, self.trace.location
-        if any(
-            isinstance(self.variables.get(name), Iterator)
-            for name in syntax.loaded(*node.body, getattr(node, "test", node.body[0]))
-        ):
-            raise Unsupported(
-                "an iterator from outside a loop cannot be advanced in it; index an array instead"
-            )
         outside, homes = dict(dict.items(self.variables)), dict(self.homes)
         count, twins = len(trace.here.items), len(trace.twins)
         try:
@@ -401,9 +432,9 @@ class Frame:
         del trace.twins[twins:]
         self._reset(outside)
         self.homes, trace.location = homes, location
-        if self._iteration(node, items.nth(0) if items else None):
+        if self._iteration(node, None if items is None else items.nth(0)):
             trace.location = location
-            self._loop(node, items and replace(items, start_=items.start_ + items.step_))
+            self._loop(node, None if items is None else items.rest())
             self._else(node)
         return None
 
@@ -433,7 +464,7 @@ class Frame:
             names |= {_finished(node)}
             self.variables[_finished(node)] = True
         enters = partial(self._runs, node, None, dict(dict.items(self.variables)))
-        loop = Loop(self.variables, names, items.count if items else None, self._earlier, enters)
+        loop = Loop(self.variables, names, None if items is None else items.count, self._earlier, enters)
         self.flags[loop] = _finished(node)
         location = self.trace.location
 
@@ -441,7 +472,7 @@ class Frame:
             self.trace.location = location
             if items is None:
                 return forever()
-            target = node.target if isinstance(node, ast.For) and items.item is Counted.item else None
+            target = node.target if isinstance(node, ast.For) and items.is_plain else None
             name = target.id if isinstance(target, ast.Name) else "at"
             return self.trace.loop(name, items.start_, items.stop_, items.step_)
 
@@ -455,7 +486,7 @@ class Frame:
                     earlier = len(loop.breaks)
                     conditional(ends, lambda: self._leave_by(loop, ast.Break), lambda: None)
                     loop.tests.update(edge.place for edge in loop.breaks[earlier:])
-                self._bind(node, items.item(number(at)) if items else None)
+                self._bind(node, None if items is None else items.item(number(at)))
                 self.block(node.body)
             finally:
                 self.loops.pop()
@@ -479,6 +510,14 @@ def _finished(node: ast.stmt) -> str:
 
 
 def _raise(error: Any) -> None:
-    error = error() if isinstance(error, type) else error
-    error.raised_by_user = True
+    error = error() if isinstance(original(error), type) else error
+    if not isinstance(error, BaseException):
+        raise Unsupported("only an exception that the function makes can be raised; make it here")
+    error.args = error.args if isinstance(error, Raised) else quoted(error.args)
+    vars(error)["raised_by_user"] = True
+    trace = current()
+    if trace.here.region is trace.root and any(True for _ in contents(trace.root.items)):
+        # What comes before it may fail first, or write to the caller's arrays.
+        trace.fail(FALSE, error)
+        raise DeadEnd
     raise error

@@ -7,29 +7,31 @@ that every later call can check that it is still alike.
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from enum import Enum
+from collections import OrderedDict, defaultdict, namedtuple
+from collections.abc import Callable
 from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sdfg.analysis.memory import host_array
+from sdfg.analysis.memory import is_on_device as is_on_device
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.dask import is_dask
-from sdfg.frontend.libraries import StandIn, is_library, wrapped
+from sdfg.frontend.libraries import is_library, wrapped
+from sdfg.frontend.outsiders import MISSING, Outsider, Record, is_record, is_users, record_class
 from sdfg.frontend.regions import Buffer
+from sdfg.frontend.sealed import ATOMS, Routine, Sealed, has_changed, items_of
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import Array, Scalar, is_number, traced, whole
+from sdfg.frontend.values import FOREIGN, Array, Scalar, is_number, traced, whole
 from sdfg.runtime.cuda.arrays import LIBRARIES
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 
-MISSING = object()
-_IMMUTABLE = (type(None), type(...), bool, np.bool_, str, bytes, np.dtype, range, frozenset, Enum)
+_IMMUTABLE_TYPE = 1 << 8
+_MAKE = vars(namedtuple("Sample", ""))["_make"].__func__.__code__
+_DICTS = (dict, OrderedDict, defaultdict)
 # A larger integer argument is passed as data, so that arithmetic on it is checked for overflow.
 _MAX_SYMBOL = 2**40
 
@@ -49,16 +51,11 @@ class Same:
         return id(self.value)
 
 
-def is_on_device(value: Any) -> bool:
-    """Whether a value is an array in a GPU's memory."""
-    return hasattr(type(value), "__dlpack_device__") and value.__dlpack_device__()[0] == 2
-
-
 def as_leaf(value: Any) -> Any:
     """An array of any kind as a graph is called with it, with no copy; None for other objects."""
     if isinstance(value, np.matrix):
         raise Unsupported("numpy.matrix gives its operators another meaning; pass numpy.asarray(matrix)")
-    if isinstance(value, StandIn | type | ModuleType):
+    if isinstance(value, Sealed | type | ModuleType):
         return None
     if hasattr(type(value), "_evaluated"):
         return value._evaluated()
@@ -87,17 +84,25 @@ def _is_symbol(value: Any) -> bool:
     return isinstance(value, int | np.integer) and -_MAX_SYMBOL < int(value) < _MAX_SYMBOL
 
 
-def _is_variable(value: Any) -> bool:
-    """Whether an argument is a number that a graph can take at run time."""
-    return (
-        is_number(value)
-        and not isinstance(value, _IMMUTABLE)
-        and not (isinstance(value, int) and abs(value) >= 2**63)
+def _is_number(value: Any) -> bool:
+    """Whether a value is a number of Python or NumPy, rather than of a class derived from theirs."""
+    own = type(value)
+    return own in (float, int, complex) or (
+        isinstance(value, np.generic) and own is value.dtype.type and is_number(value)
     )
 
 
+def _is_variable(value: Any) -> bool:
+    """Whether an argument is a number that a graph can take at run time."""
+    own = type(value)
+    return own not in ATOMS and _is_number(value) and not (own is int and abs(value) >= 2**63)
+
+
 def _is_sequence(value: Any) -> bool:
-    return type(value) in (tuple, list) or (isinstance(value, tuple) and hasattr(value, "_fields"))
+    own = type(value)
+    if own is tuple or own is list:
+        return True
+    return issubclass(own, tuple) and is_record(own) and not (own.__dictoffset__ and vars(value))
 
 
 def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
@@ -111,27 +116,31 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
         return value.dtype, value.ndim, value.flags.c_contiguous
     if own in LIBRARIES and getattr(value, "is_cuda", True):
         return _describe_foreign(value, leaves, sizes)
-    if (
-        sizes is not None
-        and (own is float or own is int or not isinstance(value, _IMMUTABLE))
-        and _is_variable(value)
-    ):
+    if own in ATOMS:
+        return own, value
+    if sizes is not None and (own is float or _is_variable(value)):
         if _is_symbol(value):
             leaves.append(int(value))
             sizes.append(int(value))
             return own
         leaves.append(value)
         return own, "data"
-    if isinstance(value, _IMMUTABLE):
-        return own, value
-    if is_number(value):
+    if _is_number(value):
         return own, repr(value)
     if _is_sequence(value):
         return own, *[describe(item, leaves, sizes) for item in value]
-    if own is dict or own is OrderedDict:
-        return dict, *[(key, describe(item, leaves, sizes)) for key, item in value.items()]
-    if own is set or own is slice:
-        return own, frozenset(value) if own is set else repr(value)
+    if own in _DICTS:
+        entries = [
+            (key if type(key) is str else describe(key, leaves, None), describe(item, leaves, sizes))
+            for key, item in value.items()
+        ]
+        return own, own is defaultdict and describe(value.default_factory, leaves, None), *entries
+    if own is set or own is frozenset:
+        return own, *[describe(item, leaves, None) for item in value]
+    if own is slice or own is range:
+        return own, describe((value.start, value.stop, value.step), leaves, None)
+    if isinstance(value, np.dtype):
+        return own, value
     if own is MethodType:
         return Same(value.__func__), Same(value.__self__)
     if own is BuiltinFunctionType:
@@ -139,7 +148,7 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
     if (leaf := as_leaf(value)) is None:
         return Same(value)
     if isinstance(leaf, np.ndarray):
-        return describe(leaf, leaves, sizes)
+        return own, describe(leaf, leaves, sizes)
     return _describe_foreign(leaf, leaves, sizes)
 
 
@@ -164,36 +173,32 @@ def _hides_state(function: Any) -> bool:
     """Whether a library's callable holds code or data of the user, as `numpy.vectorize(f)` does."""
     if isinstance(function, np.ufunc):
         return all("O" in types for types in function.types)
-    return not isinstance(function, type) and isinstance(type(function).__call__, FunctionType)
+    is_inert = isinstance(function, type) or type(function).__module__ == "typing"
+    return not is_inert and isinstance(type(function).__call__, FunctionType)
 
 
-def _refuse_change(*_: Any, **__: Any) -> NoReturn:
-    raise Unsupported(
-        "changing a list or a dict from outside the function cannot be compiled; return the value, "
-        "or write into an array"
+def _is_plain_error(cls: type) -> bool:
+    """Whether a class is an exception with no code and no data of the user."""
+    own = (vars(base).items() for base in cls.__mro__ if not is_library(base))
+    return issubclass(cls, BaseException) and not any(
+        is_users(getattr(found, "__func__", found)) or not name.startswith("__")
+        for entries in own
+        for name, found in entries
     )
 
 
-def _store_back(holder: Any, key: Any, value: Any) -> None:
-    """Allow the assignment with which `holder[key] += 1` ends, for an array."""
-    old = holder.get(key) if isinstance(holder, dict) else holder[key]
-    if not (isinstance(value, Array) and value is old):
-        _refuse_change()
+def _set_of(kind: type, members: list[Any], value: Any) -> Any:
+    """A set that gives some members in their order, which depends on how the real one, `value`, was made."""
+    for made in (kind(members), kind(value)):
+        if not has_changed(made, members):
+            return made
 
+    def show(_: Any) -> str:
+        text = f"{{{repr(members)[1:-1]}}}"
+        return text if kind is set else f"frozenset({text})"
 
-_CHANGES = (
-    "append extend insert pop remove clear sort reverse popitem update setdefault "
-    "__delitem__ __iadd__ __imul__ __ior__"
-)
-_FrozenList, _FrozenDict = (
-    type(
-        base.__name__,
-        (base,),
-        {name: _refuse_change for name in _CHANGES.split() if hasattr(base, name)}
-        | {"__setitem__": _store_back},
-    )
-    for base in (list, dict)
-)
+    own = {"__iter__": lambda _: iter(members), "__repr__": show, "__class__": kind, "__slots__": ()}
+    return type(kind.__name__, (kind,), own)(members)
 
 
 class Source(NamedTuple):
@@ -218,6 +223,37 @@ class Inputs:
         self.shapes: dict[int, tuple[Symbol, ...]] = {}
         self.sources: list[Source] = []
         self._read: dict[Any, Any] = {}
+        self._records: dict[type, type[Record]] = {}
+        # The copies of lists, dicts and sets, with what they held at first.
+        self._copies: list[tuple[Any, list[Any]]] = []
+        # How many of the user's functions are running.
+        self.depth = 0
+
+    def run(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.enter(self, function, args, kwargs)
+
+    def record(self, cls: type) -> type[Record]:
+        """The class that stands for a kind of named tuple."""
+        if cls not in self._records:
+            self._records[cls] = record_class(cls, self)
+        return self._records[cls]
+
+    def watch(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
+        """What `get` gives, which must be that very object in later calls."""
+        value, key = get(), (Same(origin), name, "watched")
+        if key not in self._read and not (isinstance(origin, type) and origin.__flags__ & _IMMUTABLE_TYPE):
+            self._read[key] = value
+            self.sources.append(Source(get, Same(value)))
+        return value
+
+    def check_copies(self) -> None:
+        """Refuse a change that Python would have made to a container of the caller."""
+        for holder, items in self._copies:
+            if has_changed(holder, items):
+                raise Unsupported(
+                    f"changing a {type(holder).__name__} from outside the function cannot be compiled; "
+                    "return the value, or write into an array"
+                )
 
     def read(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
         """The stand-in for what `get` gives: the variable or attribute `name` of `origin`."""
@@ -232,43 +268,70 @@ class Inputs:
         """A value as the traced code sees it."""
         if is_argument and _is_variable(value):
             return self._number(value, name)
-        if (
-            value is MISSING
-            or isinstance(value, (*_IMMUTABLE, slice, np.finfo, np.iinfo))
-            or is_number(value)
-        ):
+        own = type(value)
+        if value is MISSING or own in ATOMS or own is range or _is_number(value):
             return value
-        if _is_sequence(value):
+        if isinstance(value, np.dtype | np.finfo | np.iinfo) or value is np.s_ or value is np.index_exp:
+            return value
+        if own is slice:
+            return slice(*self.stand_in((value.start, value.stop, value.step), name, False))
+        if _is_sequence(value) or own in (*_DICTS, set, frozenset):
+            made = self._container(value, name, is_argument)
+            if not isinstance(made, tuple | frozenset):
+                self._copies.append((made, items_of(made)))
+            return made
+        if (leaf := as_leaf(value)) is None:
+            return self._object(value)
+        if issubclass(own, np.ndarray) and own not in (np.ndarray, np.memmap):
+            raise Unsupported(f"{own.__name__} may change what an array does; pass numpy.asarray() of it")
+        array = self._array(leaf, name, is_argument)
+        array.given_class = own
+        if own is not np.ndarray:
+            FOREIGN.setdefault(current(), set()).add(own)
+        return array
+
+    def _container(self, value: Any, name: str, is_argument: bool) -> Any:
+        """A container of the same class, with stand-ins in it."""
+        own = type(value)
+        if own is set or own is frozenset:
+            return _set_of(own, [self.stand_in(item, name, False) for item in value], value)
+        if own not in _DICTS:
             items = [self.stand_in(item, f"{name}_{at}", is_argument) for at, item in enumerate(value)]
-            return _FrozenList(items) if type(value) is list else tuple.__new__(type(value), items)
-        if type(value) in (dict, OrderedDict):
-            named = ((key, key if str(key).isidentifier() else name, item) for key, item in value.items())
-            return _FrozenDict({key: self.stand_in(item, str(own), is_argument) for key, own, item in named})
-        if type(value) is set:
-            return frozenset(value)
-        if (leaf := as_leaf(value)) is not None:
-            return self._array(leaf, name, is_argument)
-        return self._object(value)
+            return own(items) if own in (list, tuple) else self.record(own)(*items)
+        made: Any = own()
+        for key, item in value.items():
+            known = self.stand_in(key, name, False)
+            made[known] = self.stand_in(
+                item, key if type(key) is str and key.isidentifier() else name, is_argument
+            )
+        if own is defaultdict:
+            made.default_factory = self.stand_in(value.default_factory, name, False)
+        return made
 
     def _object(self, value: Any) -> Any:
-        if isinstance(value, MethodType):
-            return partial(self._object(value.__func__), self._object(value.__self__))
-        if isinstance(value, partial):
+        own = type(value)
+        if own is MethodType:
+            function, name = value.__func__, getattr(value.__func__, "__name__", None)
+            if getattr(function, "__code__", None) is _MAKE and is_record(value.__self__):
+                cls, made = value.__self__, self.record(value.__self__)
+                return Routine(lambda iterable: made(*cls._make(iterable)), MethodType, name)
+            return Routine(partial(self._object(function), self._object(value.__self__)), MethodType, name)
+        if own is partial:
             parts = [
                 self.read(value, name, partial(getattr, value, name)) for name in ("func", "args", "keywords")
             ]
             return partial(parts[0], *parts[1], **parts[2])
-        if hasattr(type(value), "_traceable"):
-            return self._object(value.function)
-        if isinstance(value, type) and (issubclass(value, BaseException | Enum) or hasattr(value, "_fields")):
+        if isinstance(value, type) and _is_plain_error(value):
             return value
-        special = any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_, np.s_))
-        if callable(value) and not special and is_library(value) and _hides_state(value):
-            raise Unsupported(
-                f"a {type(value).__name__} object may change unseen, and cannot be compiled; call a plain "
-                "function, or pass in the values that it gives"
-            )
-        if special or ((callable(value) or isinstance(value, ModuleType)) and is_library(value)):
+        is_code = callable(value) or isinstance(value, ModuleType)
+        if is_code and not hasattr(own, "_traceable") and is_library(value):
+            if callable(value) and _hides_state(value):
+                raise Unsupported(
+                    f"a {own.__name__} object may change unseen, and cannot be compiled; call a plain "
+                    "function, or pass in the values that it gives"
+                )
+            return wrapped(value)
+        if any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_)):
             return wrapped(value)
         return self._read.setdefault(Same(value), Outsider(value, self))
 
@@ -306,59 +369,3 @@ class Inputs:
         self.arrays[at] = array = whole(buffer)
         array.is_callers = True
         return array
-
-
-class Outsider(StandIn):
-    """One of the user's functions, modules, classes or objects. Each attribute that is read is recorded."""
-
-    _inputs: Inputs
-
-    def __init__(self, value: Any, inputs: Inputs) -> None:
-        vars(self).update(_original=value, _inputs=inputs)
-
-    def __getattr__(self, name: str) -> Any:
-        value, inputs = self._original, self._inputs
-        getter = inspect.getattr_static(type(value), name, None)
-        if isinstance(getter, property) and isinstance(getter.fget, FunctionType):
-            return inputs.enter(inputs, getter.fget, (self,), {})
-        found = inputs.read(value, name, partial(getattr, value, name, MISSING))
-        if found is MISSING:
-            raise AttributeError(f"{type(value).__name__!r} object has no attribute {name!r}")
-        return found
-
-    def __setattr__(self, name: str, value: Any = None) -> None:
-        if not (isinstance(value, Array) and value is getattr(self, name, None)):  # as after `self.x += 1`
-            super().__setattr__(name, value)
-
-    def _special(self, name: str) -> Any:
-        if not isinstance(getattr(type(self._original), name, None), FunctionType):
-            raise Unsupported(
-                f"this use of a {type(self._original).__name__} cannot be compiled; "
-                "pass arrays, numbers, and tuples, lists or dicts of them"
-            )
-        return self.__getattr__(name)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(self._original, FunctionType):
-            return self._inputs.enter(self._inputs, self._original, args, kwargs)
-        return self._special("__call__")(*args, **kwargs)
-
-    def __bool__(self) -> bool:
-        own = [name for name in ("__bool__", "__len__") if hasattr(type(self._original), name)]
-        return bool(self._special(own[0])()) if own else True
-
-    def __eq__(self, other: object) -> bool:
-        if inspect.getattr_static(type(self._original), "__eq__") is vars(object)["__eq__"]:
-            return super().__eq__(other)
-        return bool(self._special("__eq__")(other))
-
-    __hash__ = StandIn.__hash__
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._special("__getitem__")(key)
-
-    def __len__(self) -> Any:
-        return self._special("__len__")()
-
-    def __iter__(self) -> Iterator[Any]:
-        yield from self._special("__iter__")()

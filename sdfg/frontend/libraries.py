@@ -1,12 +1,23 @@
-"""NumPy, `math` and Python's built-ins as traced code sees them."""
+"""NumPy, `math` and Python's built-ins as traced code sees them.
+
+A function is recorded if the table has it. Otherwise it runs while tracing, but only if it is listed here:
+some just pass values around and may be given stand-ins, and the others must be given constants.
+"""
 
 from __future__ import annotations
 
 import builtins
+import cmath
+import collections
+import functools
+import itertools
+import math
+import operator
 import sys
+import typing
 from collections.abc import Iterator
-from functools import cache
-from types import FunctionType, ModuleType
+from functools import cache, partial, reduce
+from types import BuiltinMethodType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,67 +26,65 @@ from sdfg.errors import Unsupported
 from sdfg.frontend import creation, indexing, linalg, numerics, statistics  # noqa: F401 (these fill the table)
 from sdfg.frontend.broadcasting import converted
 from sdfg.frontend.elementwise import apply, astype, erf
-from sdfg.frontend.iteration import Counted, class_of
-from sdfg.frontend.values import FUNCTIONS, Traced, call, computed, is_python, title, traced
+from sdfg.frontend.iteration import Counted
+from sdfg.frontend.sealed import (
+    ATOMS,
+    INQUIRIES,
+    Routine,
+    Sealed,
+    StandIn,
+    Stream,
+    as_user,
+    items_of,
+    original,
+)
+from sdfg.frontend.text import composed
+from sdfg.frontend.values import FUNCTIONS, Traced, call, computed, is_number, is_python, title, traced
 from sdfg.symbolic import as_dtype
 
-# Modules whose functions neither keep state nor act on the world, and the exceptions among them.
-_PURE = (
-    "builtins",
-    "cmath",
-    "collections",
-    "functools",
-    "itertools",
-    "math",
-    "numbers",
-    "numpy",
-    "operator",
-    "_operator",
-    "_functools",
-    "typing",
-)
-_IMPURE = [
-    "print",
-    "open",
-    "input",
-    "exec",
-    "eval",
-    "compile",
-    "globals",
-    "locals",
-    "vars",
-    "id",
-    "breakpoint",
-    "setattr",
-    "delattr",
-    "help",
-    "super",
-    "load",
-    "save",
-    "savez",
-    "savez_compressed",
-    "savetxt",
-    "loadtxt",
-    "genfromtxt",
-    "fromfile",
-    "fromregex",
-    "memmap",
-    "seterr",
-    "set_printoptions",
-]
+__all__ = ["Library", "StandIn", "is_library", "is_ours", "original", "union", "wrapped"]
+
+
+def _functions(module: ModuleType, names: str | None = None) -> set[Any]:
+    """Some functions of a module, by default all that are public."""
+    listed = names.split() if names else [name for name in vars(module) if not name.startswith("_")]
+    return {found for name in listed if callable(found := getattr(module, name))}
+
+
+# An operator finds the stand-in's own method, or that of the other operand.
+_OPERATORS = _functions(operator) - {operator.contains, operator.index}
+# These use their arguments only through operators, iteration and calls, which stand-ins keep or refuse.
+_GENERIC = {
+    *_functions(
+        builtins, "abs all any bin bool chr complex divmod enumerate filter float frozenset hash hex"
+    ),
+    *_functions(builtins, "int iter len map max min next object oct pow reversed round sorted sum zip"),
+    *_functions(collections, "OrderedDict defaultdict deque Counter"),
+    *_functions(functools, "cmp_to_key partial reduce"),
+    *_functions(itertools),
+    *_functions(operator) - {operator.length_hint},
+    itertools.chain.from_iterable,
+    math.prod,
+    typing.cast,
+}
+_TEXTUAL = _functions(builtins, "ascii format repr")
+# These, and NumPy's functions, give the same for the same constants.
+_CONSTANT = {
+    *_functions(math),
+    *_functions(cmath),
+    *_functions(builtins, "bytes ord"),
+    collections.namedtuple,
+}
+# How the names of NumPy's functions begin that use files or settings.
+_STATEFUL = (
+    "array2string", "array_repr", "array_str", "fromfile", "fromregex", "genfromtxt", "get", "info", "load",
+    "memmap", "open_", "printoptions", "save", "set_", "setbufsize", "seterr", "show_", "test",
+)  # fmt: skip
+_CONTAINERS = (tuple, list, dict, set, frozenset, collections.OrderedDict, collections.defaultdict)
+_SETTINGS = (np.dtype, np.finfo, np.iinfo, np.errstate, type(np.s_))
 _FOREIGN = (
-    "numpy",
-    "scipy",
-    "torch",
-    "jax",
-    "numba",
-    "dask",
-    "cupy",
-    "pandas",
-    "matplotlib",
-    "sdfg",
-    "ml_dtypes",
-)
+    "numpy", "scipy", "torch", "jax", "numba", "dask", "cupy", "pandas", "matplotlib", "sdfg", "ml_dtypes",
+)  # fmt: skip
 _STANDARD = sys.base_prefix, sys.base_exec_prefix
 # These are recorded even when their arguments are known, so that no large constant is made.
 _ALWAYS = (
@@ -83,36 +92,7 @@ _ALWAYS = (
     np.linspace, np.indices, np.fromfunction, np.ndindex,
 )  # fmt: skip
 _BY_NAME: dict[str, Any] = {"erf": erf, "expit": lambda x: 1 / (1 + apply(np.exp, -x))}
-
-
-class StandIn:
-    """Takes the place of an object from outside the traced code."""
-
-    _original: Any
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self._original == original(other))
-
-    def __hash__(self) -> int:
-        return hash(self._original)
-
-    def __repr__(self) -> str:
-        return repr(self._original)
-
-    def __setattr__(self, name: str, value: Any = None) -> None:
-        raise Unsupported(
-            f"assigning to the attribute {name} of an object from outside cannot be compiled; return the "
-            "value, or write into an array with [...]"
-        )
-
-    __delattr__ = __setattr__
-
-
-def original(value: Any) -> Any:
-    """The object for which a value stands, also in tuples."""
-    if type(value) is tuple:
-        return tuple(map(original, value))
-    return value._original if isinstance(value, StandIn) else value
+_HEAP_TYPE = 1 << 9
 
 
 def _package(thing: Any) -> str:
@@ -128,6 +108,8 @@ def _package(thing: Any) -> str:
 def is_library(thing: Any) -> bool:
     """Whether a module or a callable belongs to Python or to a package whose code is not traced."""
     top = _package(thing).partition(".")[0]
+    if top == "builtins" and (thing if isinstance(thing, type) else type(thing)).__flags__ & _HEAP_TYPE:
+        return False  # a class from code that was run with no module's name
     file = getattr(sys.modules.get(top), "__file__", None) or sys.base_prefix
     return top in _FOREIGN or (top in sys.stdlib_module_names and file.startswith(_STANDARD))
 
@@ -136,11 +118,29 @@ def is_ours(thing: Any) -> bool:
     return _package(thing).startswith("sdfg.")
 
 
-def _is_pure(thing: Any) -> bool:
-    package, owner = _package(thing), getattr(thing, "__self__", None)
-    unbound = owner is None or isinstance(owner, ModuleType)
-    named = getattr(thing, "__name__", "") in _IMPURE
-    return package.partition(".")[0] in _PURE and "random" not in package and unbound and not named
+def _is_numpys(thing: Any) -> bool:
+    """Whether a callable is NumPy's own, and neither draws random numbers nor uses files or settings."""
+    module, name = getattr(thing, "__module__", None) or "", getattr(thing, "__name__", "")
+    is_own = module.partition(".")[0] == "numpy" and getattr(sys.modules.get(module), name, None) is thing
+    is_stateful = "random" in module or "testing" in module or name.startswith(_STATEFUL)
+    return isinstance(thing, np.ufunc) or (is_own and not is_stateful)
+
+
+def _takes_constants(thing: Any) -> bool:
+    owner = (
+        thing.__objclass__ if isinstance(thing, MethodDescriptorType) else getattr(thing, "__self__", None)
+    )
+    return thing in _CONSTANT or _is_numpys(thing) or any(owner is x for x in (int, float, complex))
+
+
+def is_constant(value: Any) -> bool:
+    """Whether a value is real throughout, and holds no code of the user."""
+    if type(value) in _CONTAINERS:
+        return all(map(is_constant, items_of(value)))
+    if type(value) is slice:
+        return is_constant((value.start, value.stop, value.step))
+    plain = type(value) in ATOMS or is_number(value) or isinstance(value, (range, *_SETTINGS))
+    return plain or (isinstance(value, type) and is_library(value))
 
 
 def _is_open(value: Any) -> bool:
@@ -150,45 +150,100 @@ def _is_open(value: Any) -> bool:
     return isinstance(value, Traced | Counted | Iterator)
 
 
-def _known(value: Any) -> Any:
-    """The result of a real call as traced code sees it."""
+def _real_classes(value: Any) -> Any:
+    """A value with the libraries' classes in place of their stand-ins, as a dtype needs them."""
     if type(value) in (tuple, list):
-        return type(value)(map(_known, value))
-    return creation.known_array(value) if isinstance(value, np.ndarray) else value
+        return type(value)(map(_real_classes, value))
+    return value._original if isinstance(value, Library) and isinstance(value._original, type) else value
+
+
+def _known(value: Any, thing: Any) -> Any:
+    """What a function gave for constants, as traced code sees it."""
+    if isinstance(value, tuple | list):
+        items = [_known(item, thing) for item in value]
+        return items if isinstance(value, list) else tuple.__new__(type(value), items)
+    if type(value) is np.ndarray:
+        return creation.known_array(value)
+    if isinstance(value, type):
+        return value if thing is collections.namedtuple else wrapped(value)
+    if isinstance(value, Iterator) and thing is np.ndenumerate:
+        return Stream(value)
+    if value is None or not is_constant(value):
+        raise Unsupported(f"{title(thing)} cannot be compiled; call it outside the function")
+    return value
+
+
+def union(*members: Any) -> Any:
+    """Some classes joined by `|`."""
+    return Library(reduce(operator.or_, map(original, members)))
 
 
 class Library(StandIn):
-    """A module, a function or a class. A call is recorded, or made at once if its arguments are known."""
+    """A module, a function or a class. A call is recorded, or made at once if that is faithful."""
 
     def __init__(self, thing: Any) -> None:
-        vars(self)["_original"] = thing
+        self._original = thing
 
-    def __getattr__(self, name: str) -> Any:
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if isinstance(other, Traced) else self._original == original(other)
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    def __or__(self, other: Any) -> Any:
+        return union(self, other)
+
+    __ror__ = __or__
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._original is not np.mgrid and self._original is not np.ogrid:
+            self._refuse()
+        return creation.Grid(self._original is np.ogrid)[key]
+
+    def _attribute(self, name: str) -> Any:
         thing = self._original
-        if name == "dtype" and isinstance(thing, type):
+        if name == "dtype" and isinstance(thing, type):  # NumPy asks this of what is no real class
             return np.dtype(thing)
         if isinstance(thing, np.ufunc) and name in ("outer", "reduce", "accumulate", "at", "reduceat"):
-            return lambda *args, **kwargs: call((thing, name), *args, **kwargs)
+            return Routine(partial(call, (thing, name)), BuiltinMethodType, name)
         found = getattr(thing, name)
-        if isinstance(thing, ModuleType) and not (
-            callable(found) or isinstance(found, ModuleType) or _is_pure(thing)
-        ):
+        is_code = callable(found) or isinstance(found, ModuleType)
+        is_fixed = _package(thing).partition(".")[0] in ("builtins", "cmath", "math", "numpy")
+        if not (
+            is_library(found)
+            if is_code or isinstance(found, type(np.mgrid) | type(np.ogrid) | type(np.r_) | type(np.c_))
+            else is_constant(found) and not isinstance(found, list | dict | set) and is_fixed
+        ) and name not in ("__name__", "__qualname__", "__module__", "__doc__"):
             raise Unsupported(
-                f"{thing.__name__}.{name} cannot be read in compiled code; pass it as an argument"
+                f"{title(thing)}.{name} cannot be read in compiled code; pass it as an argument"
             )
         return wrapped(found)
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{title(self._original)} has no attribute {name!r}")
+        return self._attribute(name)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         thing = self._original
-        if thing in (builtins.isinstance, builtins.issubclass, builtins.type) and len(args) < 3:
-            own = original(args[0]) if thing is builtins.issubclass else class_of(original(args[0]))
-            return wrapped(own) if thing is builtins.type else issubclass(own, original(args[1]))
-        given = [original(x) if isinstance(x, Library) and isinstance(x._original, type) else x for x in args]
-        if _package(thing).startswith("numpy") or thing in FUNCTIONS:
-            args, kwargs = tuple(given), {key: original(x) for key, x in kwargs.items()}
-        is_open = _is_open((*args, *kwargs.values()))
-        if thing in FUNCTIONS and (is_open or thing in _ALWAYS or is_ours(thing)):
-            return call(thing, *args, **kwargs)
+        if thing in INQUIRIES:
+            return INQUIRIES[thing](*args, **kwargs)
+        if thing in _TEXTUAL:
+            return composed(thing, *args, **kwargs)
+        if thing not in _GENERIC:
+            args, kwargs = _real_classes(args), {key: _real_classes(x) for key, x in kwargs.items()}
+        given = (*args, *kwargs.values())
+        is_open = _is_open(given)
+        is_recorded = thing in FUNCTIONS and thing not in _OPERATORS
+        if is_recorded and (
+            is_open or thing in _ALWAYS or is_ours(thing) or not (thing in _GENERIC or is_constant(given))
+        ):
+            return _guarded(call(thing, *args, **kwargs), thing)
+        if thing in _GENERIC:
+            return _guarded(as_user(thing, *args, **kwargs), thing)
         if is_open and isinstance(thing, type) and issubclass(thing, np.generic):
             (value,) = args
             return (
@@ -198,11 +253,22 @@ class Library(StandIn):
             )
         if is_open and isinstance(thing, np.ufunc) and thing.__name__ in _BY_NAME:
             return _BY_NAME[thing.__name__](*map(traced, args))
-        if not _is_pure(thing) or (is_open and _package(thing).startswith(("numpy", "math", "cmath"))):
-            raise Unsupported(
-                f"{title(thing)} cannot be compiled; call it outside the function and pass the result in"
-            )
-        return _known(thing(*args, **kwargs))
+        if thing is np.errstate and {"raise", "call", "log", "print"} & {x for x in given if type(x) is str}:
+            raise Unsupported("compiled code reports no floating-point errors; test with numpy.isfinite")
+        if _takes_constants(thing) and is_constant(given):
+            return _known(thing(*args, **kwargs), thing)
+        raise Unsupported(
+            f"{title(thing)} cannot be compiled; call it outside the function and pass the result in"
+        )
+
+
+def _guarded(value: Any, thing: Any) -> Any:
+    """The result of a function, or a stand-in for it if it is an iterator."""
+    if type(value) is tuple and thing is itertools.tee:
+        return tuple(map(Stream, value))
+    if isinstance(value, Sealed) or not isinstance(value, Iterator):
+        return value
+    return Stream(value, enumerate if thing is enumerate else None)
 
 
 _library = cache(Library)
@@ -210,11 +276,11 @@ _library = cache(Library)
 
 def wrapped(thing: Any) -> Any:
     """Something that belongs to a library, as traced code sees it."""
-    if thing is np.mgrid or thing is np.ogrid:
-        return creation.Grid(thing is np.ogrid)
     if thing is np.r_ or thing is np.c_:
         raise Unsupported("numpy.r_ and numpy.c_ cannot be compiled; use numpy.concatenate")
-    plain = isinstance(thing, type) and (
-        issubclass(thing, BaseException) or thing in (tuple, list, dict, set, str, slice, object)
-    )
-    return _library(thing) if (callable(thing) or isinstance(thing, ModuleType)) and not plain else thing
+    if isinstance(thing, type) and (
+        issubclass(thing, BaseException | tuple) or thing in (list, dict, set, str, slice)
+    ):
+        return thing
+    is_code = callable(thing) or isinstance(thing, ModuleType) or thing is np.mgrid or thing is np.ogrid
+    return _library(thing) if is_code else thing

@@ -1,6 +1,6 @@
 """A function made ready to run statement by statement: which variables matter where, and its expressions.
 
-Only the expressions that hide control flow are rewritten, into calls of the names below.
+Only the expressions that hide control flow or make text are rewritten, into calls of the names below.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from sdfg.frontend.source import Definition
 
 AND, OR, NOT, IF, CHAIN = "<and>", "<or>", "<not>", "<if>", "<chain>"
 CALLEE, ITEM, SUM, TRUTH = "<callee>", "<item>", "<sum>", "<truth>"
+JOIN, FIELD, MOD, STREAM = "<join>", "<field>", "<mod>", "<stream>"
 # Hidden variables: the value to return, whether that has happened, and the item of a `for`.
 VALUE, DONE, NEXT = "<result>", "<done>", "<next>"
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -42,6 +43,8 @@ def stored(*nodes: ast.AST) -> Names:
             found.add(node.asname or node.name.partition(".")[0])
         elif isinstance(node, ast.Return):
             found |= {VALUE, DONE}
+        elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+            found |= {x.target.id for x in ast.walk(node) if isinstance(x, ast.NamedExpr)}
     return frozenset(found)
 
 
@@ -129,6 +132,21 @@ class _Rewriter(ast.NodeTransformer):
         for comparison, operand in zip(node.ops, node.comparators, strict=True):
             links += [ast.Constant(type(comparison).__name__), self.later(operand)]
         return _call(CHAIN, self.visit(node.left), *links)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return _call(JOIN, *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        spec = self.visit(node.format_spec) if node.format_spec else ast.Constant("")
+        return _call(FIELD, self.visit(node.value), ast.Constant(node.conversion), spec)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        return _call(MOD, node.left, node.right) if isinstance(node.op, ast.Mod) else node
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        self.generic_visit(node)
+        return _call(STREAM, node)
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

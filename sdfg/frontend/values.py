@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from types import BuiltinMethodType
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.regions import Buffer, Shape
-from sdfg.frontend.trace import bind, current
+from sdfg.frontend.sealed import ARITHMETIC, ORDERINGS, NotConstant, Routine, Sealed
+from sdfg.frontend.text import blank, may_pin
+from sdfg.frontend.trace import ACTIVE, Trace, bind, current
 from sdfg.symbolic import (
     Const,
     DType,
@@ -34,6 +39,12 @@ NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
 # Stands in text for a value that is not known yet.
 PLACEHOLDER = "run-time"
+# The classes of the arrays that a trace was given, other than NumPy's.
+FOREIGN: WeakKeyDictionary[Trace, set[type]] = WeakKeyDictionary()
+# The attributes that a stand-in has in common with an array, besides the methods in the table.
+_SHOWN = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes"}
+_ARRAY_METHODS = {f"__{x}__" for x in (*ARITHMETIC, *ORDERINGS, "eq", "ne", "neg", "getitem", "setitem")}
+_ANY_NUMBER: tuple[type, ...] = (*PYTHON_TYPES.values(), *(np.dtype(x).type for x in "bhilBHILefdFD"))
 
 # What to do, while tracing, in place of a function of NumPy or Python. Methods are listed by name.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -126,16 +137,45 @@ class Operators:
         return lambda *args, **kwargs: self._call(name, self, *args, **kwargs)
 
 
-class Traced(Operators):
+class Traced(Operators, Sealed):
     """Elements of a buffer: element ($0, $1, ...) is `buffer[subscripts]`, or with `flat` is counted."""
 
     def __init__(self, buffer: Buffer, extents: Shape, subscripts: Shape, flat: bool = False) -> None:
         self.buffer, self.extents, self.subscripts, self.flat_ = buffer, extents, subscripts, flat
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in ("real", "imag", "flat", "strides", "T"):
+    def _attribute(self, name: str) -> Any:
+        own = self._classes()
+        if not any(hasattr(cls, name) for cls in ((*own, np.ndarray) if isinstance(self, Array) else own)):
+            raise AttributeError(f"{own[0].__name__!r} object has no attribute {name!r}")
+        if name in _SHOWN or name in FUNCTIONS or (name in _ARRAY_METHODS and isinstance(self, Array)):
+            value = getattr(self, name)
+            return Routine(value, BuiltinMethodType, name) if callable(value) else value
+        return Sealed._attribute(self, name) if name.startswith("_") else call(name, self)
+
+    def __getattr__(self, name: str) -> Any:
+        # Python comes here also after `_attribute` has found that the real value lacks a name.
+        is_ours = type(sys._getframe(1).f_globals) is dict
+        return super().__getattr__(name) if is_ours else self._attribute(name)
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(original, *args, **kwargs)
+        if (
+            result is not NotImplemented
+            or is_python(self)
+            or any(getattr(type(x), "__array_ufunc__", 0) is None for x in args)
+        ):
+            return result
+        # NumPy would make an array of objects. Of those, only text and None are known to equal no number.
+        if original not in (operator.eq, operator.ne) or not isinstance(args[1], str | None):
+            Sealed._refuse(self)
+        if args[1] is None and isinstance(self, Scalar):
+            return NotImplemented
+        return computed(self.extents, original is operator.ne)
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name != "shape" or not isinstance(self, Array):
             raise Unsupported(f"assigning to .{name} cannot be compiled; assign to a slice of the array")
-        super().__setattr__(name, value)
+        self.shape = value
 
     @property
     def type(self) -> DType:
@@ -187,25 +227,37 @@ class Traced(Operators):
     def __bool__(self) -> bool:
         known = current().guards.decide(truth(self))
         if known is None:
-            raise Unsupported(
+            raise NotConstant(
                 "a truth value that depends on data is needed where no branch can be recorded; use an `if` "
                 "statement in a function whose source file can be read, or numpy.where"
             )
         return known
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Unsupported(
+        raise NotConstant(
             "a value that is computed at run time is handed to code that cannot be compiled; "
             "use functions of numpy or math on it, or return it and go on outside"
         )
 
-    __array__ = __float__ = __complex__ = __int__ = __reduce__ = _refuse
+    __array__ = __float__ = __complex__ = __reduce__ = _refuse
+
+    def __int__(self) -> int:
+        known = self._pinned()
+        return self._refuse() if known is None else int(known)
+
+    def _text(self, show: Callable[[Any], str]) -> str:
+        if (known := self._pinned()) is not None:
+            return show(known)
+        return blank(f"<{PLACEHOLDER} {self.type}{' array' * isinstance(self, Array)}>", sys._getframe(2))
 
     def __repr__(self) -> str:
-        return f"<{PLACEHOLDER} {self.type}{' array' * isinstance(self, Array)}>"
+        return self._text(repr)
+
+    def __str__(self) -> str:
+        return self._text(str)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return self._text(lambda known: format(known, spec))
 
 
 class Scalar(Traced):
@@ -215,17 +267,37 @@ class Scalar(Traced):
         super().__init__(buffer, (), ())
         self.weak, self.mixed = weak, mixed
 
+    def _classes(self) -> tuple[builtins.type, ...]:
+        own: builtins.type = PYTHON_TYPES[kind(self.type)] if self.weak else self.dtype.type
+        return (own, *_ANY_NUMBER) if self.mixed else (own,)
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.weak and original is operator.getitem:
+            raise TypeError(f"{self._classes()[0].__name__!r} object is not subscriptable")
+        if self.weak and getattr(original, "__module__", None) == "_operator":
+            # A Python number leaves an operator with a sequence to the sequence.
+            has_sequence = any(isinstance(x, list | tuple | range) for x in args)
+            return NotImplemented if has_sequence else call(original, *args, **kwargs)
+        return super()._call(original, *args, **kwargs)
+
+    def _pinned(self) -> Any:
+        if self.mixed or kind(self.type) not in "biu" or not ACTIVE.get(None) or not may_pin():
+            return None
+        guards = current().guards
+        known = guards.decide(truth(self)) if self.type == BOOL else guards.pin(to_index(self))
+        return known if known is None or self.weak else np.array(known).astype(self.dtype)[()]
+
     def __index__(self) -> int:
         known = current().guards.pin(to_index(self))
         if known is None:
-            raise Unsupported(
+            raise NotConstant(
                 "an integer that changes during the run is needed as a constant, perhaps to index a list or "
                 "to name an axis; index an array instead, or loop over the items of the list"
             )
         return known
 
     def __hash__(self) -> int:
-        return hash(operator.index(self)) if kind(self.type) in "iu" else self._refuse()
+        return hash(int(self))
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"a number of the type {self.type} is not iterable")
@@ -248,6 +320,12 @@ class Array(Traced):
         self.writable = writable
         self.region = current().here.region
         self.is_callers = False
+
+    # The class of the caller's own array, for which this one stands.
+    given_class: Any = None
+
+    def _classes(self) -> tuple[builtins.type, ...]:
+        return (self.given_class,) if self.given_class else (np.ndarray, *FOREIGN.get(current(), ()))
 
     def viewed(self, extents: Shape, indices: Shape) -> Array:
         """The view whose element ($0, $1, ...) is this array's element `indices`."""

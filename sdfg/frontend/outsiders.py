@@ -1,0 +1,373 @@
+"""The stand-ins for the user's own objects.
+
+Attributes and operators are looked up as Python does it. What is found there is either data, which is
+recorded so that each call reads it again, or code of the user, which is traced.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections import namedtuple
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from types import DynamicClassAttribute, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from sdfg.errors import Unsupported
+from sdfg.frontend.bytecode import only_looks_up
+from sdfg.frontend.libraries import is_library, union
+from sdfg.frontend.sealed import ARITHMETIC, INQUIRIES, Routine, Sealed, StandIn, as_user, original
+from sdfg.frontend.text import Message, Raised, quoted
+from sdfg.frontend.trace import current
+from sdfg.frontend.values import Traced, is_number, is_python
+
+if TYPE_CHECKING:
+    from sdfg.frontend.inputs import Inputs
+
+MISSING: Any = object()
+_FIELD = type(vars(namedtuple("Sample", "field"))["field"])
+# For each built-in class that the user may derive from, how to get the built-in part of an instance.
+_BASES: dict[type, Callable[[Any], Any]] = {
+    int: int.__int__,
+    float: float.__float__,
+    complex: complex.__complex__,
+    str: str.__str__,
+    tuple: lambda value: tuple(tuple.__iter__(value)),
+    list: list.copy,
+    dict: lambda value: dict(dict.items(value)),
+}
+# The method that Python tries on the right operand if that of the left one declines, and the reverse.
+_MIRRORS = {f"__{name}__": f"__r{name}__" for name in ARITHMETIC}
+_MIRRORS |= {"__lt__": "__gt__", "__le__": "__ge__", "__eq__": "__eq__", "__ne__": "__ne__"}
+_MIRRORS |= {right: left for left, right in _MIRRORS.items()}
+_REFLECTED = _MIRRORS.keys() - {f"__{name}__" for name in ARITHMETIC}
+_BINARY = _MIRRORS.keys() | {f"__i{name}__" for name in ARITHMETIC}
+_OTHERS = "neg pos abs invert index int float complex round floor ceil trunc reversed hash getitem setitem"
+
+
+def defined(cls: type, name: str) -> Any:
+    """What a class or its bases hold under a name, with no descriptor called."""
+    for base in cls.__mro__:
+        if name in (own := base.__dict__):
+            return own[name]
+    return MISSING
+
+
+def is_users(code: Any) -> bool:
+    """Whether something that a class holds is a function to trace."""
+    return hasattr(type(code), "_traceable") or (isinstance(code, FunctionType) and not is_library(code))
+
+
+def _has_written() -> bool:
+    """Whether the trace has changed an array of the caller, which code that runs before it would miss."""
+    return any(buffer.writes for buffer in current().buffers.values() if buffer.is_argument)
+
+
+def _special(name: str) -> Any:
+    return lambda self, /, *args, **kwargs: self._special(name, *args, **kwargs)
+
+
+class Instance(Sealed):
+    """An object of the class `_class`, which may have code of the user."""
+
+    _class: Any
+    _inputs: Inputs
+
+    def _classes(self) -> tuple[type, ...]:
+        return (self._class,)
+
+    def _defined(self, name: str) -> Any:
+        return self._inputs.watch(self._class, name, partial(defined, self._class, name))
+
+    def _run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return self._inputs.stand_in(function, "function", False)(*args, **kwargs)
+
+    def _data(self, name: str, found: Any) -> Any:
+        """An attribute that no descriptor of the user computes, or MISSING. The class has `found` for it."""
+        raise NotImplementedError
+
+    def _inherited(self, name: str, found: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A call of a special method that is Python's or a library's."""
+        raise NotImplementedError
+
+    def _shadows(self, name: str) -> bool:
+        """Whether the object itself holds a name, which hides a descriptor that cannot be set."""
+        return False
+
+    def _attribute(self, name: str) -> Any:
+        if name == "__class__":
+            return INQUIRIES[type](self)
+        if is_users(defined(self._class, "__getattribute__")):
+            self._refuse()
+        found = defined(self._class, name)
+        if isinstance(found, property | DynamicClassAttribute) and is_users(found.fget):
+            return self._run(self._defined(name).fget, self)
+        if is_users(getter := defined(type(found), "__get__")) and (
+            defined(type(found), "__set__") is not MISSING or not self._shadows(name)
+        ):
+            descriptor = self._inputs.stand_in(self._defined(name), name, False)
+            return self._run(getter, descriptor, self, INQUIRIES[type](self))
+        value = self._data(name, found)
+        if value is MISSING and is_users(defined(self._class, "__getattr__")):
+            return self._run(self._defined("__getattr__"), self, name)
+        if value is MISSING:
+            raise AttributeError(f"{self._class.__name__!r} object has no attribute {name!r}")
+        return value
+
+    def _assign(self, name: str, value: Any) -> None:
+        """Allow the assignment with which `self.x += 1` ends, for an array."""
+        found = defined(self._class, name)
+        if isinstance(found, property) and is_users(found.fset):
+            self._run(self._defined(name).fset, self, value)
+        elif (
+            isinstance(found, property | _FIELD)
+            or is_users(defined(self._class, "__setattr__"))
+            or is_users(defined(type(found), "__set__"))
+            or not (isinstance(value, Traced) and value.ndim and value is self._data(name, found))
+        ):
+            super()._assign(name, value)
+
+    def _special(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        found = self._defined(name)
+        if is_users(found):
+            if name in _REFLECTED and isinstance(args[0], Traced) and not is_python(args[0]):
+                self._check_reflected()
+            return self._run(found, self, *args, **kwargs)
+        if found is MISSING:
+            return NotImplemented if name in _BINARY else self._refuse()
+        return self._inherited(name, found, *args, **kwargs)
+
+    def _check_reflected(self) -> None:
+        """NumPy leaves an operator to its other operand only if that asks for it."""
+        if self._defined("__array_ufunc__") is not None:
+            self._refuse()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._special("__call__", *args, **kwargs)
+
+    def _text(self, name: str, *args: Any) -> str:
+        text = self._special(name, *args)
+        return str(text) if isinstance(text, Message) else text
+
+    def __repr__(self) -> str:
+        return self._text("__repr__")
+
+    def __str__(self) -> str:
+        return repr(self) if self._defined("__str__") is object.__str__ else self._text("__str__")
+
+    def __format__(self, spec: str) -> str:
+        found = self._defined("__format__")
+        if isinstance(found, FunctionType) and not is_users(found):  # that of an enum
+            return format(str(self), spec)
+        return self._text("__format__", spec) if spec or is_users(found) else str(self)
+
+    def __bool__(self) -> bool:
+        own = [name for name in ("__bool__", "__len__") if self._defined(name) is not MISSING]
+        return bool(self._special(own[0])) if own else True
+
+    def __ne__(self, other: object) -> Any:
+        if self._defined("__ne__") is not object.__ne__:
+            return self._special("__ne__", other)
+        equal = self._special("__eq__", other)
+        return equal if equal is NotImplemented else not equal
+
+
+for _name in (*_BINARY, *(f"__{name}__" for name in _OTHERS.split())):
+    if _name != "__ne__":
+        setattr(Instance, _name, _special(_name))
+
+
+class Outsider(Instance, StandIn):
+    """One of the user's functions, modules, classes or objects."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, value: Any, inputs: Inputs) -> None:
+        self._original, self._class, self._inputs = value, type(value), inputs
+
+    def _builtin(self, found: Any) -> Any:
+        """The built-in part of this object, if `found` is a method of that part; else MISSING."""
+        base = getattr(found, "__objclass__", None)
+        if base not in _BASES or self._defined("__missing__") is not MISSING:
+            return MISSING
+        return self._inputs.read(self._original, "<value>", partial(_BASES[base], self._original))
+
+    def _shadows(self, name: str) -> bool:
+        value = self._original
+        return bool(self._inputs.watch(value, f"<{name}>", lambda: name in getattr(value, "__dict__", ())))
+
+    def _data(self, name: str, found: Any) -> Any:
+        value = self._original
+        if isinstance(value, type):
+            self._check_class_attribute(name)
+        elif name == "__dict__" and isinstance(value, ModuleType):
+            self._refuse()
+        elif callable(found) and (plain := self._builtin(found)) is not MISSING and not self._shadows(name):
+            return getattr(plain, name)
+        elif isinstance(found, cached_property) and _has_written() and not self._shadows(name):
+            raise Unsupported(f"the cached property {name} is not set yet; read it before the call")
+        hook = vars(value).get("__getattr__") if isinstance(value, ModuleType) else None
+        hook = hook or defined(self._class, "__getattr__")
+        if is_users(hook) and not only_looks_up(hook):
+            get = partial(inspect.getattr_static, value, name, MISSING)
+            if get() is MISSING:
+                self._inputs.watch(value, f"<static {name}>", get)
+                return self._run(hook, name) if isinstance(value, ModuleType) else MISSING
+        return self._inputs.read(value, name, partial(getattr, value, name, MISSING))
+
+    def _check_class_attribute(self, name: str) -> None:
+        found = defined(self._original, name)
+        inner = found.__func__ if isinstance(found, classmethod) else None
+        if is_users(defined(type(found), "__get__")) or isinstance(inner, property):
+            self._refuse()
+
+    def _inherited(self, name: str, found: Any, /, *args: Any, **kwargs: Any) -> Any:
+        value = self._original
+        owner = getattr(found, "__objclass__", None)
+        if name == "__hash__" or (name == "__repr__" and owner in (object, type)):
+            return hash(value) if name == "__hash__" else repr(value)
+        if name == "__call__" and (isinstance(value, FunctionType) or owner is type):
+            return self._construct(args, kwargs) if owner is type else self._inputs.run(value, args, kwargs)
+        if owner is type and name in ("__or__", "__ror__"):
+            return union(self, *args)
+        if owner is object and name in _BINARY:
+            if isinstance(args[0], Traced) and not is_python(args[0]):
+                self._refuse()
+            return True if name == "__eq__" and original(args[0]) is value else NotImplemented
+        if getattr(found, "__module__", None) == "enum":
+            return self._of_enum(name, found, args, kwargs)
+        if (plain := self._builtin(found)) is MISSING:
+            self._refuse()
+        if name not in _BINARY:
+            return as_user(getattr(plain, name), *args, **kwargs)
+        return self._operate(name, plain, *args)
+
+    def _operate(self, name: str, plain: Any, other: Any) -> Any:
+        """An operator that this object has from `plain`, its built-in part."""
+        mirror = _MIRRORS.get(name, "")
+        if isinstance(other, Outsider) and issubclass(other._class, tuple(_BASES)):
+            if (
+                is_users(other._defined(mirror))
+                or (other := other._builtin(other._defined("__le__"))) is MISSING
+            ):
+                self._refuse()
+        elif isinstance(other, Traced | np.generic) and not is_python(other):
+            # For NumPy, only Python's own numbers adapt to the dtype of the other operand.
+            plain = np.array(plain)[()] if is_number(plain) else self._refuse()
+        result = getattr(plain, name)(other)
+        if result is NotImplemented and is_number(plain) and (is_number(other) or isinstance(other, Traced)):
+            return getattr(other, mirror)(plain)
+        return result
+
+    def _of_enum(self, name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A method of the module `enum`. It may call the user's hooks, so each call runs it again."""
+        if kwargs or any(isinstance(x, Sealed) and not isinstance(x, StandIn | Traced) for x in args):
+            self._refuse()
+        given = [operator.index(x) if isinstance(x, Traced) else original(x) for x in args]
+
+        def get() -> Any:
+            result = method(self._original, *given)
+            return list(result) if isinstance(result, Iterator) else result
+
+        result = self._inputs.read(get, name, get)
+        return iter(result) if name in ("__iter__", "__reversed__") else result
+
+    def _construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make a named tuple or an exception."""
+        cls = self._original
+        if issubclass(cls, BaseException):
+            return Raised(cls, quoted(args), {key: quoted(x) for key, x in kwargs.items()})
+        make, init = (
+            self._inputs.watch(cls, name, partial(defined, cls, name)) for name in ("__new__", "__init__")
+        )
+        scope = getattr(getattr(make, "__func__", None), "__globals__", {})
+        if not (is_record(cls) and "_tuple_new" in scope and init is object.__init__):
+            raise Unsupported(
+                f"an object of the class {cls.__name__} cannot be made in compiled code; make it outside, "
+                "or use a tuple, a dict or a named tuple with no __new__ of its own"
+            )
+        given = inspect.signature(make.__func__).bind(cls, *args, **kwargs).arguments
+        defaults = self._inputs.read(make, "default", lambda: make.__func__.__defaults__ or ())
+        known = dict(zip(reversed(cls._fields), reversed(defaults), strict=False)) | given
+        return self._inputs.record(cls)(*(known[name] for name in cls._fields))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(self._class, "_traceable"):
+            return self._run(self._original.function, *args, **kwargs)
+        return self._special("__call__", *args, **kwargs)
+
+    def __len__(self) -> Any:
+        return self._special("__len__")
+
+    def __iter__(self) -> Iterator[Any]:
+        yield from self._special("__iter__")
+
+    def __contains__(self, item: Any) -> Any:
+        if self._defined("__contains__") is MISSING:
+            return any(x is item or x == item for x in self)
+        return self._special("__contains__", item)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        plain = self._builtin(self._defined("__pos__"))
+        return np.array(plain, dtype) if is_number(plain) else self._refuse()
+
+
+def is_record(cls: type) -> bool:
+    """Whether a class is a named tuple that holds its items as a plain tuple does."""
+    return (
+        issubclass(cls, tuple)
+        and hasattr(cls, "_fields")
+        and all(defined(cls, name) is vars(tuple)[name] for name in ("__iter__", "__len__", "__getitem__"))
+    )
+
+
+class Record(Instance, tuple[Any, ...]):
+    """A named tuple. Each trace derives a class from this one for each of the user's."""
+
+    _fields: ClassVar[tuple[str, ...]]
+
+    def __new__(cls, *items: Any) -> Record:
+        return tuple.__new__(cls, items)
+
+    def _data(self, name: str, found: Any) -> Any:
+        found = self._defined(name)
+        if isinstance(found, _FIELD):
+            return found.__get__(self)
+        if is_users(found):
+            return Routine(partial(self._run, found, self), MethodType, name)
+        if name in ("_replace", "_asdict"):
+            return Routine(getattr(self, name), MethodType, name)
+        if getattr(found, "__objclass__", None) is tuple:
+            return getattr(tuple(self), name)
+        if hasattr(type(found), "__get__") and not isinstance(found, classmethod | staticmethod):
+            self._refuse()
+        return found if found is MISSING else INQUIRIES[type](self)._attribute(name)
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, /, **changes: Any) -> Record:
+        tuple.__new__(self._class, self)._replace(**changes)  # which checks the names
+        return type(self)(*(self._asdict() | changes).values())
+
+    def _inherited(self, name: str, found: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if name == "__repr__":
+            return found(tuple.__new__(self._class, self))
+        return as_user(found, self, *args, **kwargs)
+
+    def _check_reflected(self) -> None:
+        self._refuse()
+
+    __getitem__ = tuple.__getitem__
+
+    def __reversed__(self) -> Any:
+        is_plain = self._defined("__reversed__") is MISSING
+        return iter(self[::-1]) if is_plain else self._special("__reversed__")
+
+
+def record_class(cls: Any, inputs: Inputs) -> type[Record]:
+    """The class of the stand-ins for a kind of named tuple."""
+    return type(cls.__name__, (Record,), {"_class": cls, "_inputs": inputs, "_fields": cls._fields})
