@@ -15,7 +15,19 @@ from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import map_loads, map_nodes, rename, substitute_symbols
-from sdfg.symbolic import Expr, Index, Load, Symbol, free_symbols, index, loads, ne, substitute, values
+from sdfg.symbolic import (
+    Expr,
+    Index,
+    Load,
+    Symbol,
+    free_symbols,
+    from_sympy,
+    index,
+    loads,
+    ne,
+    substitute,
+    values,
+)
 from sdfg.transformations.base import Transformation, loops_by_index
 
 # A loop's index name, or its id.
@@ -27,6 +39,7 @@ _LISTED = 12
 
 def _plain(value: Any) -> Any:
     """A field as the file format holds it: nodes by id, symbols and containers by name."""
+    value = from_sympy(value)
     if isinstance(value, list | tuple):
         return tuple(map(_plain, value))
     if isinstance(value, ir.Node):

@@ -9,7 +9,7 @@ from sdfg import ir
 from sdfg.analysis.validation import validate
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
-from sdfg.symbolic import Symbol, eq
+from sdfg.symbolic import Symbol, as_name, eq, from_sympy
 from sdfg.transformations.base import Transformation, register
 
 
@@ -22,10 +22,10 @@ class Specialize(Transformation):
     value: int
 
     def __post_init__(self) -> None:
-        symbol, value = self.symbol, self.value
+        value = from_sympy(self.value)
         normalise(
             self,
-            symbol=symbol.name if isinstance(symbol, Symbol) else symbol,  # type: ignore[unreachable,unused-ignore]
+            symbol=as_name(self.symbol),
             value=operator.index(value) if hasattr(value, "__index__") else value,
         )
 

@@ -26,6 +26,7 @@ from sdfg.symbolic import (
     free_symbols,
     index,
     substitute,
+    to_sympy,
 )
 from sdfg.symbolic.expr import Func
 from sdfg.symbolic.printing import show
@@ -55,6 +56,9 @@ class Count:
 
     def __add__(self, other: Count) -> Count:
         return _total((self, other))
+
+    def _sympy_(self) -> Any:
+        return to_sympy(self.numerator) / self.denominator
 
     def __float__(self) -> float:
         if not isinstance(self.numerator, int):
