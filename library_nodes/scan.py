@@ -12,7 +12,7 @@ from sdfg.ir.nodes import Reduction
 from sdfg.library_nodes.function import Function
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, resolve_axes
 from sdfg.library_nodes.sweep import sweep
-from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, op
+from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, eq, op, where
 from sdfg.symbolic.operations import REDUCTIONS, UFUNCS, identity
 
 
@@ -44,8 +44,13 @@ class Scan(Function):
 @Scan.expansion("loops")
 def _loops(node: Scan, b: Emitter, X: Container, Y: Container) -> None:
     order = memory_order(b, X.shape, [X, Y]) if b.target == "cpu" else None
-    with sweep(b, X.shape, resolve_axes([node.axis], len(X.shape)), order) as place:
+    (axis,) = resolve_axes([node.axis], len(X.shape))
+    with sweep(b, X.shape, [axis], order) as place:
         total = place.accumulators(node.operation, as_expr(identity(node.operation, Y.dtype)))
         with place.in_order() as at:
-            b.assign(total(at), op(REDUCTIONS[node.operation], total(at), cast(X.at(*at), Y.dtype)))
+            value = cast(X.at(*at), Y.dtype)
+            combined = op(REDUCTIONS[node.operation], total(at), value)
+            # No complex number is neutral: 1 * (inf + 0j) has a NaN.
+            is_complex = dtypes.kind(Y.dtype) == "c"
+            b.assign(total(at), where(as_expr(eq(at[axis], 0)), value, combined) if is_complex else combined)
             b.assign(Y.at(*at), total(at))

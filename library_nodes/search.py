@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -23,9 +23,9 @@ Side = Literal["left", "right"]
 _UNSORTED = "`bins` must increase monotonically, when an array"
 
 
-def _common(node: Function, first: Any, second: Any) -> DType:
+def _common(first: Any, second: Any) -> DType:
     """The dtype in which the elements of two operands are compared."""
-    return dtypes.promote(*(key_dtype(as_dtype(x.dtype), type(node).__name__) for x in (first, second)))
+    return dtypes.promote(*(key_dtype(as_dtype(x.dtype)) for x in (first, second)))
 
 
 def _check_vector(name: str, operand: Any) -> None:
@@ -59,18 +59,17 @@ class Search(Function):
         return ("A", "X")
 
     def validate(self, *_: Any, **operands: Any) -> None:
-        _common(self, operands["A"], operands["X"])
         _check_vector("A", operands["A"])
         check_shape("Y", operands["Y"], operands["X"].shape)
 
     def compute(self, result: Any, *arrays: Any) -> Any:
-        table, values = (dtypes.convert(array, _common(self, *arrays)) for array in arrays)
+        table, values = (dtypes.convert(array, _common(*arrays)) for array in arrays)
         return np.searchsorted(table, values, self.side)
 
 
 @Search.expansion("loops")
 def _search(node: Search, b: Emitter, A: Container, X: Container, Y: Container) -> None:
-    dtype = _common(node, A, X)
+    dtype = _common(A, X)
     with over(b, X.shape, memory_order(b, X.shape, [X])) as at:
         value = variable(b, "value", cast(X.at(*at), dtype))
 
@@ -91,12 +90,15 @@ class Histogram(Function):
 
     weighted: bool = False
 
+    may_fail: ClassVar[bool] = True
+
     @property
     def inputs(self) -> tuple[str, ...]:
         return ("X", "edges", "weights") if self.weighted else ("X", "edges")
 
     def validate(self, *_: Any, **operands: Any) -> None:
-        _common(self, operands["X"], operands["edges"])
+        if dtypes.kind(dtype := _common(operands["X"], operands["edges"])) == "c":
+            raise InvalidGraph(f"Histogram takes real numbers, not {dtype}")
         _check_vector("Y", operands["Y"])
         _check_vector("edges", operands["edges"])
         if self.weighted:
@@ -108,7 +110,7 @@ class Histogram(Function):
             yield Requirement(goal, "{edges} must have one element more than {Y}")
 
     def compute(self, result: Any, *arrays: Any) -> Any:
-        values, edges = (np.ravel(dtypes.convert(x, _common(self, *arrays[:2]))) for x in arrays[:2])
+        values, edges = (np.ravel(dtypes.convert(x, _common(*arrays[:2]))) for x in arrays[:2])
         if (edges[:-1] > edges[1:]).any():
             raise ValueError(_UNSORTED)
         totals = np.zeros(result.shape, sum_dtype(as_dtype(result.dtype)))
@@ -122,7 +124,7 @@ class Histogram(Function):
 def _histogram(node: Histogram, b: Emitter, /, **operands: Container) -> None:
     """Guesses each bin as if the edges were evenly spaced, and searches where that was wrong."""
     source, result = operands["X"], operands["Y"]
-    dtype, (bins,) = _common(node, source, operands["edges"]), result.shape
+    dtype, (bins,) = _common(source, operands["edges"]), result.shape
 
     def edge(position: Index) -> Expr:
         return cast(operands["edges"].at(position), dtype)

@@ -13,20 +13,27 @@ from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import Function, counter, variable
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, over, placed, resolve_axes
-from sdfg.symbolic import DType, Expr, as_dtype, as_expr, dtypes, index, op, where
+from sdfg.symbolic import DType, Expr, as_dtype, as_expr, cast, dtypes, eq, index, op, where
 
 
 def precedes(first: Expr, second: Expr) -> Expr:
-    """Whether one value sorts before another. NaN comes last."""
+    """Whether one value sorts before another. NaN comes last.
+
+    Complex numbers go by their real parts and then their imaginary ones, in four groups: those without
+    NaN, those with one in the imaginary part, in the real part, and in both.
+    """
+    if dtypes.kind(first.dtype) == "c":
+        (a, b), (x, y) = ((op("real", z), op("imag", z)) for z in (first, second))
+        group, other = (2 * cast(op("isnan", re), "int8") + op("isnan", im) for re, im in ((a, b), (x, y)))
+        within = precedes(a, x) | (~precedes(x, a) & precedes(b, y))
+        return as_expr((group < other) | (eq(group, other) & within))
     if dtypes.kind(first.dtype) != "f":
         return as_expr(first < second)
     return as_expr(~((first >= second) | op("isnan", first)))
 
 
-def key_dtype(dtype: DType, node: str) -> DType:
+def key_dtype(dtype: DType) -> DType:
     """The dtype in which values are compared."""
-    if dtypes.kind(dtype) == "c":
-        raise InvalidGraph(f"{node} takes real numbers, not {dtype}")
     return dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
 
 
@@ -43,14 +50,13 @@ class Sort(Function):
 
     def validate(self, *_: Any, **operands: Any) -> None:
         source, result = operands["X"], operands["Y"]
-        key_dtype(source.dtype, "Sort")
         resolve_axes([self.axis], len(source.shape))
         check_shape("Y", result, source.shape)
         if self.indices and dtypes.kind(result.dtype) not in "iu":
             raise InvalidGraph(f"the indices of a sort are integers, but Y is {result.dtype}")
 
     def compute(self, result: Any, *arrays: Any) -> Any:
-        keys = dtypes.convert(arrays[0], key_dtype(as_dtype(arrays[0].dtype), "Sort"))
+        keys = dtypes.convert(arrays[0], key_dtype(as_dtype(arrays[0].dtype)))
         return (np.argsort if self.indices else np.sort)(keys, self.axis, kind="stable")
 
 
@@ -60,7 +66,7 @@ def _loops(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
     (axis,) = resolve_axes([node.axis], len(X.shape))
     length = X.shape[axis]
     with over(b, X.shape, [other for other in memory_order(b, X.shape, [X]) if other != axis]) as at:
-        keys = b.local("keys", (2, length), key_dtype(X.dtype, "Sort"), zeroed=False)
+        keys = b.local("keys", (2, length), key_dtype(X.dtype), zeroed=False)
         moved = (
             [keys, b.local("origins", (2, length), dtypes.INT64, zeroed=False)] if node.indices else [keys]
         )

@@ -10,7 +10,7 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.broadcasting import agree, assign
+from sdfg.frontend.broadcasting import agree, assign, converted
 from sdfg.frontend.creation import along
 from sdfg.frontend.elementwise import apply, astype, in_order, select
 from sdfg.frontend.masks import Selection, lazy
@@ -37,8 +37,9 @@ from sdfg.frontend.views import array_at, expand_dims, flattened, library, one_a
 from sdfg.library_nodes import Reduce, Scan, Sort
 from sdfg.symbolic import DType, Expr, Load, as_dtype, as_expr, coerce, free_symbols, index, loads, transform
 from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, HALF, INT64, UINT64, kind, promote
-from sdfg.symbolic.expr import Op
+from sdfg.symbolic.expr import Const, Op
 from sdfg.symbolic.operations import identity
+from sdfg.symbolic.values import all_of
 
 _UFUNCS: dict[str, Any] = {
     "sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum,
@@ -145,9 +146,7 @@ def _of_selection(operation: str, chosen: Selection, dtype: DType) -> Any:
         current().require(
             truth(reduction("any", chosen.mask)), ValueError, f"a zero-size array has no {operation}"
         )
-    neutral = operation == "all" if operation in ("any", "all") else identity(operation, chosen.type)
-    filler = constant(0 if operation == "sum" else neutral, chosen.type)
-    return reduction(operation, chosen.filled(filler), None, dtype)
+    return reduction(operation, chosen.filled(_neutral(operation, chosen.type)), None, dtype)
 
 
 def _delivered(result: Any, out: Any) -> Any:
@@ -180,7 +179,10 @@ def reduction(
                 reduce(partial(apply, _UFUNCS[operation]), items), _result_dtype(operation, INT64, None)
             )
     array = as_array(a)
-    axes = some_axes(None if not array.ndim and axis in (0, -1) and operation != "mean" else axis, array.ndim)
+    if operation.startswith("arg") and axis is not None:
+        axis = operator.index(axis)
+    lenient = not array.ndim and axis in (0, -1) and (operation != "mean" or where is not True)
+    axes = some_axes(None if lenient else axis, array.ndim)
     if dtype is None and out is not None and operation in ("sum", "product", "mean"):
         dtype = np.result_type(array.dtype, out.dtype)
     wanted = _result_dtype(operation, array.type, dtype)
@@ -194,23 +196,62 @@ def reduction(
     return _delivered(expand_dims(result, axes) if keepdims and axes else result, out)
 
 
+def _neutral(operation: str, dtype: DType) -> Const:
+    """The value that stands for an element which is left out."""
+    if operation in ("sum", "any", "all"):
+        return constant(operation == "all", dtype)
+    return constant(identity(operation, dtype), dtype)
+
+
+def _mask_for(array: Array, mask: Any) -> Any:
+    """The `where` of a reduction, in the shape of its operand."""
+    if isinstance(mask, Traced | np.ndarray) and mask.dtype != bool:
+        raise TypeError(
+            f"Cannot cast array data from {mask.dtype!r} to dtype('bool') according to the rule 'safe'"
+        )
+    return call(np.broadcast_to, astype(mask, BOOL), array.shape)
+
+
 def _partial(
     operation: str, array: Array, axes: Any, dtype: DType, keepdims: bool, initial: Any, mask: Any
 ) -> Any:
     """A reduction with `initial` or `where`."""
+    extreme = operation in ("min", "max")
+    if extreme and initial is None:
+        raise ValueError(f"reduction operation {operation!r} has no identity, so `where` needs `initial`")
     if operation == "mean":
-        count = reduction("sum", call(np.broadcast_to, mask, array.shape), axes, keepdims=keepdims)
+        count = reduction("sum", _mask_for(array, mask), axes, keepdims=keepdims)
         return astype(_partial("sum", array, axes, dtype, keepdims, None, mask) / count, dtype)
-    if operation in ("min", "max"):
-        if initial is None:
-            raise ValueError(f"reduction operation {operation!r} has no identity, so `where` needs `initial`")
-        if any(current().equal(array.extents[axis], 0) for axis in axes):
-            return call(np.full_like, reduction("any", array, axes, keepdims=keepdims), initial, dtype)[()]
     if mask is not True:
-        neutral = operation == "all" if operation in ("any", "all") else identity(operation, array.type)
-        array = select(mask, array, constant(neutral, array.type).value)
-    result = reduction(operation, array, axes, dtype, keepdims=keepdims)
-    return result if initial is None else apply(_UFUNCS[operation], result, astype(initial, dtype))
+        array = select(_mask_for(array, mask), array, _neutral(operation, array.type).value)
+    if initial is None:
+        return reduction(operation, array, axes, dtype, keepdims=keepdims)
+    if traced(initial).ndim:
+        raise ValueError("setting an array element with a sequence: `initial` must be one number")
+    first = array_of((), converted(initial, dtype, (), as_item=True))
+    if lazy(array) and axes and extreme:
+        dense = array.filled(_neutral(operation, array.type))
+        result = _partial(operation, dense, some_axes(None, dense.ndim), dtype, False, initial, True)
+    elif extreme:
+        result = apply(_UFUNCS[operation], first, _extreme_of_any(operation, array, axes, dtype))
+    else:
+        result = apply(_UFUNCS[operation], first, reduction(operation, array, axes, dtype))
+    return expand_dims(result, axes) if keepdims and axes else result
+
+
+def _extreme_of_any(operation: Any, array: Array, axes: tuple[int, ...], dtype: DType) -> Array:
+    """A minimum or maximum that is the neutral value over an empty axis, even if only the run tells."""
+    trace, shape = current(), array.extents
+    empty = [trace.equal(shape[axis], 0) for axis in axes]
+    if all(known is False for known in empty):
+        return _reduce(operation, array, axes, dtype)
+    result = whole(trace.allocate(tuple(n for axis, n in enumerate(shape) if axis not in axes), dtype))
+    assign(result, _neutral(operation, dtype).value)
+    if not any(empty):
+        formula, operands = _inputs(array.at(), shape)
+        with trace.branch(all_of(*(as_expr(shape[axis]) > 0 for axis in axes))):
+            library(Reduce(operation, axes, formula), **operands, Y=result)
+    return result
 
 
 def _without_dtype(
@@ -233,6 +274,14 @@ def scan(operation: Any, a: Any, axis: Any = None, dtype: Any = None, out: Any =
     return _delivered(result, out)
 
 
+def _accumulate(operation: str, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
+    if not traced(array).ndim:
+        raise TypeError("cannot accumulate on a scalar")
+    if axis is None and traced(array).ndim > 1:
+        raise ValueError("accumulate does not allow multiple axes")
+    return scan(operation, array, axis, dtype, out)
+
+
 for _name, _operation in (("sum", "sum"), ("prod", "product"), ("mean", "mean")):
     FUNCTIONS[_name] = FUNCTIONS[getattr(np, _name)] = partial(reduction, _operation)
 for _name in ("min", "max", "any", "all", "argmin", "argmax"):
@@ -243,7 +292,7 @@ for _name, _operation in (("cumsum", "sum"), ("cumprod", "product")):
 for _operation, _ufunc in _UFUNCS.items():
     FUNCTIONS[_ufunc, "reduce"] = partial(_ufunc_reduce, _operation)
     if _operation not in ("any", "all"):
-        FUNCTIONS[_ufunc, "accumulate"] = partial(scan, _operation, axis=0)
+        FUNCTIONS[_ufunc, "accumulate"] = partial(_accumulate, _operation)
 
 
 @implements(np.count_nonzero)
@@ -282,19 +331,24 @@ def _array_equal(a1: Any, a2: Any) -> Any:
 
 @implements(np.diff)
 def _diff(a: Any, n: Any = 1, axis: Any = -1) -> Any:
+    if (order := operator.index(n)) == 0:
+        return a
+    if order < 0:
+        raise ValueError(f"order must be non-negative but got {order}")
     array = as_array(a)
     at = one_axis(axis, array.ndim)
-    for _ in range(operator.index(n)):
+    for _ in range(order):
         later, earlier = along(array, at, slice(1, None)), along(array, at, slice(-1))
         array = later != earlier if array.type == BOOL else later - earlier
     return array
 
 
 def _sort(indices: bool, a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Array:
-    array = flattened(a) if axis is None else as_array(a)
+    np.empty(0).sort(kind=kind, stable=stable)  # NumPy checks the options; every sort here is stable.
+    array = flattened(a) if axis is None or (indices and not traced(a).ndim) else as_array(a)
     result = whole(current().allocate(array.extents, INT64 if indices else array.type))
     result.buffer.row_major = indices or in_order(array)
-    library(Sort(one_axis(axis or 0, array.ndim), indices), X=array, Y=result)
+    library(Sort(one_axis(0 if axis is None else axis, array.ndim), indices), X=array, Y=result)
     return result
 
 
