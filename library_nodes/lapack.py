@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ LAPACK_DTYPES = ("float64", "complex128")
 @dataclass(frozen=True)
 class LapackRoutine(LibraryNode):
     """A routine on a square matrix A. The int32 scalar `info` becomes 0, or positive if it broke down."""
+
+    may_fail: ClassVar[bool] = True
 
     @property
     def outputs(self) -> tuple[str, ...]:

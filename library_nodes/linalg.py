@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,6 +26,8 @@ Factor = Callable[..., None]
 @dataclass(frozen=True)
 class MatrixFunction(Function):
     """A function of each matrix in the last two axes. As in NumPy, it is computed in double precision."""
+
+    may_fail: ClassVar[bool] = True
 
     def validate(self, *_: Any, **operands: Any) -> None:
         result = operands["Y"]

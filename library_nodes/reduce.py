@@ -131,8 +131,11 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
             total = total_of(place, term, values(term))
         elif operation in ("sum", "mean"):
             total = place.fold("sum", sum_dtype(term), values(term))
+        elif operation == "product" and dtypes.kind(term) in "fc":
+            # Partial products could overflow or vanish where the running product does not.
+            total = place.fold_in_order("product", _single(term), values(term))
         elif operation == "product":
-            total = place.fold("product", _single(term), values(term))
+            total = place.fold("product", term, values(term))
         elif operation in ("any", "all"):
             total = place.fold("max" if operation == "any" else "min", dtypes.BOOL, values(dtypes.BOOL))
         else:

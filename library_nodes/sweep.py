@@ -81,6 +81,13 @@ class Sweep:
             self.b.assign(total(at), values(at), reduction)
         return total
 
+    def fold_in_order(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
+        """Emit one pass that takes the elements one after the other."""
+        total = self.accumulators(reduction, _start(reduction, dtype))
+        with self.in_order() as at:
+            self.b.assign(total(at), op(REDUCTIONS[reduction], total(at), cast(values(at), dtype)))
+        return total
+
     def accurate_sum(self, dtype: DType, values: Values) -> Values:
         """A pass whose rounding error does not grow with the length.
 
@@ -180,11 +187,7 @@ class ColumnSweep(Sweep):
             self.b.assign(total(at), start)
         return total
 
-    def fold(self, reduction: Reduction, dtype: DType, values: Values) -> Values:
-        total = self.accumulators(reduction, _start(reduction, dtype))
-        with self.elements() as at:
-            self.b.assign(total(at), op(REDUCTIONS[reduction], total(at), cast(values(at), dtype)))
-        return total
+    fold = Sweep.fold_in_order
 
     def accurate_sum(self, dtype: DType, values: Values) -> Values:
         """NumPy, too, adds row after row here."""

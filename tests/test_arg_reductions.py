@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 import sdfg
 from sdfg import ir
 from sdfg.library_nodes import Formula, Reduce, arg_reduce
+from sdfg.runtime.cuda import available
 from sdfg.symbolic.rewrite import parts
 from tests.node_support import node_graph
 from tests.support import M, N
+
+ON_CARD = pytest.param("cuda", marks=pytest.mark.skipif(not available(), reason="there is no GPU"))
 
 
 def tied(shape, dtype, seed, nans):
@@ -69,12 +72,14 @@ def test_every_expansion_finds_the_first_extreme(search, operation, symbolic, or
         ((3, 40_001), (1,), "C", "int8"),
         ((40_001, 3), (0,), "C", "float64"),
         ((30_001, 5), (1,), "C", "complex128"),
+        ((5_000, 45), (1,), "C", "float16"),
     ],
 )
-def test_threads_and_lanes_agree_with_numpy(shape, axes, order, dtype):
+@pytest.mark.parametrize("target", ["cpu", ON_CARD])
+def test_threads_and_lanes_agree_with_numpy(shape, axes, order, dtype, target):
     cases = [np.asarray(tied(shape, dtype, seed, seed % 3 == 0), order=order) for seed in range(12)]
     got = np.zeros_like(expected("argmax", cases[0], axes))
-    run = node_graph(Reduce("argmax", axes), order=order, X=cases[0], Y=got).compile()
+    run = node_graph(Reduce("argmax", axes), order=order, X=cases[0], Y=got).compile(target)
     for data in cases:
         run(X=data, Y=got)
         np.testing.assert_array_equal(got, expected("argmax", data, axes))

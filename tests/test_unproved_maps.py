@@ -19,6 +19,7 @@ from sdfg.transformations import (
     Vectorize,
 )
 from tests.support import K, M, N, product_graph
+from tests.test_arg_reductions import ON_CARD
 
 S, T = sdfg.symbols("S T")
 
@@ -58,11 +59,13 @@ def concurrent(graph):
 @pytest.mark.parametrize(
     "update", [lambda old, new: new, lambda old, new: old + new, lambda old, new: 3 * old + new]
 )
-def test_a_scatter_gives_the_result_in_order(update):
+@pytest.mark.parametrize("target", ["cpu", ON_CARD])
+@pytest.mark.filterwarnings("ignore::sdfg.SlowPathWarning")
+def test_a_scatter_gives_the_result_in_order(update, target):
     rng = np.random.default_rng(0)
     x, at = rng.integers(0, 99, 60_000), rng.integers(0, 7, 60_000)
     got, want = np.zeros(7, "int64"), np.zeros(7, "int64")
-    scatter(update).compile()(x, at, got)
+    scatter(update).compile(target)(x, at, got)
     with np.errstate(over="ignore"):
         for value, place in zip(x, at, strict=True):
             want[place] = update(want[place], value)

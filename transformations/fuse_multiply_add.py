@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sdfg import ir
 from sdfg.analysis.dependence import Dependences
 from sdfg.errors import Refused
-from sdfg.symbolic import Expr, Op, dtypes, op, transform
+from sdfg.symbolic import Const, Expr, Load, Op, dtypes, op, transform
+from sdfg.symbolic.rewrite import with_args
 from sdfg.transformations import loops
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import LoopName, LoopStep, find_loop
@@ -20,7 +22,8 @@ from sdfg.transformations.loops import LoopName, LoopStep, find_loop
 class FuseMultiplyAdd(LoopStep):
     """Write `a * b + c` as `fma(a, b, c)` in a loop, or everywhere, for float32 and float64.
 
-    The product is then not rounded, so the last bits of a result change.
+    The product is then not rounded, so the last bits of a result change. The optimiser and the tracer may
+    have copied an expression, and all copies must agree. So each sum in the loop is fused wherever it stands.
     """
 
     loop: LoopName | None = None
@@ -28,15 +31,26 @@ class FuseMultiplyAdd(LoopStep):
     def apply(self, graph: ir.Graph) -> ir.Graph:
         root = graph.body if self.loop is None else find_loop(graph, self.loop)
 
-        def change(node: ir.Node, scope: ir.Scope) -> ir.Node:
-            if not isinstance(node, ir.Tasklet):
-                return node
-            if node.reduce == "sum" and _is_product(node.value) and _alone(graph, node, scope):
-                node = node.edit(value=node.stored, reduce=None)
-            value = transform(node.value, _fused)
-            return node if value is node.value else node.edit(value=value)
+        def as_update(node: ir.Node, scope: ir.Scope) -> ir.Node:
+            sums = isinstance(node, ir.Tasklet) and node.reduce == "sum" and _is_product(node.value)
+            if isinstance(node, ir.Tasklet) and sums and _alone(graph, node, scope):
+                return node.edit(value=node.stored, reduce=None)
+            return node
 
-        result = graph.replace(root.id, ir.rewrite(root, graph.scope_of(root.id), change))
+        chosen: set[Expr] = set()
+
+        def choose(value: Expr, form: Expr) -> Any:
+            chosen.add(form)
+            return value
+
+        def fuse(value: Expr, form: Expr) -> Any:
+            return _fused(value) if form in chosen else value
+
+        scope = graph.scope_of(root.id)
+        updated = ir.rewrite(root, scope, as_update)
+        ir.rewrite(updated, scope, partial(_with_sums, choose))
+        result = graph.replace(root.id, updated)
+        result = result.edit(ir.rewrite(result.body, result.scope, partial(_with_sums, fuse)))
         if result == graph:
             raise Refused(
                 "nothing-to-do", root.id, "no float32 or float64 product is added to anything there"
@@ -66,6 +80,41 @@ def _fused(value: Expr) -> Any:
         if _is_product(left):
             return op("fma", *left.args, right if value.name == "add" else -right)
     return value
+
+
+def _with_sums(change: Callable[[Expr, Expr], Expr], node: ir.Node, scope: ir.Scope) -> ir.Node:
+    """A node with a change applied to each sum that it evaluates, in its formulas too.
+
+    The change also gets the form of the sum: the same expression over whole arrays, which its copies share.
+    """
+
+    def visit(value: Any, containers: Mapping[str, str]) -> tuple[Any, Any]:
+        if not isinstance(value, Expr):
+            return value, value
+        pairs = [visit(arg, containers) for arg in value.args]
+        new = with_args(value, tuple(arg for arg, _ in pairs))
+        if isinstance(value, Load):
+            return new, Load(
+                scope.array(containers.get(value.container, value.container)).name, (), value.dtype
+            )
+        if not isinstance(value, Op):
+            return new, value if isinstance(value, Const) else Load("$index", (), value.dtype)
+        form = Op(value.name, tuple(form for _, form in pairs), value.dtype)
+        if value.name == "cast" and value.dtype == value.args[0].dtype:
+            form = form.args[0]
+        return change(new, form) if value.name in ("add", "subtract") else new, form
+
+    if isinstance(node, ir.Sequence | ir.Block):
+        return node
+    if isinstance(node, ir.Call):
+        inputs = {name: memlet.container for name, memlet in node.connected.items()}
+        for name, formula in vars(node.node).items():
+            if isinstance(formula, ir.Formula):
+                # A parameter that is no connector stands for the node's own result.
+                own = {name: inputs.get(name, node.memlets[-1].container) for name, _ in formula.parameters}
+                value = visit(formula.value, own)[0]
+                node = node.edit(node=node.node.edit(**{name: ir.Formula(formula.parameters, value)}))
+    return ir.map_expressions(node, lambda value: visit(value, {})[0])
 
 
 def _alone(graph: ir.Graph, tasklet: ir.Tasklet, scope: ir.Scope) -> bool:

@@ -29,7 +29,7 @@ from sdfg.symbolic import (
 )
 from sdfg.symbolic.expr import Const, Func
 from sdfg.symbolic.operations import COMPARISONS, REDUCTIONS
-from sdfg.symbolic.rewrite import guarded_parts, loads, transform, with_args
+from sdfg.symbolic.rewrite import guarded_parts, loads, parts, transform, with_args
 
 Mode = Literal["read", "write"] | Reduction
 # A condition, or an index that is not negative.
@@ -149,10 +149,20 @@ def _without(value: Expr, target: Expr, kind: str) -> Expr | None:
     return None
 
 
+def _is_sum(value: Expr) -> bool:
+    return (
+        isinstance(value, Op)
+        and value.dtype == dtypes.INT64
+        and value.name in ("add", "subtract", "negative")
+    )
+
+
 def as_polynomial(value: Expr) -> Index:
-    """An integer value as an index, with the 64-bit arithmetic on what is read or chosen written out."""
-    if isinstance(value, Op) and value.dtype == dtypes.INT64 and value.name in index.INDEX_OPERATIONS:
-        # Long expressions and huge constants suggest a hash, which is meant to wrap around.
+    """An integer value as an index, with its 64-bit sums written out.
+
+    Those may wrap, but subscripts in range are equal just when their sums are. Other operations stay whole.
+    """
+    if isinstance(value, Op) and _is_sum(value):
         huge = any(isinstance(arg, Const) and abs(int(arg.value)) > _LARGEST_CONSTANT for arg in value.args)
         if value.size <= _LONGEST_POLYNOMIAL and not huge:
             return index.INDEX_OPERATIONS[value.name](*map(as_polynomial, value.args))
@@ -249,7 +259,8 @@ class _Collector:
         """A condition as comparisons of indices that do not change."""
         if is_connective(value):
             return with_args(value, tuple(self.condition(arg, place) for arg in value.args))
-        if compares_indices(value):
+        # Arithmetic on values may wrap, so that `x + 1 < x` can hold.
+        if compares_indices(value) and not any(map(_is_sum, parts(value))):
             return op(value.label, *(self.settle(as_index(arg), place) for arg in value.args))
         return value if isinstance(value, Const) else op("greater", self.unknown(place), 0)
 

@@ -6,26 +6,48 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.ir.traverse import scoped_children
-from sdfg.symbolic import Expr, Index, Op, free_symbols, index, loads, substitute
+from sdfg.symbolic import Expr, Index, Op, dtypes, free_symbols, index, loads, substitute
 from sdfg.symbolic.expr import IndexExpr, Load
+from sdfg.symbolic.operations import COMPARISONS
 
 # The trips that are assumed for a loop whose count only the run will tell.
 _UNKNOWN_TRIPS = 16
-# Costs in units of one addition or load; anything else is a call into libm.
-_CHEAP = ("add", "subtract", "multiply", "fma", "cast", "where", "minimum", "maximum", "negative", "absolute")
-_COSTLY, _DIVISION = 16, 4
+# The weights of operations, in units of one addition or load. Any other is a function, as `exp` is.
+_FUNCTION = 16
+_WEIGHTS = {
+    **dict.fromkeys(("add", "subtract", "multiply", "fma", "negative", "absolute", "minimum", "maximum"), 1),
+    **dict.fromkeys(
+        ("cast", "where", "real", "imag", "conjugate", "isnan", "isinf", "isfinite", "signbit"), 1
+    ),
+    **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"), 1),
+    **dict.fromkeys(COMPARISONS, 1),
+    **dict.fromkeys(("divide", "sqrt"), 4),
+}
+# On complex numbers these are functions too.
+_COMPLEX_FUNCTIONS = ("absolute", "divide", "sqrt")
 # A library call does this many operations in the time of one unit.
 _LIBRARY_SPEED = 16
 
 
+def _base(operation: Op) -> int:
+    is_function = operation.name in _COMPLEX_FUNCTIONS and dtypes.kind(operation.args[0].dtype) == "c"
+    return _FUNCTION if is_function else _WEIGHTS.get(operation.name, _FUNCTION)
+
+
+def is_simple(operation: Op) -> bool:
+    """Whether an operation is neither a division nor a function."""
+    return _base(operation) == 1
+
+
+def weight(operation: Op) -> int:
+    """About how many additions take as long as one operation, without its operands."""
+    return _base(operation) * (4 if dtypes.kind(operation.dtype) == "c" else 1)
+
+
 def _weight(value: Any) -> int:
-    if isinstance(value, Load):
-        return 1
     if not isinstance(value, Op):
-        return 0
-    cheap = value.name in _CHEAP or value.dtype == "bool" or value.name.startswith("bitwise")
-    own = 1 if cheap else _DIVISION if value.name in ("divide", "sqrt") else _COSTLY
-    return own + sum(_weight(arg) for arg in value.args)
+        return int(isinstance(value, Load))
+    return weight(value) + sum(_weight(arg) for arg in value.args)
 
 
 def _known(value: Index, unknown: frozenset[str]) -> Index:

@@ -36,19 +36,6 @@ _PREAMBLE = """\
 #define SDFG_MATH(name) __builtin_##name
 #define SDFG_NAN __builtin_nanf("")
 #define SDFG_INFINITY __builtin_inff()
-#define SDFG_TEXT(x) #x
-#define SDFG_LABEL(prefix, name) __asm__(SDFG_TEXT(prefix) #name)
-#define SDFG_LIBM(name) SDFG_LABEL(__USER_LABEL_PREFIX__, name) __attribute__((const, nothrow))
-#if SDFG_LIBMVEC >= 1 && !defined(__clang__)
-#define SDFG_VECTOR_1 __attribute__((simd("notinbranch")))
-#else
-#define SDFG_VECTOR_1
-#endif
-#if SDFG_LIBMVEC >= 2
-#define SDFG_VECTOR_2 SDFG_VECTOR_1
-#else
-#define SDFG_VECTOR_2
-#endif
 """
 
 

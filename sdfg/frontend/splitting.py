@@ -138,8 +138,10 @@ def _labels(node: ir.LibraryNode, operands: dict[str, Array]) -> tuple[Labels, s
             shape, axes = node.domain(operands)
             if len(labels["Y"]) < len(shape):
                 labels["Y"] = tuple(axis - len(shape) for axis in range(len(shape)) if axis not in axes)
-            whole_mean = node.operation == "mean" and dtypes.kind(operands["Y"].dtype) not in "fc"
-            return labels, None if whole_mean else _COMBINED_BY.get(node.operation)
+            # Shares of an integer mean would be truncated, and shares of a floating product could overflow.
+            inexact = dtypes.kind(operands["Y"].dtype) in "fc"
+            whole = node.operation == ("product" if inexact else "mean")
+            return labels, None if whole else _COMBINED_BY.get(node.operation)
         case MatMul():
             labels |= {"A": (*labels["A"][:-1], "k"), "B": (*labels["B"][:-2], "k", -1)}
             return labels, "sum" if node.beta == 0 and node.epilogue is None else None

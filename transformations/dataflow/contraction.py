@@ -66,9 +66,9 @@ def added_term(tasklet: ir.Tasklet) -> Expr | None:
     return None if term is None else values.as_expr(term)
 
 
-def _is_scale(divisor: Expr) -> bool:
-    """Whether multiplying by the reciprocal of a divisor differs from dividing by rounding alone."""
-    return isinstance(divisor, Const) and bool(1 / _LARGEST_SCALE < abs(divisor.value) < _LARGEST_SCALE)
+def _is_scale(factor: Expr) -> bool:
+    """Whether a factor is a number of so modest a size that moving or inverting it only rounds."""
+    return isinstance(factor, Const) and 1 / _LARGEST_SCALE < abs(complex(factor.value)) < _LARGEST_SCALE
 
 
 def _factors(value: Expr) -> Iterator[Expr]:
@@ -198,6 +198,8 @@ class Contraction:
         alpha = values.as_scalar(_product(constant)) if constant else 1
         if alpha == 0:
             raise NoProduct("its terms are multiplied by 0")
+        if dtypes.kind(acc) in "fc" and not all(_is_scale(x) for x in constant if isinstance(x, Const)):
+            raise NoProduct("a factor is so large or so small that it cannot move out of the sum")
         return alpha, left, right, acc
 
     def check_apart(self, scope: Scope) -> None:

@@ -15,11 +15,12 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Memlet, Node, Range, Scope, Sequence, View
 from sdfg.ir.traverse import bound_names, rename
 from sdfg.symbolic import Const, Expr, Facts, Index, Load, Op, dtypes, free_symbols, index, substitute, values
-from sdfg.symbolic.expr import Func
+from sdfg.symbolic.expr import Func, IndexExpr
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.rewrite import parts, with_args
 from sdfg.transformations.dataflow.statements import is_kernel, is_pinned, items, with_items
+from sdfg.transformations.dataflow.wrapping import exact_index
 
 Known = dict[str, Index]
 
@@ -59,24 +60,33 @@ def _fold_operation(expr: Op, scope: Scope) -> Any:
     first = expr.args[0]
     if expr.name == "cast":
         if first.dtype == expr.dtype:
-            return first
+            # As an index it would be taken never to wrap.
+            return expr if isinstance(first, IndexExpr) else first
         if isinstance(first, Op) and first.name == "cast":
             source = first.args[0]
             if source.dtype == expr.dtype and widens(source.dtype, first.dtype):
-                return source
+                return values.cast(source, expr.dtype)
     elif expr.name in ("add", "subtract", "multiply", "divide", "power"):
         if _is_neutral(expr.name, expr.args[1]):
-            return first
+            return _kept(first)
         if expr.name in ("add", "multiply") and _is_neutral(expr.name, first):
-            return expr.args[1]
+            return _kept(expr.args[1])
     elif expr.name in COMPARISONS and not expr.reads:
+        sides = [exact_index(arg, scope) for arg in expr.args]
+        if None not in sides and any(isinstance(arg, Op) for arg in expr.args):
+            return fold_value(values.op(expr.name, *sides), scope)
         for holds in (True, False):
             implied = list(inequalities(expr, holds))
             if implied and all(scope.facts.nonnegative(fact) for fact in implied):
                 return values.as_expr(holds)
     elif expr.name == "where" and expr.args[1] == expr.args[2]:
-        return expr.args[1]
+        return _kept(expr.args[1])
     return expr
+
+
+def _kept(operand: Expr) -> Expr:
+    """An operand in the place of its operation, whose result was a value and no index."""
+    return values.cast(operand, operand.dtype) if isinstance(operand, IndexExpr) else operand
 
 
 def _fold_function(expr: Func, facts: Facts) -> Index:
@@ -122,7 +132,11 @@ def fold_value(value: Any, scope: Scope) -> Any:
         return _through_views(value, scope)
     if isinstance(value, Op):
         return _fold_operation(value, scope)
-    return _fold_function(value, scope.facts) if isinstance(value, Func) and not value.reads else value
+    if not isinstance(value, Func) or value.reads:
+        return value
+    if value.label == "index" and (exact := exact_index(value.args[0], scope)) is not None:
+        return fold_value(exact, scope)
+    return _fold_function(value, scope.facts)
 
 
 def as_memlet(element: Load, shape: tuple[Index, ...]) -> Memlet | None:
@@ -230,6 +244,10 @@ class Folder:
         match node:
             case ir.Tasklet() if node.reduce is None and node.value == node.target:
                 pass
+            case ir.Tasklet() if isinstance(node.value, Op):
+                # An index is cheap enough to be copied into every subscript that uses it.
+                exact = exact_index(node.value, scope)
+                yield node.edit(value=exact) if isinstance(exact, IndexExpr) else node
             case ir.Assert() if node.condition == values.TRUE:
                 pass
             case ir.IfElse() if isinstance(node.condition, Const):

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdfg import ir
+from sdfg.analysis.work import is_simple, weight
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import N, map_nodes
 from sdfg.library_nodes.reduce import Reduce
-from sdfg.symbolic import Expr, Load, Op, dtypes, free_symbols, index, loads, transform
+from sdfg.symbolic import Expr, Load, Op, free_symbols, index, loads, transform
 from sdfg.symbolic.rewrite import guarded_parts, parts
 from sdfg.transformations.dataflow.formulas import NoFormula, reduced_term, wire
 from sdfg.transformations.dataflow.products import Axis, over
@@ -24,13 +25,10 @@ _MAX_SIZE = 800
 _MAX_GROWN = 4000
 _MAX_DEPTH = 60
 # The work that may be repeated for each element to save storing it and reading it back, in additions.
+# It is less than one call of a function, which is therefore never computed twice.
 _SPARE_WORK = 72
-
-_QUICK = {
-    *("add", "subtract", "multiply", "negative", "absolute", "minimum", "maximum", "fma", "where", "cast"),
-    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "real", "imag", "conjugate"),
-    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
-}
+# Simple arithmetic hides behind the loads of a loop. Divisions and functions count this many times more.
+_EXPOSED = 5
 
 
 def work(value: Expr) -> int:
@@ -40,8 +38,7 @@ def work(value: Expr) -> int:
         if isinstance(part, Load):
             total += bool(part.indices) + 4 * any(map(loads, part.indices))
         elif isinstance(part, Op):
-            own = 1 if part.name in _QUICK else 20 if part.name in ("divide", "sqrt") else 80
-            total += own * (4 if dtypes.kind(part.dtype) == "c" else 1)
+            total += weight(part) * (1 if is_simple(part) else _EXPOSED)
     return total
 
 

@@ -15,9 +15,11 @@ from sdfg.library_nodes.transpose import Transpose
 from sdfg.symbolic import (
     Expr,
     Index,
+    IndexExpr,
     Load,
     Symbol,
     as_expr,
+    cast,
     coerce,
     free_symbols,
     index,
@@ -72,8 +74,9 @@ class Stage:
         return found
 
     def at(self, subscripts: tuple[Index, ...]) -> Expr:
-        """The value of an element in the box."""
-        return as_expr(substitute(self.value, self.point(subscripts)))
+        """The value of an element in the box. An index that was stored is a value, and wraps as one."""
+        value = as_expr(substitute(self.value, self.point(subscripts)))
+        return cast(value, value.dtype) if isinstance(value, IndexExpr) else value
 
     def loops(self, names: Names, location: ir.Location | None = None) -> Node:
         """The stage as maps around a tasklet."""

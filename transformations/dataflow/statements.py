@@ -10,8 +10,6 @@ from sdfg import ir
 from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import scoped_children
-from sdfg.library_nodes.lapack import LapackRoutine
-from sdfg.library_nodes.linalg import MatrixFunction
 
 
 def items(body: Sequence) -> list[Node]:
@@ -77,9 +75,7 @@ def is_pinned(node: Node) -> bool:
 
 def must_run(node: Node) -> bool:
     """Whether a node is a call that matters beyond its outputs: it has none, or it may reject its data."""
-    return isinstance(node, ir.Call) and (
-        not node.node.outputs or isinstance(node.node, MatrixFunction | LapackRoutine)
-    )
+    return isinstance(node, ir.Call) and (not node.node.outputs or node.node.may_fail)
 
 
 def is_kernel(node: Node) -> bool:

@@ -14,6 +14,7 @@ from sdfg.ir.traverse import map_nodes
 from sdfg.transformations.base import Transformation, Version
 from sdfg.transformations.dataflow.statements import items
 from sdfg.transformations.parallelize import Parallelize
+from sdfg.transformations.planning.caution import cautious
 from sdfg.transformations.vectorize import Vectorize
 
 # Each step takes time in proportion to the graph. This bounds the steps times the nodes.
@@ -51,7 +52,9 @@ class Run:
         version = self.version
         try:
             for step in steps:
-                version = version.apply(step)
+                if (allowed := cautious(step, version.graph)) is None:
+                    return False
+                version = version.apply(allowed)
         except (Refused, InvalidGraph):  # The latter if an expression outgrows the limits of the IR.
             return False
         if version.graph is self.graph or (if_ and not if_(version.graph)):
