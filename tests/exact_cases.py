@@ -85,7 +85,7 @@ def assert_exact(run, dtype, familiar=tuple(FAMILIAR)):
         wrong = counted & ~accuracy.identical(run(x, y)[name], want)
         assert not wrong.any(), (name, x[wrong], y[wrong])
     if own.itemsize > 2:
-        tens = _TENS[(_TENS >= float(np.finfo(own).tiny)) & (_TENS <= float(np.finfo(own).max))]
+        tens = _TENS[(float(np.finfo(own).tiny) <= _TENS) & (float(np.finfo(own).max) >= _TENS)]
         exponents = np.rint(np.log10(tens)).astype(own)
         np.testing.assert_array_equal(run(tens.astype(own), exponents)["log10"], exponents)
         near = abs(exponents) <= 22

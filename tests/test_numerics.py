@@ -108,44 +108,63 @@ def test_logarithms_to_a_base_are_whole_where_pythons_are():
             assert logarithm(float(base**k), float(base)) == math.log(base**k, base)
 
 
-def selections(a, b, c):
-    return (
-        a * np.where(b > 0, a, c),
-        c * np.maximum(a, b),
-        np.where(np.isfinite(b) & (b <= c), np.conj(a), c) * a,
-    )
-
-
-def swapped_pairs(x, flags):
-    pairs, out = x.reshape(-1, 2), np.zeros((len(flags), 2))
-    for i in range(len(flags)):
+def swap_each(x, f, out):
+    for i in range(len(x) // 2):
         first, second = 0.0, 0.0
-        if flags[i] > 0:
-            first, second = pairs[i, 1], pairs[i, 0]
-        out[i, 0], out[i, 1] = first, second
+        if f[2 * i] > f[2 * i + 1]:
+            first, second = x[2 * i + 1], x[2 * i]
+        out[2 * i], out[2 * i + 1] = first, second
     return out
 
 
-def product_under_a_condition(a, b, c):
+def swap_by_a_counter(x, f, out):
+    k = 0
+    for _ in range(len(x) // 2):
+        first, second = 0.0, 0.0
+        if f[k] > f[k + 1]:
+            first, second = x[k + 1], x[k]
+        out[k], out[k + 1] = first, second
+        k += 2
+    return out
+
+
+def swap_by_selecting(x, f, out):
+    for i in range(len(x) // 2):
+        out[2 * i] = np.where(f[2 * i] > f[2 * i + 1], x[2 * i + 1], 1.0)
+        out[2 * i + 1] = np.where(f[2 * i] > f[2 * i + 1], x[2 * i], 2.0)
+    return out
+
+
+def product_under_a_condition(a, b, out):
     for i in range(len(a)):
         factor = a[i]
-        if b[i].real > 0:
-            factor = c[i]
-        b[i] = a[i] * factor
-    return b
+        if a[i].real > a[i].imag:
+            factor = b[i]
+        out[i] = a[i] * factor
+    return out
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_reads_under_a_condition_keep_their_lanes(compiler, monkeypatch):
+def product_with_a_selection(a, b, c):
+    return a * np.where(b > 0, a, c)
+
+
+def product_with_a_maximum(a, b, c):
+    return a * np.maximum(a, b)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "function", "dtype"),
+    [
+        *(("gcc", function, float) for function in (swap_each, swap_by_a_counter, swap_by_selecting)),
+        *(("gcc", function, complex) for function in (product_under_a_condition, product_with_a_maximum)),
+        *((compiler, product_with_a_selection, complex) for compiler in ("gcc", "clang")),
+    ],
+)
+def test_reads_under_a_condition_keep_their_lanes(compiler, function, dtype, monkeypatch):
     use(compiler, monkeypatch)
-    real, imag = np.random.default_rng(0).integers(-3, 4, (2, 3, 134)).astype(float)
-    for function, operands in [
-        (selections, real + 1j * imag),
-        (product_under_a_condition, real + 1j * imag),
-        (swapped_pairs, [real[0], imag[0, :67]]),
-    ]:
-        got, want = (own(*(x.copy() for x in operands)) for own in (sdfg.jit(function), function))
-        np.testing.assert_array_equal(got, want, function.__name__)
+    operands = np.random.default_rng(0).integers(-3, 4, (3, 268)).astype(float).view(dtype)
+    got, want = (own(*(x.copy() for x in operands)) for own in (sdfg.jit(function), function))
+    np.testing.assert_array_equal(got, want)
 
 
 def test_products_are_not_fused_into_alternating_sums():

@@ -7,8 +7,22 @@ from typing import Any
 
 from sdfg.analysis.bounds import is_safe
 from sdfg.codegen.helpers import value_type
-from sdfg.ir import Array, IfElse, Loop, Scope, Sequence
-from sdfg.symbolic import Const, Expr, Index, IndexExpr, Load, Op, Symbol, as_expr, dtypes, index, loads
+from sdfg.ir import Array, IfElse, Loop, Scope, Sequence, While
+from sdfg.ir.base import evaluating
+from sdfg.symbolic import (
+    Const,
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Op,
+    Symbol,
+    as_expr,
+    dtypes,
+    index,
+    loads,
+    substitute,
+)
 from sdfg.symbolic.expr import Func, Poly
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.printing import INFIX
@@ -75,19 +89,26 @@ def constant(value: Const) -> str:
 
 
 def _is_masked_group(load: Load, scope: Scope) -> bool:
-    """Whether a vectorised loop would make a read under a mask, interleaved with the reads beside it."""
-    conditional = False
+    """Whether a vectorised loop may make a read under a mask, interleaved with the reads beside it."""
+    conditional, address = False, scope.address(load.container, load.indices)[1]
     for owner in (outer.owner for outer in scope.chain()):
         conditional |= isinstance(owner, IfElse)
-        if not isinstance(owner, Loop):
+        if not isinstance(owner, Loop | While):
             continue
-        if conditional or owner.body.effects.jumps:
-            found = index.linear(scope.address(load.container, load.indices)[1], [owner.symbol])
-            step = found[0][0] * owner.step if found else None
-            if isinstance(step, int) and abs(step) > (dtypes.kind(load.dtype) != "c"):
-                return True
+        inside, used = owner.body.effects, evaluating(address)
+        guarded = conditional or inside.jumps
+        # The C compiler follows the steps of variables, which are unknown here.
+        if guarded and (used.uses & inside.assigns or used.reads & inside.writes):
+            return True
+        if isinstance(owner, While):
+            break
+        found = index.linear(address, [owner.symbol]) if guarded else None
+        step = found[0][0] * owner.step if found else None
+        if isinstance(step, int) and abs(step) > (dtypes.kind(load.dtype) != "c"):
+            return True
         if not (isinstance(owner.count, int) and owner.count <= _UNROLLED):
             break
+        address = substitute(address, {owner.index: owner.start})
     return False
 
 
@@ -159,7 +180,7 @@ class ExpressionPrinter:
             return constant(value)
         if isinstance(value, Load):
             place = self.place(value, scope)
-            if scope.get(value.container) and _is_masked_group(value, scope):
+            if value.indices and scope.get(value.container) and _is_masked_group(value, scope):
                 place = f"sdfg_guarded({place})"
             if value.dtype == "bool":
                 return f"({place} != 0)"

@@ -7,7 +7,7 @@ SDFG_INLINE $T sdfg_${op}_$t($T a, $T b) { return $c$f(a, b); }
 
 // CUDA's library bounds the errors of these by one to four units, and promises no exact results.
 //@ exp2 f
-SDFG_INLINE $T sdfg_exp2_$t($T a) { return a == rint$f(a) && fabs$f(a) < 2000 ? ldexp$f(1, (int)a) : exp2$f(a); }
+SDFG_INLINE $T sdfg_exp2_$t($T a) { return a == rint$f(a) && fabs$f(a) < 2000 ? ldexp$f(($T)1, (int)a) : exp2$f(a); }
 //@ log2 f
 SDFG_INLINE $T sdfg_log2_$t($T a) {
     int exponent;
