@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 import sdfg
 from sdfg.library_nodes import Fill, LibraryNode, MatMul
 from sdfg.symbolic import Index, as_index, evaluate, from_sympy
+from sdfg.transformations import Offload, Specialize, Tile
+from tests.support import triple_loop
 
 M, N = sdfg.symbols("M N")
 m, n = sympy.Symbol("M"), sympy.Symbol("N", integer=True)
@@ -186,6 +188,24 @@ def test_substitution_takes_any_kind_of_symbol():
             node.substitute({key: 4})
     with pytest.raises(sdfg.InvalidGraph, match="two values"):
         node.substitute({m: 1, M: 2})
+
+
+def test_steps_and_graphs_take_sympy():
+    graph, four = triple_loop(), sympy.Integer(4)
+    theirs = graph.apply(Specialize(m, four), Tile(sympy.Symbol("i"), four), Offload(16 * four))
+    assert theirs.to_json() == graph.apply(Specialize("M", 4), Tile("i", 4), Offload(64)).to_json()
+    assert graph.graph.substitute({m: n}) == graph.graph.substitute({"M": N}) != graph.graph
+
+
+def test_a_cost_becomes_sympy():
+    b = sdfg.Builder("triangle")
+    X = b.array("X", (n,), "float64")
+    with b.loop("i", 0, n) as i, b.loop("j", 0, i) as j:
+        b.assign(X[i], X[i] + X[j])
+    graph = b.finish()
+    size = sympy.Symbol("N")
+    assert sympy.sympify(graph.cost().operations) == sympy.expand(size * (size - 1) / 2)
+    assert sympy.sympify(graph.cost(N=sympy.Integer(5)).operations) == 10
 
 
 def test_the_fields_of_a_users_node_are_converted():
