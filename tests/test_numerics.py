@@ -189,3 +189,15 @@ def test_a_float_out_of_range_becomes_one_integer():
 
     variable, constant = casts(np.full(37, np.inf))
     assert len({*variable, *constant}) == 1
+
+
+def test_a_complex_number_has_exactly_the_parts_that_it_was_given():
+    b = sdfg.Builder("parts")
+    X, Y, Z = b.array("X", N, "float64"), b.array("Y", N, "float64"), b.array("Z", N, "complex128")
+    with b.map("i", 0, N) as i:
+        b.assign(Z[i], sdfg.op("complex", X[i], Y[i]))
+    graph, (x, y) = b.finish(), accuracy.operands("float64", 0)
+    for run in (graph.compile(), graph.interpret):
+        z = run(X=x, Y=y)
+        assert accuracy.identical(z.real, x).all()
+        assert accuracy.identical(z.imag, y).all()

@@ -62,7 +62,7 @@ def test_operations(dtype):
         return (
             (x, y)[: UFUNCS[name].nin]
             if name in UFUNCS
-            else {"where": (x < y, x, y), "fma": (x, y, x)}.get(name, (x,))
+            else {"where": (x < y, x, y), "fma": (x, y, x), "complex": (x, y)}.get(name, (x,))
         )
 
     makers = {name: lambda x, y, name=name: sdfg.op(name, *arguments(name, x, y)) for name in OPERATIONS}
@@ -79,6 +79,8 @@ def test_operations(dtype):
             )
             if name == "erf" and dtypes.kind(dtype) != "f":
                 given = (left.astype(float),)
+            if name == "complex":
+                given = [x.astype(actual.real.dtype) for x in given]
             expected = (
                 UFUNCS[name](*given)
                 if name in UFUNCS

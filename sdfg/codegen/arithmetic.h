@@ -73,8 +73,8 @@ SDFG_INLINE $T sdfg_fmax_$t($T a, $T b) { $T most = a > b ? a : b; return b != b
 //@ signbit f
 // GCC 12 crashes when it vectorises its own signbit.
 SDFG_INLINE int sdfg_signbit_$t($T a) { return SDFG_MATH(copysign$f)(1, a) < 0; }
-//@ unfused f
-SDFG_INLINE $T sdfg_unfused_$t($T product) { return product; }
+//@ unfused
+#define sdfg_unfused
 //@ guarded
 #define sdfg_guarded(place) (place)
 //@ where b i u f
@@ -155,8 +155,8 @@ SDFG_INLINE $T sdfg_add_$t($T a, $T b) { return sdfg_make_$t(a.re + b.re, a.im +
 SDFG_INLINE $T sdfg_subtract_$t($T a, $T b) { return sdfg_make_$t(a.re - b.re, a.im - b.im); }
 //@ multiply c
 SDFG_INLINE $T sdfg_multiply_$t($T a, $T b) {
-    return sdfg_make_$t(sdfg_unfused_$r(a.re * b.re) - sdfg_unfused_$r(a.im * b.im),
-                        sdfg_unfused_$r(a.re * b.im) + sdfg_unfused_$r(a.im * b.re));
+    return sdfg_make_$t(sdfg_unfused(a.re * b.re) - sdfg_unfused(a.im * b.im),
+                        sdfg_unfused(a.re * b.im) + sdfg_unfused(a.im * b.re));
 }
 //@ fma c
 SDFG_INLINE $T sdfg_fma_$t($T a, $T b, $T c) {
@@ -164,7 +164,7 @@ SDFG_INLINE $T sdfg_fma_$t($T a, $T b, $T c) {
                         sdfg_fma_$r(a.re, b.im, sdfg_fma_$r(a.im, b.re, c.im)));
 }
 //@ scale c
-SDFG_INLINE $T sdfg_scale_$t($T a, $R b) { return sdfg_make_$t(sdfg_unfused_$r(a.re * b), sdfg_unfused_$r(a.im * b)); }
+SDFG_INLINE $T sdfg_scale_$t($T a, $R b) { return sdfg_make_$t(sdfg_unfused(a.re * b), sdfg_unfused(a.im * b)); }
 //@ divide c
 // Smith's method, which does not overflow on the way.
 SDFG_INLINE $T sdfg_divide_$t($T a, $T b) {
@@ -252,6 +252,6 @@ SDFG_INLINE $T sdfg_log1p_$t($T a) { return sdfg_log_$t(sdfg_make_$t(a.re + 1, a
 //@ expm1 c
 SDFG_INLINE $T sdfg_expm1_$t($T a) {
     $R half = sdfg_sin_$r(a.im / 2);
-    return sdfg_make_$t(sdfg_unfused_$r(sdfg_expm1_$r(a.re) * sdfg_cos_$r(a.im)) - sdfg_unfused_$r(2 * half * half),
-                        sdfg_unfused_$r(sdfg_exp_$r(a.re) * sdfg_sin_$r(a.im)));
+    return sdfg_make_$t(sdfg_unfused(sdfg_expm1_$r(a.re) * sdfg_cos_$r(a.im)) - sdfg_unfused(2 * half * half),
+                        sdfg_unfused(sdfg_exp_$r(a.re) * sdfg_sin_$r(a.im)));
 }

@@ -2,15 +2,13 @@
 #include "libm.h"
 
 // Two faults of GCC's vectoriser, which docs/numerics.md describes.
-//@ unfused f
+//@ unfused
 // A product, which may otherwise be fused into a sum whatever the flags say.
-SDFG_INLINE $T sdfg_unfused_$t($T product) {
 #if __GNUC__ >= 12 && !defined(__clang__)
-    return __builtin_assoc_barrier(product);
+#define sdfg_unfused __builtin_assoc_barrier
 #else
-    return product;
+#define sdfg_unfused
 #endif
-}
 //@ guarded
 // An element that a loop reads under a condition, and not next to the last one. It must not become a masked load.
 #if defined(__AVX__) && !defined(__clang__)
@@ -53,11 +51,7 @@ static double sdfg_now(void) {
 
 //@ process
 // State that all programs in a process share; runtime/process.py has the same fields.
-typedef struct {
-    int serial, follow_affinity, blas_lock, blas_users;
-    // The libraries of products and of LAPACK, with the threads that each had before it was held to one.
-    struct { int threads; int (*get)(void); void (*set)(int); } blas[2];
-} sdfg_process;
+typedef struct { int serial, follow_affinity; } sdfg_process;
 #define SDFG_PROCESS ((sdfg_process *)sdfg_links[0])
 //@ team
 #ifdef _OPENMP
@@ -96,7 +90,7 @@ static int sdfg_batch_threads(int64_t work, int64_t count) {
 static int sdfg_parallel(int (*part)(void *, int64_t, int64_t), void *context, int64_t count, int threads, int uneven) {
     int status = 0;
 #ifdef _OPENMP
-    int64_t next = 0;
+    int64_t next = 0, failed = count;
     (void)sdfg_team;
     #pragma omp parallel num_threads(threads)
     {
@@ -111,7 +105,11 @@ static int sdfg_parallel(int (*part)(void *, int64_t, int64_t), void *context, i
             }
             if (first < last) own = part(context, first, last);
         } while (uneven && last < count && !own);
-        if (own) __atomic_store_n(&status, own, __ATOMIC_RELAXED);
+        if (own) {
+            // Each thread stops at its first failure, so the earliest stretch has the one that a loop would meet.
+            #pragma omp critical
+            if (first < failed) failed = first, status = own;
+        }
     }
 #else
     status = part(context, 0, count);

@@ -207,6 +207,8 @@ class ExpressionPrinter:
         args = [self.value(arg, scope) for arg in value.args]
         if name == "cast":
             return _cast(args[0], dtype, value.dtype)
+        if name == "complex":
+            return f"sdfg_make_{value.dtype}({args[0]}, {args[1]})"
         if name in COMPARISONS and dtypes.kind(dtype) != "c":
             if value.args[0].dtype == dtype:
                 return f"({args[0]} {INFIX[name][0]} {args[1]})"
@@ -252,7 +254,7 @@ def _floating(name: str, args: list[str], dtype: str) -> str | None:
     if name in ("add", "subtract", "divide"):
         return f"({args[0]} {INFIX[name][0]} {args[1]})"
     if name == "multiply":
-        return f"sdfg_unfused_{dtype}({args[0]} * {args[1]})"
+        return f"sdfg_unfused({args[0]} * {args[1]})"
     if name in (*_BUILTINS, "absolute"):
         return f"SDFG_MATH({'fabs' if name == 'absolute' else name}{suffix})({', '.join(args)})"
     if name in _TESTS:

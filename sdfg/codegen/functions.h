@@ -17,11 +17,11 @@ SDFG_INLINE $T sdfg_arctan2_$t($T a, $T b) {
 //@ power f
 // The front end writes these small exponents out in the same way when they are constants.
 SDFG_INLINE $T sdfg_power_$t($T a, $T b) {
-    $T rough = sdfg_rough_power_$t(a, b), square = sdfg_unfused_$t(a * a);
+    $T rough = sdfg_rough_power_$t(a, b), square = sdfg_unfused(a * a);
     if (b == ($T)0.5) return a == -SDFG_INFINITY ? -a : SDFG_MATH(sqrt$f)(a) + 0;
     if (b == -1) return 1 / a;
     $T factor = b == 4 ? square : b == 3 ? a : 1;
-    return (b == 2) | (b == 3) | (b == 4) ? sdfg_unfused_$t(square * factor) : rough;
+    return (b == 2) | (b == 3) | (b == 4) ? sdfg_unfused(square * factor) : rough;
 }
 
 //@ encoding f

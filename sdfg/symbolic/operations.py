@@ -47,11 +47,16 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return a * b + c
 
 
+def _complex(real: Any, imag: Any) -> Any:
+    return (np.complex64 if real.dtype == np.float32 else np.complex128)(complex(real, imag))
+
+
 # Operations that are no ufuncs: the function, and the number of operands.
 _OTHERS: dict[str, tuple[Callable[..., Any], int]] = {
     "erf": (_erf, 1),
     "real": (np.real, 1),
     "imag": (np.imag, 1),
+    "complex": (_complex, 2),
     "fma": (_fma, 3),
     "where": (lambda condition, yes, no: yes if condition else no, 3),
 }
@@ -101,6 +106,12 @@ def signature(name: str, operands: tuple[OperandType, ...]) -> tuple[tuple[DType
     if name in ("real", "imag"):
         own = as_dtype(operands[0])
         return (own,), signature("absolute", (own,))[1]
+    if name == "complex":
+        common = signature("add", operands)[1]
+        if kind(common) == "c":
+            raise InvalidGraph("the parts of a complex number must be real")
+        whole = signature("add", (common, complex))[1]
+        return (signature("absolute", (whole,))[1],) * 2, whole
     if name == "erf":
         own = as_dtype(operands[0])
         return signature("cbrt", (own if own in HALF or kind(own) in "fc" else FLOAT64,))
