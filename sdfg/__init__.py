@@ -8,6 +8,7 @@ from sdfg.errors import (
     CompileError,
     Error,
     FormatError,
+    IntegerOverflow,
     InvalidGraph,
     OutOfRange,
     Refused,
@@ -35,10 +36,10 @@ from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
 
 __all__ = [
     "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
-    "For", "FormatError", "IfElse", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused", "Return",
-    "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "einsum", "eq", "from_dace",
-    "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne", "op", "symbols",
-    "tensor", "tensordot", "vecdot", "where",
+    "For", "FormatError", "IfElse", "IntegerOverflow", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused",
+    "Return", "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "einsum", "eq",
+    "from_dace", "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne", "op",
+    "symbols", "tensor", "tensordot", "vecdot", "where",
 ]  # fmt: skip
 
 if _TYPE_CHECKING:

@@ -35,6 +35,10 @@ class OutOfRange(Error, IndexError, ValueError):
     """
 
 
+class IntegerOverflow(OutOfRange, Unsupported):
+    """An index, an extent or a Python integer needs more than 64 bits."""
+
+
 class Refused(Error):
     """A transformation or an expansion does not apply.
 

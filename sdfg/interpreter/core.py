@@ -16,7 +16,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import OutOfRange, Unsupported
 from sdfg.ir import Scope, describe
 from sdfg.symbolic import Index, Load, index, numpy_dtype
-from sdfg.symbolic.rewrite import Evaluator, evaluator, value_evaluator
+from sdfg.symbolic.rewrite import Evaluator, evaluator, fitting, value_evaluator
 
 Environment = dict[str, Any]
 # Runs a statement. It returns the class of the Jump that left it, or None.
@@ -95,7 +95,7 @@ class Interpreter:
                 return lambda env: then(env) if holds(env) else otherwise(env)
             case ir.Assign():
                 value = self.value(node.value, scope)
-                return lambda env: env.__setitem__(node.symbol, (value(env) + 2**63) % 2**64 - 2**63)
+                return lambda env: env.__setitem__(node.symbol, fitting(value(env), node.value))
             case ir.Assert():
                 return self.check(node, scope)
             case ir.Jump():

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, Self
 
 from numpy.linalg import LinAlgError
 
-from sdfg.errors import InvalidGraph, OutOfRange
+from sdfg.errors import IntegerOverflow, InvalidGraph, OutOfRange
 from sdfg.ir.base import NONE, Effects, Node, evaluating, expressions_in, in_order
 from sdfg.ir.containers import Array, Memlet, View, check_choice, normalise
 from sdfg.ir.library import LibraryNode
@@ -18,9 +18,16 @@ from sdfg.symbolic.expr import check_name
 from sdfg.symbolic.operations import REDUCTIONS
 
 Reduction = Literal["sum", "product", "min", "max"]
-Fault = Literal["range", "value", "zero", "linalg"]
+Fault = Literal["range", "value", "zero", "linalg", "overflow"]
 Schedule = Literal["sequential", "unroll", "parallel", "vector", "gpu_grid", "gpu_block", "gpu_warp"]
 GPU_SCHEDULES = ("gpu_grid", "gpu_block", "gpu_warp")
+_EXCEPTIONS: dict[Fault, type[Exception]] = {
+    "range": OutOfRange,
+    "value": ValueError,
+    "zero": ZeroDivisionError,
+    "linalg": LinAlgError,
+    "overflow": IntegerOverflow,
+}
 
 
 @dataclass(frozen=True)
@@ -279,9 +286,7 @@ class Assert(Statement):
 
     @property
     def exception(self) -> type[Exception]:
-        return {"range": OutOfRange, "value": ValueError, "zero": ZeroDivisionError, "linalg": LinAlgError}[
-            self.error
-        ]
+        return _EXCEPTIONS[self.error]
 
     def __post_init__(self) -> None:
         check_choice(self.error, Fault, "a kind of error")

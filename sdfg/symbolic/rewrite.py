@@ -10,14 +10,23 @@ from typing import Any
 
 import numpy as np
 
+from sdfg.errors import IntegerOverflow
 from sdfg.symbolic import index
-from sdfg.symbolic.dtypes import BOOL, convert
-from sdfg.symbolic.expr import Const, Expr, Func, Load, Op, Poly, Symbol
-from sdfg.symbolic.operations import function
+from sdfg.symbolic.dtypes import BOOL, convert, kind
+from sdfg.symbolic.expr import Const, Expr, Func, IndexExpr, Load, Op, Poly, Symbol
+from sdfg.symbolic.operations import COMPARISONS, function
 from sdfg.symbolic.values import as_expr, make, op
 
 # Computes an expression from an environment: a mapping in which symbols are found by name.
 Evaluator = Callable[[Any], Any]
+
+_MODULAR = ("add", "subtract", "multiply", "negative", "fma", "cast", "invert", "left_shift", "right_shift")
+
+
+def wraps(expr: Expr) -> bool:
+    """Whether an expression is an operation on integer values, which takes an index modulo 2**64."""
+    is_integer = isinstance(expr, Op) and kind(expr.dtype) in "iu"
+    return is_integer and (expr.label in _MODULAR or expr.label.startswith("bitwise"))
 
 
 def free_symbols(*values: Any) -> frozenset[str]:
@@ -120,6 +129,12 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
 }
 
 
@@ -133,13 +148,17 @@ def _polynomial(expr: Poly, load: Callable[[Load], Evaluator] | None) -> Evaluat
 
 
 def _operation(expr: Op, load: Callable[[Load], Evaluator] | None) -> Evaluator:
-    args = [value_evaluator(arg, load) for arg in expr.args]
+    if expr.name in COMPARISONS and all(isinstance(arg, IndexExpr | Const) for arg in expr.args):
+        left, right = (evaluator(int(x.value) if isinstance(x, Const) else x, load) for x in expr.args)
+        compare = _OPERATORS[expr.name]
+        return lambda env: np.bool_(compare(left(env), right(env)))
+    args = [value_evaluator(arg, load, wraps(expr)) for arg in expr.args]
     first, dtype = args[0], expr.dtype
     if expr.name == "cast":
         return lambda env: convert(first(env), dtype)
     if expr.name == "where":
         return lambda env: args[1](env) if first(env) else args[2](env)
-    run = _OPERATORS.get(expr.name) or function(expr.name)
+    run = (dtype != BOOL and _OPERATORS.get(expr.name)) or function(expr.name)
     if len(args) != 2:
         return lambda env: run(*[arg(env) for arg in args])
     second = args[1]
@@ -172,12 +191,23 @@ def evaluator(value: Any, load: Callable[[Load], Evaluator] | None = None) -> Ev
     return lambda env: constant
 
 
-def value_evaluator(value: Expr, load: Callable[[Load], Evaluator] | None = None) -> Evaluator:
-    """Like `evaluator`, but an index too gives a NumPy scalar, wrapped to 64 bits."""
+def value_evaluator(
+    value: Expr, load: Callable[[Load], Evaluator] | None = None, wrapping: bool = True
+) -> Evaluator:
+    """Like `evaluator`, but an index too gives a NumPy scalar. Unless it is `wrapping`, it must fit."""
     run = evaluator(value, load)
-    if isinstance(value, Symbol | Poly | Func):
+    if not isinstance(value, IndexExpr):
+        return run
+    if wrapping:
         return lambda env: np.int64((run(env) + 2**63) % 2**64 - 2**63)
-    return run
+    return lambda env: np.int64(fitting(run(env), value))
+
+
+def fitting(number: int, value: Any) -> int:
+    """The number that an index came to, which must fit in 64 bits."""
+    if not -(2**63) <= number < 2**63:
+        raise IntegerOverflow(f"{value} does not fit in 64 bits")
+    return number
 
 
 _cached_evaluator = lru_cache(maxsize=4096)(evaluator)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -22,7 +23,7 @@ from sdfg.symbolic.dtypes import (
     numpy_dtype,
 )
 from sdfg.symbolic.expr import Const, Expr, Index, IndexExpr, Op, from_sympy, is_sympy
-from sdfg.symbolic.operations import COMPARISONS, OperandType, function, signature
+from sdfg.symbolic.operations import APPROXIMATE, COMPARISONS, OperandType, function, signature
 
 # A field that holds a number or a value computed at run time.
 Scalar = int | float | complex | Expr
@@ -31,6 +32,8 @@ TRUE, FALSE = Const(np.True_, BOOL), Const(np.False_, BOOL)
 
 _WEAK_TYPES: dict[str, type] = {"i": int, "u": int, "f": float, "c": complex}
 _MAX_EXPONENT = 8
+# The operations whose result may have more bits than their operands.
+GROWING = ("add", "subtract", "multiply", "power", "negative", "absolute")
 
 
 def as_expr(value: Any) -> Expr:
@@ -148,7 +151,9 @@ def _folded(name: str, args: tuple[Const, ...], dtype: DType, weak: bool) -> Con
 
 def make(name: str, args: tuple[Expr, ...], dtype: DType, weak: bool = False) -> Expr:
     """The normal form of an operation whose operands have the right dtypes already."""
-    if all(isinstance(arg, Const) for arg in args):
+    # NumPy's last bits would differ from those that the run gives for the same number in an array.
+    is_approximate = name in APPROXIMATE or (name == "absolute" and kind(args[0].dtype) == "c")
+    if all(isinstance(arg, Const) for arg in args) and (weak or kind(dtype) in "biu" or not is_approximate):
         # NaNs of either sign are equal as expressions, so none may stand in for another.
         fold = _folded.__wrapped__ if any("nan" in arg.label for arg in args) else _folded
         return fold(name, args, dtype, weak)
@@ -161,13 +166,32 @@ def make(name: str, args: tuple[Expr, ...], dtype: DType, weak: bool = False) ->
                 return other if constant == neutral else constant
     indices = [plain for arg in args if (plain := _plain_index(arg)) is not None]
     if len(indices) == len(args):
-        if name in index.INDEX_OPERATIONS:
-            return as_expr(index.INDEX_OPERATIONS[name](*indices))
-        if name == "power" and isinstance(indices[1], int) and 0 <= indices[1] <= _MAX_EXPONENT:
-            return as_expr(index.multiply(*[indices[0]] * indices[1]))
+        if name in GROWING and not weak:
+            # Values wrap and indices do not, so the two kinds of arithmetic stay apart.
+            return Op(name, tuple(cast(x, INT64) if isinstance(x, IndexExpr) else x for x in args), dtype)
+        if (whole := _on_indices(name, indices)) is not None:
+            return as_expr(whole)
         if name in COMPARISONS and isinstance(difference := index.subtract(*indices), int):
             return TRUE if function(name)(difference, 0) else FALSE
     return Op(name, args, dtype, weak)
+
+
+def _on_indices(name: str, indices: list[Index]) -> Index | None:
+    if name == "power" and isinstance(indices[1], int) and 0 <= indices[1] <= _MAX_EXPONENT:
+        return index.multiply(*[indices[0]] * indices[1])
+    return index.INDEX_OPERATIONS[name](*indices) if name in index.INDEX_OPERATIONS else None
+
+
+def unwrapped(value: Expr, fits: Callable[[Index], bool]) -> Expr:
+    """An int64 value as an index, as far as it is arithmetic on indices each of whose results `fits`."""
+    if not isinstance(value, Op) or value.dtype != INT64 or value.reads:
+        return value
+    indices = [_plain_index(unwrapped(arg, fits)) for arg in value.args]
+    known = [x for x in indices if x is not None]
+    if len(known) < len(indices):
+        return value
+    whole = known[0] if value.name == "cast" else _on_indices(value.name, known)
+    return as_expr(whole) if whole is not None and fits(whole) else value
 
 
 def _operand_types(name: str, args: list[Expr]) -> tuple[OperandType, ...]:

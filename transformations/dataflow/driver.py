@@ -78,7 +78,7 @@ def checked_rewrite(graph: Graph, checked: bool, change: Callable[[Graph], Graph
     Unless the graph is `checked` already, it first gets an Assert for each access that might not be, so
     that a run which failed still fails. If the rewrite finds nothing to do, the graph stays as it is.
     """
-    start, preconditions = (graph, ()) if checked else with_checks(graph)
+    start, preconditions = (graph, ()) if checked else with_checks(graph, overflows=False)
     result = change(start)
     if result is start:
         return graph
