@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import cmath
-import math
 import operator
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from sdfg.errors import Unsupported
-from sdfg.frontend.elementwise import apply, astype, erf, primitive
+from sdfg.errors import IntegerOverflow, Unsupported
+from sdfg.frontend.elementwise import apply, primitive
+from sdfg.frontend.mixed import EXACT_FLOATS, choose, holder_of, rebuilt
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
@@ -19,7 +18,7 @@ from sdfg.frontend.values import (
     Scalar,
     Traced,
     array_of,
-    constant,
+    computed,
     implements,
     is_number,
     is_python,
@@ -28,9 +27,24 @@ from sdfg.frontend.values import (
     traced,
     truth,
 )
-from sdfg.symbolic import Const, DType, Expr, IndexExpr, as_expr, as_index, coerce, eq, index, ne, op, where
+from sdfg.symbolic import (
+    Const,
+    Expr,
+    IndexExpr,
+    Op,
+    as_expr,
+    as_index,
+    coerce,
+    eq,
+    index,
+    ne,
+    op,
+    where,
+)
 from sdfg.symbolic.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, category, kind
+from sdfg.symbolic.magnitudes import LARGEST, SMALLEST, in_range
 from sdfg.symbolic.operations import COMPARISONS
+from sdfg.symbolic.values import unwrapped
 
 OPERATORS: dict[Any, np.ufunc] = {
     operator.add: np.add, operator.sub: np.subtract, operator.mul: np.multiply, operator.truediv: np.divide,
@@ -41,47 +55,95 @@ OPERATORS: dict[Any, np.ufunc] = {
     operator.lt: np.less, operator.le: np.less_equal, operator.gt: np.greater,
     operator.ge: np.greater_equal, operator.eq: np.equal, operator.ne: np.not_equal,
 }  # fmt: skip
-# A guard that holds this bound or more only rules out overflow, and is left out of the graph.
-HUGE = 2**62
-_GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift)
+_GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift, np.negative, np.absolute)
 _TOO_LARGE = (
     "a Python integer outgrows 64 bits; use a float, or numpy.int64 or numpy.uint64 if it is meant to wrap"
 )
 
 
-def _is_small(value: Expr) -> bool:
-    """Whether an integer is so far from 2**63 that adding it to another is taken to be safe."""
-    if value.reads or not isinstance(value, Const | IndexExpr):
-        return False
-    terms = index.terms(as_index(value)).items()
-    return all(len(monomial) <= 1 and abs(c) < (2**20 if monomial else 2**48) for monomial, c in terms)
+def shared(value: Expr) -> Expr:
+    """A scalar formula in a form that can be used several times, and is then still computed once."""
+    if not isinstance(value, Op) or current().guards.closed(value) is not None:
+        return value
+    return current().locate(current().pending((), value), ())
 
 
-def _check_growth(ufunc: np.ufunc, left: Expr, right: Expr, result: Expr) -> None:
-    trace = current()
-    if _is_small(result):
-        return
-    if isinstance(result, IndexExpr) and not result.reads:
-        if trace.nonnegative(2 * HUGE - 1 - result) and trace.nonnegative(2 * HUGE - 1 + result):
-            return
-    elif ufunc in (np.add, np.subtract) and (_is_small(left) or _is_small(right)):
-        return
+def _no_overflow(name: str, operands: list[Expr], result: Expr) -> Expr:
+    """The condition that an operation on int64 values does not wrap."""
+    left, right = operands[0], operands[-1]
+    if name in ("add", "multiply") and isinstance(left, Const):
+        left, right = right, left
+    if name in ("negative", "absolute"):
+        return as_expr(ne(left, SMALLEST))
+    if name == "floor_divide":
+        return as_expr(ne(left, SMALLEST) | ne(right, -1))
+    if name in ("add", "subtract") and isinstance(right, Const):
+        gain = int(right.value) * (1 if name == "add" else -1)
+        return as_expr(left <= LARGEST - gain if gain > 0 else left >= SMALLEST - gain)
+    if name in ("add", "subtract"):
+        return as_expr((left ^ result) & (right ^ (result if name == "add" else left)) >= 0)
     x, y = coerce(left, FLOAT64), coerce(right, FLOAT64)
-    estimate = x * op("exp2", op("minimum", y, 64.0)) if ufunc is np.left_shift else op(ufunc.__name__, x, y)
-    trace.require(abs(estimate) < 2.0 * HUGE - 4096, Unsupported, _TOO_LARGE)
+    estimate = x * op("exp2", op("minimum", y, 64.0)) if name == "left_shift" else op(name, x, y)
+    return as_expr(abs(estimate) < 2.0**63 - 2.0**20)
 
 
-def _check_power(base: Expr, exponent: Expr) -> None:
+def _whole(name: str, operands: list[Expr]) -> Expr:
+    """An operation on Python integers whose result may be too large, and is then refused."""
     trace = current()
-    if base.dtype == INT64:
-        hint = "an integer is raised to a negative power, which gives a float; write the base as a float"
-        trace.require(exponent >= 0, Unsupported, hint)
-    elif base.dtype == FLOAT64:
-        trace.require(
-            ne(base, 0) | ~(exponent < 0), ZeroDivisionError, "0.0 cannot be raised to a negative power"
-        )
-        hint = "a negative float is raised to a fraction, which gives a complex number; write the base as one"
-        trace.require(eq(op("floor", exponent), exponent) | ~(base < 0), Unsupported, hint)
+    if not any(x.reads for x in operands):
+        exact = unwrapped(primitive(name, *operands), lambda _: True)
+        if isinstance(exact, IndexExpr) and all(abs(c) <= LARGEST for c in index.terms(exact).values()):
+            if not trace.fits(exact):
+                trace.require(in_range(exact), IntegerOverflow, _TOO_LARGE)
+            return exact
+    if trace.fits(result := primitive(name, *operands)) and not isinstance(result, Const):
+        return result
+    result = primitive(name, *(operands := [shared(x) for x in operands]))
+    condition = _no_overflow(name, operands, result)
+    trace.overflows[condition] = result
+    trace.require(condition, IntegerOverflow, _TOO_LARGE)
+    return result
+
+
+def float_power(base: Expr, exponent: Expr, at_zero: type[Exception], at_root: type[Exception]) -> Expr:
+    """A power of Python floats, given the errors for dividing by 0 and for a root of a negative number."""
+    trace, base, exponent = current(), shared(base), shared(exponent)
+    finite = op("isfinite", base) & op("isfinite", exponent)
+    pole = eq(base, 0) & (exponent < 0) & op("isfinite", exponent)
+    trace.require(~pole, at_zero, "0.0 cannot be raised to a negative power")
+    hint = "a negative float is raised to a fraction, which gives a complex number; write the base as one"
+    trace.require(~((base < 0) & ne(op("floor", exponent), exponent) & finite), at_root, hint)
+    result = apply(np.power, computed((), base), computed((), exponent)).at()
+    if not (isinstance(exponent, Const) and 0 <= exponent.value <= 1):
+        result = shared(result)
+        trace.require(op("isfinite", result) | ~finite, OverflowError, "a power is out of range")
+    return as_expr(result)
+
+
+def _complex_power(base: Expr, exponent: Expr) -> Expr:
+    trace, base, exponent = current(), shared(base), shared(exponent)
+    pole = eq(base, 0) & ((op("real", exponent) < 0) | ne(op("imag", exponent), 0))
+    trace.require(~pole, ZeroDivisionError, "0.0 to a negative or complex power")
+    result = shared(apply(np.power, computed((), base), computed((), exponent)).at())
+    # Python multiplies a power out from 1, which turns some infinities into NaN before it looks for them.
+    trace.require(~op("isinf", (1 + 0j) * result), OverflowError, "complex exponentiation")
+    return result
+
+
+def _compare_exactly(name: str, operands: list[Expr]) -> Expr | None:
+    """A comparison of an integer with a float, if converting the integer might change its outcome."""
+    if sorted(category(x.dtype) for x in operands) not in ([1, 2], [1, 3]):
+        return None
+    whole, other = sorted(operands, key=lambda x: category(x.dtype))
+    if (isinstance(other, Const) and not abs(other.value) >= EXACT_FLOATS) or current().fits(
+        whole, limit=EXACT_FLOATS
+    ):
+        return None
+    order = 1 if whole is operands[0] else -1
+    whole, other = shared(whole), shared(other)
+    rounded, real = coerce(whole, other.dtype), op("real", other)
+    tie = where(real < 2.0**63, op(name, *(whole, coerce(real, INT64))[::order]), op(name, *(0, 1)[::order]))
+    return as_expr(where(eq(rounded, other), tie, op(name, *(rounded, other)[::order])))
 
 
 def _python(ufunc: np.ufunc, operands: list[Traced]) -> Any:
@@ -98,20 +160,31 @@ def _python(ufunc: np.ufunc, operands: list[Traced]) -> Any:
     if kind(dtype) == "c" and name in COMPARISONS[:4]:
         raise TypeError("complex numbers have no order")
     ufunc.resolve_dtypes((*[np.dtype(dtype)] * ufunc.nin, None))
+    if name in COMPARISONS and (exact := _compare_exactly(name, values)) is not None:
+        return number(exact)
     if ufunc in (np.divide, np.floor_divide, np.remainder):
         _check_divisor(values[1])
     values = [coerce(value, dtype) for value in values]
     if ufunc in (np.left_shift, np.right_shift):
         trace.require(values[1] >= 0, ValueError, "negative shift count")
-    if ufunc is np.power:
-        _check_power(*values)
-    if dtype == INT64 and ufunc is np.power:
-        result = primitive(name, *values)
-    else:
-        result = traced(apply(ufunc, *(Scalar(trace.pending((), value)) for value in values))).at()
-    if dtype == INT64 and ufunc in _GROWING:
-        _check_growth(ufunc, values[0], values[1], result)
-    return number(result)
+    if ufunc is np.power and dtype == INT64:
+        hint = "an integer is raised to a negative power, which gives a float; write the base as a float"
+        trace.require(values[1] >= 0, Unsupported, hint)
+    elif ufunc is np.power:
+        base, exponent = values
+        if dtype == COMPLEX128:
+            return number(_complex_power(base, exponent))
+        return number(float_power(base, exponent, ZeroDivisionError, Unsupported))
+    may_negate = ufunc is np.floor_divide and not (isinstance(values[1], Const) and values[1].value != -1)
+    if dtype == INT64 and (ufunc in _GROWING or may_negate):
+        return number(_whole(name, values))
+    if dtype == COMPLEX128 and ufunc is np.absolute:
+        size = shared(op(name, value := shared(values[0])))
+        trace.require(
+            op("isfinite", size) | ~op("isfinite", value), OverflowError, "absolute value too large"
+        )
+        return number(size)
+    return number(traced(apply(ufunc, *(computed((), value) for value in values))).at())
 
 
 def _check_divisor(value: Expr) -> None:
@@ -122,16 +195,8 @@ def _check_divisor(value: Expr) -> None:
         trace.require(ne(value, 0), ZeroDivisionError, "division by zero")
 
 
-def _check_either(ufunc: np.ufunc, operands: list[Any], result: Scalar) -> None:
-    """Require an operator to give one value, whether its integers are Python's or NumPy's."""
-    if kind(result.type) in "iu" and result.type != INT64 and ufunc in (*_GROWING, np.negative, np.invert):
-        exact = apply(ufunc, *(astype(x, INT64) for x in operands))
-        current().require(
-            truth(exact == result),
-            Unsupported,
-            f"a variable is a Python integer on one path and {result.type} on another, and overflows as the "
-            f"latter; give it one type from the start, as in numpy.{result.type}(0)",
-        )
+def _is_huge(value: Any) -> bool:
+    return isinstance(value, int) and not SMALLEST <= value <= LARGEST
 
 
 def _operate(function: Any, *operands: Any) -> Any:
@@ -148,56 +213,19 @@ def _operate(function: Any, *operands: Any) -> Any:
     if sequences and any(is_python(x) for x in operands):
         return function(*(x if isinstance(x, list | tuple) else operator.index(x) for x in operands))
     if all(map(is_python, operands)):
+        if ufunc.__name__ in COMPARISONS and all(
+            kind(x.type) in "bi" for x in operands if isinstance(x, Scalar)
+        ):
+            # Beyond 64 bits, only the sign of an integer matters.
+            operands = tuple((2.0**64 if x > 0 else -(2.0**64)) if _is_huge(x) else x for x in operands)
         return _python(ufunc, [traced(x) for x in operands])
     if ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and isinstance(operands[0], Array):
         return apply(np.square, operands[0])
-    result = apply(ufunc, *operands)
-    if all(is_python(x) or (isinstance(x, Scalar) and x.mixed) for x in operands):
-        _check_either(ufunc, list(operands), result)
-        result.mixed = result.type != BOOL
-    return result
+    return apply(ufunc, *operands)
 
 
 FUNCTIONS.update({function: partial(_operate, function) for function in OPERATORS})
 FUNCTIONS[divmod] = lambda x, y: (x // y, x % y)
-
-
-def choose(condition: Expr, yes: Any, no: Any) -> Any:
-    """One of two numbers, in a type that holds both."""
-    dtype, weak, mixed = common_kind([traced(yes), traced(no)])
-    formula = where(condition, as_kind(traced(yes), dtype), as_kind(traced(no), dtype))
-    return Scalar(current().pending((), as_expr(formula)), weak, mixed)
-
-
-Kind = tuple[DType, bool, bool]
-
-
-def common_kind(values: list[Any], known: Kind | None = None) -> Kind:
-    """The dtype, `weak` and `mixed` of a variable that holds any of some scalars."""
-    kinds = [(x.type, x.weak, x.mixed) for x in values] + ([known] if known else [])
-    python = [dtype for dtype, weak, _ in kinds if weak]
-    if len(python) == len(kinds):
-        return max(python, key=category), True, False
-    samples = [np.dtype(dtype).type(0).item() for dtype in python]
-    dtype = np.result_type(
-        *(constant(0, dtype).value.dtype for dtype, weak, _ in kinds if not weak), *samples
-    )
-    return DType(dtype.name), False, bool(python) or any(mixed for *_, mixed in kinds)
-
-
-def as_kind(value: Traced, dtype: DType) -> Expr:
-    """A scalar as it is held in a variable of a dtype."""
-    result = value.at()
-    if is_python(value) and kind(value.type) in "iu" and kind(dtype) in "iu" and value.type != dtype:
-        message = (
-            f"a variable is {dtype} on one path, and on another a Python integer that does not fit in that; "
-            "convert with int() or numpy.int64()"
-        )
-        limits = np.iinfo(dtype)
-        for bound in (result >= limits.min, result <= min(limits.max, 2**63 - 1)):
-            current().require(bound, Unsupported, message)
-        return constant(result.value, dtype) if isinstance(result, Const) else coerce(result, dtype)
-    return constant(result.value, dtype) if isinstance(result, Const) else coerce(result, dtype)
 
 
 def extreme(name: str, first: Any, second: Any) -> Any:
@@ -205,48 +233,46 @@ def extreme(name: str, first: Any, second: Any) -> Any:
     if not isinstance(first, Traced) and not isinstance(second, Traced):
         return (min if name == "minimum" else max)(first, second)
     first, second = scalar_of(first), scalar_of(second)
-    dtype, weak, mixed = common_kind([first, second])
-    if kind(dtype) not in "iu":
+    if kind(holder_of([first, second]).dtype) not in "iu":
         return choose(truth(second < first if name == "minimum" else second > first), second, first)
-    values = [
-        coerce(x.at(), dtype if weak or not mixed or dtype == UINT64 else INT64) for x in (first, second)
-    ]
-    result = primitive(name, *values)
-    if isinstance(result, IndexExpr) and not result.reads:
-        gap = as_index(values[0]) - as_index(values[1])
-        sign = 1 if name == "maximum" else -1
-        trace = current()
-        result = (
-            values[0]
-            if trace.nonnegative(sign * gap)
-            else values[1]
-            if trace.nonnegative(-sign * gap)
-            else result
-        )
-    if result.dtype != dtype:
-        result = as_kind(Scalar(current().pending((), result), weak=True), dtype)
-    return number(result) if weak else Scalar(current().pending((), result), False, mixed)
+
+    def formula(*values: Expr) -> Expr:
+        result = primitive(name, *values)
+        if isinstance(result, IndexExpr) and not result.reads:
+            gap = (as_index(values[0]) - as_index(values[1])) * (1 if name == "maximum" else -1)
+            trace = current()
+            return values[0] if trace.nonnegative(gap) else values[1] if trace.nonnegative(-gap) else result
+        return result
+
+    old, new = rebuilt(first), rebuilt(second)
+    beyond = op("less" if name == "minimum" else "greater", new().at(), old().at())
+    chosen = choose(as_expr(beyond), new(), old(), lambda x, y: formula(y, x))
+    return number(chosen.at()) if chosen.weak and not chosen.mixed else chosen
 
 
-def _real(value: Any) -> Expr:
+def real_number(value: Any) -> Expr:
+    """A number as the float that Python would make of it."""
     held = scalar_of(value)
-    if kind(held.type) == "c":
+    if kind(held.type) == "c" and held.weak:
         raise TypeError("must be real number, not complex")
     return coerce(held.at(), FLOAT64)
 
 
 @implements(float)
 def _float(value: Any = 0.0) -> Any:
-    return number(_real(value))
+    return number(real_number(value))
 
 
-@implements(int, math.trunc)
-def _int(value: Any = 0) -> Any:
-    held = scalar_of(value)
-    if kind(held.type) in "fc" or held.type == UINT64:
-        size = abs(_real(held))
-        current().require(~op("isnan", size), ValueError, "cannot convert float NaN to integer")
-        current().require(size < 2.0 * HUGE, Unsupported, _TOO_LARGE)
+@implements(int)
+def to_int(value: Any = 0) -> Any:
+    held, trace = scalar_of(value), current()
+    if held.type == UINT64:
+        trace.require(held.at() <= LARGEST, IntegerOverflow, _TOO_LARGE)
+    elif kind(held.type) in "fc":
+        real = shared(real_number(held))
+        trace.require(~op("isnan", real), ValueError, "cannot convert float NaN to integer")
+        trace.require(abs(real) < 2.0**63, IntegerOverflow, _TOO_LARGE)
+        return number(coerce(real, INT64))
     return number(coerce(held.at(), INT64))
 
 
@@ -257,8 +283,14 @@ def _bool(value: Any = False) -> Any:
 
 @implements(complex)
 def _complex(real: Any = 0, imag: Any = 0) -> Any:
-    first, second = (number(coerce(scalar_of(x).at(), COMPLEX128)) for x in (real, imag))
-    return first + second * 1j
+    first, second = (scalar_of(x).at() for x in (real, imag))
+    x, y = (coerce(value, FLOAT64) for value in (first, second))
+    if kind(first.dtype) == "c":
+        own = op("imag", coerce(first, COMPLEX128))
+        y = own if isinstance(second, Const) and not second.value else y + own
+    if kind(second.dtype) == "c":
+        x = x - op("imag", coerce(second, COMPLEX128))
+    return number(op("complex", x, y))
 
 
 @implements("item")
@@ -272,7 +304,9 @@ def item(value: Traced) -> Any:
 @implements(round)
 def _round(value: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
-        return _int(value if kind(traced(value).type) in "biu" else number(primitive("rint", _real(value))))
+        return to_int(
+            value if kind(traced(value).type) in "biu" else number(primitive("rint", real_number(value)))
+        )
     if is_python(value):
         raise Unsupported("round() of a Python number to some digits cannot be compiled; use numpy.round")
     return FUNCTIONS[np.round](value, ndigits)
@@ -281,49 +315,3 @@ def _round(value: Any, ndigits: Any = None) -> Any:
 @implements(pow)
 def _pow(base: Any, exp: Any) -> Any:
     return base**exp
-
-
-_DOMAINS = {
-    "sqrt": lambda x: x < 0,
-    **dict.fromkeys(("log", "log2", "log10"), lambda x: x <= 0),
-    **dict.fromkeys(("arcsin", "arccos"), lambda x: abs(x) > 1),
-    "log1p": lambda x: x <= -1,
-    "arccosh": lambda x: x < 1,
-    "arctanh": lambda x: abs(x) >= 1,
-}
-
-
-def _math(name: str, *args: Any) -> Any:
-    values = [Scalar(current().pending((), _real(x))) for x in args]
-    if name in _DOMAINS:
-        values[0].buffer.used = True
-        current().require(~_DOMAINS[name](values[0].at()), ValueError, "math domain error")
-    return number(apply(getattr(np, name), *values).at())
-
-
-def _cmath(name: str, z: Any) -> Any:
-    return number(apply(getattr(np, name), astype(scalar_of(z), COMPLEX128)).at())
-
-
-def _whole(name: str, x: Any) -> Any:
-    return _int(x if kind(traced(x).type) in "biu" else _math(name, x))
-
-
-_SAME = "sqrt cbrt exp exp2 expm1 log2 log10 log1p sin cos tan sinh cosh tanh fabs copysign fmod"
-for _name in (*_SAME.split(), "isnan", "isinf", "isfinite", "degrees", "radians"):
-    FUNCTIONS[getattr(math, _name)] = partial(_math, _name)
-for _name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh"):
-    FUNCTIONS[getattr(math, f"a{_name}")] = partial(_math, f"arc{_name}")
-for _name in ("exp", "sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
-    FUNCTIONS[getattr(cmath, _name)] = partial(_cmath, _name)
-FUNCTIONS[math.floor], FUNCTIONS[math.ceil] = partial(_whole, "floor"), partial(_whole, "ceil")
-FUNCTIONS[math.erf] = lambda x: number(erf(_float(x)).at())
-FUNCTIONS[math.pow] = lambda x, y: _float(x) ** _float(y)
-FUNCTIONS[math.hypot] = lambda *sides: reduce(partial(_math, "hypot"), sides, 0.0)
-FUNCTIONS[math.prod] = lambda factors, *, start=1: reduce(operator.mul, factors, start)
-FUNCTIONS[cmath.phase] = lambda z: _math("arctan2", z.imag, z.real)
-
-
-@implements(math.log)
-def _log(x: Any, base: Any = None) -> Any:
-    return _math("log", x) if base is None else _math("log", x) / _math("log", base)

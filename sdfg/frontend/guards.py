@@ -9,9 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from sdfg.symbolic import Expr, Facts, Index, Load, Symbol, as_expr, eq, index, loads, substitute, transform
+from sdfg.symbolic import (
+    Expr,
+    Facts,
+    Index,
+    Load,
+    Symbol,
+    as_expr,
+    eq,
+    free_symbols,
+    index,
+    loads,
+    substitute,
+    transform,
+)
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
+from sdfg.symbolic.magnitudes import LARGEST, as_bound, for_any_extents
 from sdfg.symbolic.rewrite import Evaluator, evaluator
 from sdfg.symbolic.values import TRUE, nonnegative
 
@@ -69,6 +83,8 @@ class Guards:
         # The present value of each symbol and scalar argument.
         self.hints: dict[str, Any] = {}
         self.conditions: dict[Expr, None] = {}
+        # The symbols that are extents of arguments.
+        self.extents: set[Expr] = set()
         # Symbols that each call computes from its arguments, and transients that hold such values.
         self.derived: dict[Expr, Symbol] = {}
         self.definitions: dict[str, Expr] = {}
@@ -121,6 +137,15 @@ class Guards:
         related = [fact for fact in knowledge.facts.known if not isinstance(fact, int)]
         slacks = (0, *(fact for fact in related if fact.symbols & goal.symbols))
         return any(self.holds(nonnegative(knowledge.least(goal - slack))) for slack in slacks)
+
+    def bounds(self, size: Index, limit: int = LARGEST) -> bool:
+        """Whether a magnitude in the symbols of the call is within a limit, perhaps by a new guard."""
+        derived = not free_symbols(size).isdisjoint(x.name for x in self.derived.values())
+        if not derived and for_any_extents(size) <= limit:
+            return True
+        if isinstance(size, int) or any(c > limit for c in index.terms(size).values()):
+            return False
+        return self.holds(nonnegative(limit - as_bound(size, self.extents.__contains__)))
 
     def solved(self, order: list[str]) -> dict[str, Index]:
         """Values for symbols that the equalities determine. Those early in `order` are kept if possible."""

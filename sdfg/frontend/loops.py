@@ -28,10 +28,11 @@ from sdfg.frontend.merging import (
     share_flags,
     state_of,
 )
+from sdfg.frontend.mixed import kinds_of, tag_of
 from sdfg.frontend.regions import Buffer, Place, Twins, related
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import Array, traced
-from sdfg.symbolic import Index, eq, index
+from sdfg.frontend.values import Array, Scalar, scalar_of, traced
+from sdfg.symbolic import Expr, Index, as_expr, eq, index, loads, where
 from sdfg.symbolic.values import TRUE
 
 # Arrays that only trade names, as two buffers do, stay in place: each arrangement gets a copy of the body.
@@ -84,6 +85,7 @@ class Loop:
         # The places of those breaks that the test of a `while` makes.
         self.tests: set[Place] = set()
         self._phase = 0
+        self._decisive: list[Expr] = []
 
     def jump(self, leaves: bool) -> None:
         """Note that the path that is being traced ends here."""
@@ -105,6 +107,7 @@ class Loop:
             rotates = len(self.phases) > 1
             self.homes = Homes(self.plans | ({_PHASE: plan_for([0])} if rotates else {}), self.earlier)
             start, self.repeats, self.breaks = trace.mark(), [], []
+            decided = len(trace.decisive)
             with enclose() as item:
                 phase = trace.store(self.homes.values()[_PHASE].buffer).at() if rotates else None
                 for at, arrays in enumerate(self.phases):
@@ -117,6 +120,7 @@ class Loop:
                         self.jump(False)
             self.variables.clear()
             self.variables.update(outside)
+            self._decisive = trace.decisive[decided:]
             if not self._widen():
                 break
             trace.discard(count)
@@ -130,7 +134,27 @@ class Loop:
         for path in [path for path in after if path[-1] == BOUND]:
             if all(edge.state[path] is True for edge in self._body_edges) and self._surely_runs():
                 del after[path]
+        after |= {path: self._typed(path, after[path]) for path in self.homes.tags if path in after}
         return self._final_phase(after.pop(_PHASE, None)) | after
+
+    def _typed(self, path: Path, value: Scalar) -> Scalar:
+        """A mixed number after the loop, whose type may follow from whether the loop ran."""
+        assert value.mixed
+        holder, values = (
+            value.mixed.holder,
+            [edge.state[path] for edge in self._body_edges if path in edge.state],
+        )
+        if not values or len(values) < len(self._body_edges):
+            return value
+        kinds = tuple(
+            x for x in holder.kinds if x in {y for own in values for y in kinds_of(own, holder.dtype)}
+        )
+        if kinds != holder.kinds and self._surely_runs():
+            return holder._replace(kinds=kinds).scalar(value.at(), tag_of(value, holder.dtype))
+        if len(kinds) > 1 or self.count is None or path not in self.entry:
+            return value
+        first = tag_of(scalar_of(self.entry[path]), holder.dtype)
+        return holder.scalar(value.at(), as_expr(where(as_expr(self.count) > 0, kinds[0].code, first)))
 
     @property
     def _body_edges(self) -> list[Edge]:
@@ -240,4 +264,10 @@ class Loop:
 
     @property
     def has_conflict(self) -> bool:
-        return any(isinstance(plan, Conflict) for plan in self.plans.values())
+        """Whether a variable cannot be held, or only with a type that each iteration would have to test."""
+        tested = {current().buffers[x.container] for tag in self._decisive for x in loads(tag)}
+        return any(isinstance(plan, Conflict) for plan in self.plans.values()) or any(
+            home in tested
+            and not any(scalar_of(edge.state[path]).mixed for edge in self._body_edges if path in edge.state)
+            for path, home in self.homes.tags.items()
+        )

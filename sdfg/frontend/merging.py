@@ -1,13 +1,14 @@
 """Variables where paths meet: after a branch, at the head of a loop and after it.
 
 A variable that differs between the paths gets a *home*, which each path writes just before it arrives.
-For an array that is a copy, so the two are noted as twins, and a write that could tell them apart is refused.
+Views of one array need homes only for their bounds. Any other array is copied, so the two are noted as
+twins, and a write that could tell them apart is refused.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -15,16 +16,30 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.arithmetic import Kind, as_kind, common_kind
 from sdfg.frontend.broadcasting import copy_into, show
 from sdfg.frontend.elementwise import in_order
 from sdfg.frontend.masks import Selection
+from sdfg.frontend.mixed import TAG, Holder, held, holder_of, tag_of
 from sdfg.frontend.regions import Buffer, Place, Shape, Twins, related
 from sdfg.frontend.syntax import DONE
 from sdfg.frontend.trace import current
-from sdfg.frontend.values import Array, Scalar, Traced, is_number, traced, whole
-from sdfg.symbolic import DType, Expr, IndexExpr, Load, Symbol, as_expr, eq, free_symbols, loads, substitute
-from sdfg.symbolic.dtypes import BOOL, INT64
+from sdfg.frontend.values import Array, Scalar, Traced, is_number, scalar_of, traced, whole
+from sdfg.symbolic import (
+    DType,
+    Expr,
+    Index,
+    IndexExpr,
+    Load,
+    Symbol,
+    as_expr,
+    eq,
+    free_symbols,
+    index,
+    loads,
+    substitute,
+)
+from sdfg.symbolic.dtypes import INT64
+from sdfg.symbolic.values import TRUE
 
 # A variable, or an item of a tuple in one.
 Path = tuple[Any, ...]
@@ -63,8 +78,14 @@ class _Items:
 
 
 @dataclass(frozen=True)
-class ScalarPlan:
-    kind: Kind
+class ViewPlan:
+    """A view of a buffer. `numbers` are as `layout` gives them, with None for each that needs a home."""
+
+    buffer: Buffer
+    rank: int
+    flat: bool
+    writable: bool
+    numbers: tuple[Index | None, ...]
 
 
 @dataclass(frozen=True)
@@ -77,7 +98,7 @@ class ArrayPlan:
     varies: bool = False
 
 
-Plan = ScalarPlan | ArrayPlan | Conflict
+Plan = Holder | ViewPlan | ArrayPlan | Conflict
 
 
 def state_of(variables: Mapping[str, Any], names: Iterable[str]) -> State:
@@ -166,12 +187,10 @@ def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
     trace, first = current(), values[0]
     if conflict := next((x for x in (known, *values) if isinstance(x, Conflict)), None):
         return conflict
-    if all(map(is_scalar, values)) and not isinstance(known, ArrayPlan):
-        kinds = [_Typed.of(x) for x in values]
-        kind = common_kind(kinds, known.kind if isinstance(known, ScalarPlan) else None)
-        if kind[0] != BOOL and any(x.type == BOOL and not x.weak for x in kinds):
-            return Conflict("is a NumPy bool on one path and a number on another; convert it with int()")
-        return ScalarPlan(kind)
+    if all(map(is_scalar, values)) and not isinstance(known, ArrayPlan | ViewPlan):
+        return holder_of(values, known if isinstance(known, Holder) else None)
+    if view := _view_plan(values, known):
+        return view
     other = next((x for x in values if not _alike(first, x)), None)
     if all(isinstance(x, Array) and _alike(first, x, 1) for x in values):
         old = known if isinstance(known, ArrayPlan) else None
@@ -190,6 +209,37 @@ def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
     )
 
 
+def _view_plan(values: list[Any], known: Plan | None) -> ViewPlan | None:
+    """The plan for some values if they are all views of one buffer."""
+    trace = current()
+    if not all(type(x) is Array and x.buffer and trace.sees(x.buffer.place.region) for x in values):
+        return None
+    plans = [ViewPlan(x.buffer, x.ndim, x.flat_, x.writable, layout(x) or ()) for x in values]
+    first, *others = [known, *plans] if isinstance(known, ViewPlan) else plans
+    if not isinstance(known, ViewPlan | None) or not all(
+        x.numbers and replace(x, numbers=first.numbers) == first for x in (first, *others)
+    ):
+        return None
+
+    def common(at: int, own: Index | None) -> Index | None:
+        if own is None or not trace.in_scope(own) or loads(own):
+            return None
+        rivals = (x.numbers[at] for x in others)
+        return (
+            own
+            if all(x == own or (x is not None and at < first.rank and trace.equal(x, own)) for x in rivals)
+            else None
+        )
+
+    return replace(first, numbers=tuple(common(at, own) for at, own in enumerate(first.numbers)))
+
+
+def layout(view: Array) -> Shape | None:
+    """The extents of a view, then for each of its subscripts the start and the step along each axis."""
+    rows = [index.linear(subscript, ir.axes(view.ndim)) for subscript in view.subscripts]
+    return (*view.extents, *(x for row in rows if row for x in (row[1], *row[0]))) if all(rows) else None
+
+
 def _room(arrays: list[Array], known: ArrayPlan | None) -> Shape | None:
     """A shape that is certain to hold each of some arrays, which differ only in their number of rows."""
     trace, rows = current(), [x.extents[0] for x in arrays]
@@ -204,17 +254,6 @@ def _room(arrays: list[Array], known: ArrayPlan | None) -> Shape | None:
         if trace.in_scope(*shape) and all(trace.guards.nonnegative(shape[0] - x, knowledge) for x in rows):
             return shape
     return None
-
-
-class _Typed(NamedTuple):
-    type: DType
-    weak: bool
-    mixed: bool
-
-    @staticmethod
-    def of(value: Any) -> _Typed:
-        held: Any = traced(value)
-        return _Typed(held.type, held.weak, held.mixed)
 
 
 def _alike(first: Any, second: Any, axis: int = 0) -> bool:
@@ -233,6 +272,9 @@ class Homes:
     def __init__(self, plans: Mapping[Path, Plan], earlier: Callable[[Path], Buffer | None]) -> None:
         self.plans, self.buffers = plans, dict[Path, Buffer]()
         self.rows: dict[Path, Buffer] = {}
+        self.tags: dict[Path, Buffer] = {}
+        # For a view, the home of each of its numbers that has one.
+        self.bounds: dict[Path, dict[int, Buffer]] = {}
         for path, plan in plans.items():
             name = "_".join(map(str, path)).replace("<", "").replace(">", "")
             if isinstance(plan, ArrayPlan):
@@ -240,21 +282,41 @@ class Homes:
                 self.buffers[path].row_major = plan.row_major
                 if plan.varies:
                     self.rows[path] = current().allocate((), INT64, f"{name}_rows", True)
-            elif isinstance(plan, ScalarPlan):
-                old, dtype = earlier(path), plan.kind[0]
+            elif isinstance(plan, ViewPlan):
+                open_ = (at for at, number in enumerate(plan.numbers) if number is None)
+                self.bounds[path] = {at: current().allocate((), INT64, f"{name}_bound", True) for at in open_}
+            elif isinstance(plan, Holder):
+                old, dtype = earlier(path), plan.dtype
                 self.buffers[path] = (
                     old if old and old.dtype == dtype else current().allocate((), dtype, name, True)
                 )
+                if len(plan.kinds) > 1:
+                    self.tags[path] = current().allocate((), TAG, f"{name}_type", True)
+                    current().tags.append(self.tags[path])
 
     def values(self) -> State:
         """What the variables are, here."""
         state: State = dict(self.plans)
         for path, buffer in self.buffers.items():
-            if isinstance(plan := self.plans[path], ScalarPlan):
-                state[path] = Scalar(current().pending((), current().locate(buffer, ())), *plan.kind[1:])
+            if isinstance(plan := self.plans[path], Holder):
+                tag = _element(self.tags[path]) if path in self.tags else None
+                state[path] = plan.scalar(current().locate(buffer, ()), tag)
             else:
                 state[path] = self._filled(path) if path in self.rows else whole(buffer)
-        return state
+        return state | {path: self._view(path) for path in self.bounds}
+
+    def _view(self, path: Path) -> Array:
+        trace, plan = current(), self.plans[path]
+        assert isinstance(plan, ViewPlan)
+        numbers = [
+            trace.symbol(trace.locate(self.bounds[path][at], ())) if number is None else number
+            for at, number in enumerate(plan.numbers)
+        ]
+        extents, width = tuple(numbers[: plan.rank]), plan.rank + 1
+        trace.assume(*extents)
+        rows = (numbers[at : at + width] for at in range(plan.rank, len(numbers), width))
+        subscripts = tuple(index.dot(row, (1, *ir.axes(plan.rank))) for row in rows)
+        return Array(plan.buffer, extents, subscripts, plan.flat, plan.writable)
 
     def _filled(self, path: Path) -> Array:
         """The rows of a home that are in use."""
@@ -279,23 +341,32 @@ class Homes:
                 )
         for edge, formulas in zip(edges, moves, strict=True):
             with trace.at(edge.place):
+                for path, home in self.buffers.items():
+                    if isinstance(value := edge.state.get(path), Array):
+                        home.fillers.append((edge.place, value))
+                for path in (path for path in self.bounds if path in edge.state):
+                    numbers = layout(edge.state[path]) or ()
+                    formulas |= {home: as_expr(numbers[at]) for at, home in self.bounds[path].items()}
+                for path in (path for path in self.tags if path in edge.state):
+                    formulas[self.tags[path]] = tag_of(scalar_of(edge.state[path]), self.buffers[path].dtype)
                 shapes = {home: home.shape for home in (*formulas, *self.rows.values())}
                 for path in (path for path in self.rows if path in edge.state):
                     home, count = self.buffers[path], edge.state[path].extents[0]
                     shapes[home], formulas[self.rows[path]] = (count, *home.shape[1:]), as_expr(count)
-                _move_at_once({home: x for home, x in formulas.items() if x != _element(home)}, shapes)
+                move_at_once({home: x for home, x in formulas.items() if x != _element(home)}, shapes)
 
     def _formula(self, home: Buffer, value: Any) -> Expr:
-        held = traced(value)
-        buffer = held.buffer
+        own = traced(value)
+        buffer = own.buffer
         if (
-            isinstance(held, Scalar)
+            isinstance(own, Scalar)
             and buffer.formula == _element(home)
             and current().unchanged(_element(home), buffer.place)
         ):
             return _element(home)
         name, buffer.name = buffer.name, buffer.name if buffer.container or buffer.used else None
-        formula = as_kind(held, home.dtype) if isinstance(held, Scalar) else held.at()
+        with current().supposing(TRUE):  # only a run that takes this path may fail
+            formula = held(own, home.dtype) if isinstance(own, Scalar) else own.at()
         buffer.name = name
         return formula
 
@@ -334,7 +405,7 @@ def _element(home: Buffer) -> Load:
     )
 
 
-def _move_at_once(formulas: dict[Buffer, Expr], shapes: dict[Buffer, Shape]) -> None:
+def move_at_once(formulas: dict[Buffer, Expr], shapes: dict[Buffer, Shape]) -> None:
     """Store some formulas in homes, as if all were computed first."""
     trace = current()
 

@@ -15,32 +15,25 @@ from typing import Any
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis.memory import overlap
-from sdfg.errors import InvalidGraph, Unsupported
-from sdfg.frontend.arithmetic import HUGE
+from sdfg.analysis.memory import is_on_device, overlap
+from sdfg.errors import Error, InvalidGraph, Unsupported
+from sdfg.frontend import python_math  # noqa: F401 (it fills the table)
 from sdfg.frontend.branches import DeadEnd
 from sdfg.frontend.control import enter
+from sdfg.frontend.growth import needless_checks
 from sdfg.frontend.guards import reader
-from sdfg.frontend.inputs import Inputs, Same, describe, identical, is_on_device
+from sdfg.frontend.inputs import Inputs, Same, describe, identical
 from sdfg.frontend.libraries import is_library, is_ours
 from sdfg.frontend.merging import check_twins
-from sdfg.frontend.regions import Buffer, build
+from sdfg.frontend.regions import Buffer, build, unread
 from sdfg.frontend.results import Result, Results, assemble
-from sdfg.frontend.trace import ACTIVE, Trace, UserGlobals
+from sdfg.frontend.trace import ACTIVE, Trace, UserGlobals, gathers
 from sdfg.frontend.values import is_number
-from sdfg.ir.traverse import rename
+from sdfg.ir.traverse import evaluated, rename
 from sdfg.runtime import Compiled
 from sdfg.runtime.cuda.arrays import device_array
-from sdfg.symbolic import (
-    Const,
-    Expr,
-    Facts,
-    IndexExpr,
-    Symbol,
-    eq,
-    index,
-)
-from sdfg.symbolic.rewrite import parts
+from sdfg.symbolic import Expr, Facts, Symbol, eq, substitute
+from sdfg.symbolic.values import FALSE
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -98,6 +91,7 @@ class Program:
             trace.names.taken.discard(name)
             given.append(inputs.stand_in(value, name if name.isidentifier() else "x", True))
         self.count = len(inputs.leaves)
+        trace.guards.extents.update(extent for shape in inputs.shapes.values() for extent in shape)
         if not is_ours(function):
             # A row or a column is worth a graph of its own.
             for extent in (x for shape in inputs.shapes.values() if len(shape) > 1 for x in shape):
@@ -111,16 +105,22 @@ class Program:
             value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
         except DeadEnd:
             value = None
-        except TypeError as error:
-            if not re.search(r"'(Outsider|Library|Counted)'", str(error)):
+        except Exception as error:
+            if _may_be_overtaken(error, trace):
+                trace.fail(FALSE, error)
+                self.template, self._extras = None, []
+                return []
+            if not (isinstance(error, TypeError) and re.search(r"'(Outsider|Library|Counted)'", str(error))):
                 raise
             raise Unsupported(
                 "this use of an object cannot be compiled; pass arrays, numbers, and tuples, lists or dicts "
                 "of them"
             ) from error
         results = Results(trace, inputs)
-        self.template = results.template(value)
+        self.template = results.of(value)
         check_twins(trace.twins)
+        trace.check_gathers()
+        self._extras = [results.buffers.index(x) for x in results.extras]
         return results.buffers
 
     def _finish(self, trace: Trace, inputs: Inputs, results: list[Buffer], name: str) -> None:
@@ -159,6 +159,12 @@ class Program:
         declared += [replace(x, name=renamed.get(x.name, x.name), result=True) for x in containers]
         self.results = [x.name for x in declared[len(declared) - len(results) :]]
         symbols = [x for x in declared if isinstance(x, Symbol)]
+        body = build(trace.root, results)
+        certain = needless_checks(body, set(self.names.values()), trace.overflows, guards.bounds)
+        tags = {x.container.name for x in trace.tags if x.container and x not in results}
+        needless: set[Expr | str] = {*certain, *unread(body, tags, certain)}
+        if needless:
+            body = build(trace.root, results, needless)
         extents = [x.name for shape in inputs.shapes.values() for x in shape]
         solved = guards.solved([*extents, *(x.name for x in symbols)])
         conditions = guards.remaining(solved, Facts().assuming(*map(Symbol, extents)))
@@ -167,17 +173,26 @@ class Program:
         self._fixed = [reader(check) for check in checks if not self._varies(check, guards)]
         self._varying = [reader(check) for check in checks if self._varies(check, guards)]
         self._needs_values = bool(self._varying or self.derived)
-        shown = [x for x in conditions if not x.reads and not _is_about_overflow(x)]
-        shown += [equalities[x.name] for x in symbols if x.name in equalities]
-        body = rename(build(trace.root, results), renamed)
-        graph = ir.Graph.of(name, declared, body).substitute(solved)
-        asserts = (ir.Assert(x, f"this graph was traced for arguments with {x}") for x in shown)
-        self.graph = graph.edit(graph.body.edit(body=(*asserts, *graph.body.body)))
+        shown = [*conditions, *(equalities[x.name] for x in symbols if x.name in equalities)]
+        shown += [substitute(eq(symbol, value), solved) for value, symbol in guards.derived.items()]
+        graph = ir.Graph.of(name, declared, rename(body, renamed)).substitute(solved)
+        self.graph = _guarded(graph, [x for x in shown if not x.reads])
+        self._on_scalars = [x for x in shown if x.reads]
         writes = self.graph.body.effects.writes
         arrays = [at for at, x in own.items() if at in inputs.arrays]
         self._written = [at for at in arrays if self.names[at] in writes]
         self._pairs = [(a, b) for a in self._written for b in arrays if b not in self._written or b < a]
         self._passed = list(own) if self.aliases else None
+
+    @cached_property
+    def standalone(self) -> ir.Graph:
+        """The graph for other callers. It asserts all guards, and gives only what the function returns."""
+        graph = _guarded(self.graph, self._on_scalars) if self._on_scalars else self.graph
+        if not (extras := {self.results[at] for at in self._extras}):
+            return graph
+        local = (replace(x, result=False) for name, x in graph.arrays.items() if name in extras)
+        body = graph.body.edit(containers=(*graph.body.containers, *local))
+        return graph.edit(body, [x for x in graph.arguments if x.name not in extras])
 
     def _varies(self, condition: Expr, guards: Any) -> bool:
         """Whether a condition may differ between calls with the same sizes and integers."""
@@ -270,10 +285,19 @@ def _shares(first: Any, second: Any) -> bool:
     return bool(np.may_share_memory(first, second)) and overlap(first, second)
 
 
-def _is_about_overflow(condition: Expr) -> bool:
-    sides = (
-        index.terms(x).get((), 0) if not isinstance(x, Const) else x.value
-        for x in parts(condition)
-        if isinstance(x, Const | IndexExpr)
+def _guarded(graph: ir.Graph, guards: list[Expr]) -> ir.Graph:
+    asserts = (ir.Assert(x, f"this graph was traced for arguments with {x}") for x in guards)
+    return graph.edit(graph.body.edit(body=(*asserts, *graph.body.body)))
+
+
+def _may_be_overtaken(error: Exception, trace: Trace) -> bool:
+    """Whether an error that tracing met is one of the program's, and the run may raise another before it."""
+    is_fault = isinstance(error, ValueError | IndexError | ArithmeticError) and not isinstance(error, Error)
+    if not (is_fault or hasattr(error, "raised_by_user")):
+        return False
+    trace.check_gathers()
+    nodes = list(ir.walk(build(trace.root)))
+    return any(gathers(expr) for node in nodes for expr in evaluated(node)) or any(
+        isinstance(node, ir.Assert | ir.Assign | ir.For) or (isinstance(node, ir.Call) and node.node.may_fail)
+        for node in nodes
     )
-    return any(abs(float(side)) >= HUGE for side in sides)

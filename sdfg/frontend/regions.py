@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sdfg import ir
 from sdfg.frontend.guards import Knowledge
-from sdfg.symbolic import DType, Expr, Index
+from sdfg.ir.traverse import evaluated
+from sdfg.symbolic import DType, Expr, Index, loads
 from sdfg.symbolic.values import FALSE, TRUE
 
 Shape = tuple[Index, ...]
@@ -70,6 +72,8 @@ class Buffer:
     row_major: bool = True
     flat_view: ir.View | None = None
     index: Index | None = None
+    # If it holds a variable where paths meet: the end of each path, and the array that is copied there.
+    fillers: list[tuple[Place, Any]] = field(default_factory=list)
     # When the container changed, and when and where the user's code wrote to it or touched it at all.
     changes: list[int] = field(default_factory=list)
     writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
@@ -100,22 +104,47 @@ def contents(items: list[Any]) -> Iterator[Any]:
             yield item
 
 
-def build(region: Region, results: Iterable[Buffer] = ()) -> ir.Sequence:
-    """The statements of a region. The containers of `results` are left to the caller to declare."""
+def build(
+    region: Region, results: Iterable[Buffer] = (), needless: Container[Expr | str] = ()
+) -> ir.Sequence:
+    """The statements of a region. The containers of `results` are left to the caller to declare.
+
+    `needless` has the conditions of Asserts, and the names of scalars, that are left out.
+    """
     emitter, skipped = ir.Emitter(), set(results)
     for item in contents(region.items):
         if isinstance(item, Buffer):
-            if item not in skipped and item.container:
+            if item not in skipped and item.container and item.container.name not in needless:
                 emitter.declare(item.container)
         elif isinstance(item, ir.View):
             emitter.declare(item)
-        else:
-            emitter.emit(_finished(item) if isinstance(item, Nest) else item)
+        elif isinstance(item, Nest):
+            emitter.emit(_finished(item, needless))
+        elif not (isinstance(item, ir.Assert) and item.condition in needless) and not (
+            isinstance(item, ir.Tasklet) and item.target.container in needless
+        ):
+            emitter.emit(item)
     return emitter.result()
 
 
-def _finished(nest: Nest) -> ir.Node:
-    bodies = [build(region) for region in nest.regions]
+def unread(body: ir.Sequence, scalars: set[str], skipped: Container[Expr]) -> set[str]:
+    """Those of some scalars that nothing reads but the others, and Asserts whose conditions are `skipped`."""
+    sources: dict[str | None, set[str]] = defaultdict(set)
+    for node in ir.walk(body) if scalars else ():
+        if not (isinstance(node, ir.Assert) and node.condition in skipped):
+            name = node.target.container if isinstance(node, ir.Tasklet) else None
+            values = [node.value] if isinstance(node, ir.Tasklet) and name in scalars else evaluated(node)
+            sources[name if name in scalars else None].update(x.container for v in values for x in loads(v))
+    left, pending = set(scalars), [*sources[None]]
+    while pending:
+        if (name := pending.pop()) in left:
+            left.remove(name)
+            pending += sources[name]
+    return left
+
+
+def _finished(nest: Nest, needless: Container[Expr | str]) -> ir.Node:
+    bodies = [build(region, (), needless) for region in nest.regions]
     node = nest.header.edit(**dict(zip(nest.header.nested, bodies, strict=False)))
     if isinstance(node, ir.While) and node.condition == TRUE and node.body.body:
         first, *rest = node.body.body

@@ -14,7 +14,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from sdfg import ir
-from sdfg.errors import Unsupported
+from sdfg.errors import IntegerOverflow, Unsupported
 from sdfg.frontend.guards import Guards, Knowledge
 from sdfg.frontend.regions import Buffer, Nest, Place, Region, Shape, Twins, related
 from sdfg.symbolic import (
@@ -37,12 +37,18 @@ from sdfg.symbolic import (
 from sdfg.symbolic.dtypes import INT64, kind
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
-from sdfg.symbolic.values import nonnegative
+from sdfg.symbolic.magnitudes import LARGEST, either, magnitude
+from sdfg.symbolic.values import any_of, make, nonnegative, unwrapped
 
 ACTIVE: ContextVar[Trace] = ContextVar("trace")
 # Beyond these, a formula is stored rather than grown further.
 _MAX_SIZE, _MAX_DEPTH = 400, 60
-_FAULTS: dict[type, ir.nodes.Fault] = {IndexError: "range", ValueError: "value", ZeroDivisionError: "zero"}
+_FAULTS: dict[type, ir.nodes.Fault] = {
+    IndexError: "range",
+    ValueError: "value",
+    ZeroDivisionError: "zero",
+    IntegerOverflow: "overflow",
+}
 
 
 def current() -> Trace:
@@ -66,8 +72,8 @@ class Trace:
         self.clock = 0
         self.root = Region(None, Knowledge(), 0)
         self.here = Place(self.root, self.root.items)
-        self._start = Place(self.root, [], 0)
-        self.root.items.append(self._start)
+        self.start = Place(self.root, [], 0)
+        self.root.items.append(self.start)
         self.location: ir.Location | None = None
         # The buffer of each container and view, and the region in which each symbol has a value.
         self.buffers: dict[str, Buffer] = {}
@@ -76,10 +82,21 @@ class Trace:
         self.failures: dict[str, BaseException] = {}
         # An upper bound for each symbol that counts selected elements.
         self.limits: dict[str, Index] = {}
+        # The magnitude of each loop index and assigned symbol.
+        self.magnitudes: dict[str, Index] = {}
+        # The Python integers that are checked not to overflow, each under its condition.
+        self.overflows: dict[Expr, Expr] = {}
+        # The conditions of the Asserts so far, and those on which the next ones depend.
+        self.checked: list[Expr] = []
+        self._supposed: tuple[Expr, ...] = ()
+        # The buffers that tell the type of a number, and the tags on which a result has turned.
+        self.tags: list[Buffer] = []
+        self.decisive: list[Expr] = []
         self.twins: list[Twins] = []
         # Arrays that were computed while tracing, and the variables of the functions that are running.
         self.constants: list[tuple[Buffer, Any]] = []
         self.frames: list[dict[str, Any]] = []
+        self._gathers: list[Buffer] = []
         self._symbols: dict[Expr, tuple[Symbol, Place]] = {}
 
     def where(self) -> ir.Location | None:
@@ -150,17 +167,44 @@ class Trace:
             return True
         return False if self.nonnegative(gap - 1) or self.nonnegative(-gap - 1) else None
 
+    def magnitude(self, value: Index | Expr, shape: Shape = ()) -> Index:
+        """The magnitude of an integer, in the symbols of the call. $0, $1, ... run over `shape`."""
+
+        def leaves(leaf: Expr) -> Index | None:
+            if not isinstance(leaf, Symbol):
+                return None
+            if leaf.name[0] == "$":
+                return self.magnitude(shape[axis]) if (axis := int(leaf.name[1:])) < len(shape) else None
+            if leaf.name in self.limits:
+                return self.magnitude(self.limits[leaf.name])
+            return leaf if leaf.name in self.guards.hints else self.magnitudes.get(leaf.name)
+
+        return magnitude(value, leaves)
+
+    def fits(self, value: Index | Expr, shape: Shape = (), limit: int = LARGEST) -> bool:
+        """Whether the size of an integer is certain to be within a limit, perhaps by a new guard."""
+        return self.guards.bounds(self.magnitude(value, shape), limit)
+
     def require(self, condition: Any, error: type[BaseException], message: str) -> None:
         """Raise an error unless a condition holds: now if the arguments decide it, and else in the run."""
         condition = as_expr(condition)
         known = self.guards.decide(condition)
-        if known is False:
+        if known is False and not self._supposed:
             raise error(message)
         goals = list(inequalities(condition)) if condition.label == "greater_equal" else []
         if not known and not (goals and self.nonnegative(goals[0])):
             place = self.where()
-            text = f"{place}: {message}" if error is Unsupported else f"{message} ({place})"
+            text = f"{place}: {message}" if issubclass(error, Unsupported) else f"{message} ({place})"
             self.fail(condition, error(text))
+
+    @contextmanager
+    def supposing(self, condition: Expr) -> Iterator[None]:
+        """Around formulas that count only if a condition holds, and so may only then raise errors."""
+        before, self._supposed = self._supposed, (*self._supposed, condition)
+        try:
+            yield
+        finally:
+            self._supposed = before
 
     def require_nonnegative(self, goal: Index, error: type[BaseException], message: str) -> None:
         self.require(nonnegative(goal), error, message)
@@ -168,11 +212,19 @@ class Trace:
 
     def fail(self, unless: Expr, error: BaseException) -> None:
         """End the run with an exception, unless a condition holds."""
-        fault = _FAULTS.get(type(error))
+        # A fault of range may be reported in place of another, which the user's own error must not be.
+        is_own = hasattr(error, "raised_by_user") and type(error) is not ValueError
+        fault = None if is_own else _FAULTS.get(type(error))
         message = str(error) if fault else f"{type(error).__name__}: {error}"
-        if not fault:
+        if fault == "overflow":  # to the function's caller this is a refusal, and no fault of range
+            self.failures[message] = Unsupported(message)
+        elif not fault:
             self.failures[message] = error.with_traceback(None)
-        self.emit(ir.Assert(unless, message, fault or "value"))
+        condition = any_of(*(~x for x in self._supposed), unless)
+        if unless in self.overflows:
+            self.overflows[condition] = self.overflows[unless]
+        self.checked.append(condition)
+        self.emit(ir.Assert(condition, message, fault or "value"))
 
     def sees(self, region: Region) -> bool:
         """Whether what a region declares is visible here."""
@@ -208,10 +260,19 @@ class Trace:
 
     def pending(self, shape: Shape, formula: Expr) -> Buffer:
         """A buffer that is only a formula for now."""
+        formula = unwrapped(formula, lambda whole: self.fits(whole, shape))
         buffer = Buffer(shape, formula.dtype, self.mark(), formula)
         if formula.size > _MAX_SIZE or formula.depth > _MAX_DEPTH:
             self.store(buffer)
+        elif shape and gathers(formula):
+            self._gathers.append(buffer)
         return buffer
+
+    def check_gathers(self) -> None:
+        """Compute the gathers that nothing has used, since each may raise an IndexError."""
+        for buffer in self._gathers:
+            if not buffer.used:
+                self.store(buffer)
 
     def allocate(self, shape: Shape, dtype: DType, name: str | None = None, zeroed: bool = False) -> Buffer:
         """A buffer with memory of its own."""
@@ -221,7 +282,7 @@ class Trace:
 
     def argument(self, shape: Shape, dtype: DType, name: str) -> Buffer:
         """A buffer that belongs to the caller."""
-        buffer = Buffer(shape, dtype, self._start, name=name, is_argument=True)
+        buffer = Buffer(shape, dtype, self.start, name=name, is_argument=True)
         self.declare(buffer)
         return buffer
 
@@ -246,6 +307,7 @@ class Trace:
                 self.names.taken.discard(name)
                 self.guards.definitions.pop(name, None)
                 self.limits.pop(name, None)
+        self._gathers = [buffer for buffer in self._gathers if buffer.place not in places]
         self._symbols = {value: made for value, made in self._symbols.items() if made[1] not in places}
 
     def declare(self, buffer: Buffer, zeroed: bool = False) -> ir.Array:
@@ -350,6 +412,7 @@ class Trace:
         sign = 1 if self.nonnegative(step - 1) else -1 if self.nonnegative(-step - 1) else 0
         with self.region(self.knowledge.within(header.index, start, stop, step, sign), True) as body:
             self.scopes[header.index] = body
+            self.magnitudes[header.index] = either(self.magnitude(start), self.magnitude(stop))
             yield header.symbol
         self.nest(header, body)
 
@@ -376,7 +439,10 @@ class Trace:
             return as_index(value)
         if isinstance(value, Op) and value.dtype == INT64:
             if value.name in ("add", "subtract", "multiply", "negative", "minimum", "maximum"):
-                return index.INDEX_OPERATIONS[value.name](*(self.symbol(arg, name) for arg in value.args))
+                operands = [self.symbol(arg, name) for arg in value.args]
+                if self._is_whole(value):
+                    return index.INDEX_OPERATIONS[value.name](*operands)
+                return as_index(make(value.name, tuple(map(as_expr, operands)), INT64))
             if value.name == "cast" and kind(value.args[0].dtype) in "iu":
                 return self.symbol(value.args[0], name)
         if isinstance(value, Load) and not value.indices and value.container not in self.guards.hints:
@@ -395,10 +461,25 @@ class Trace:
         made = Symbol(self.names.fresh(name or "at"))
         self.emit(ir.Assign(made.name, as_index(value)))
         self.scopes[made.name] = self.here.region
+        self.magnitudes[made.name] = self.magnitude(value)
         self._symbols[value] = made, self.mark()
         if value.dtype in ("uint8", "uint16", "uint32"):
             self.assume(made)
         return made
+
+    def _is_whole(self, value: Op) -> bool:
+        """Whether an operation on integers may be taken for one on indices, which do not wrap.
+
+        Adding a small number wraps only from one end of the range to the other, where any use is an error.
+        """
+        if value.name in ("add", "subtract") and any(self.fits(x, limit=2**56) for x in value.args):
+            return True
+        return value in self.overflows.values() or self.fits(value)
+
+
+def gathers(formula: Expr | None) -> bool:
+    """Whether a formula has a subscript that is read from data."""
+    return any(x.reads for element in loads(formula) for x in element.indices if isinstance(x, Expr))
 
 
 def bind(formula: Any, subscripts: Iterable[Index]) -> Any:

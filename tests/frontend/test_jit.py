@@ -165,9 +165,9 @@ def transforms(x):
     return np.fft.fft(x)  # refused
 
 
-def shrinks(x):
+def grows(x):
     while x[0] < 2:
-        x = x[1:]
+        x = np.append(x + 1, 0)
     return x  # refused
 
 
@@ -204,7 +204,7 @@ def test_refusals_name_the_line(function):
 
 def test_a_shape_that_changes_in_a_loop_is_refused():
     with pytest.raises(sdfg.Unsupported, match=r"test_jit.py:\d+: the variable x"):
-        sdfg.jit(shrinks)(X)
+        sdfg.jit(grows)(X)
 
 
 def test_pickles_and_threads():
