@@ -10,6 +10,7 @@ from sdfg import ir
 from sdfg.analysis.bounds import with_checks
 from sdfg.symbolic import Expr, Op, as_expr, op
 from sdfg.symbolic.values import FALSE
+from sdfg.transformations import KeepOrder
 
 
 def negation(condition: Expr) -> Expr:
@@ -18,8 +19,8 @@ def negation(condition: Expr) -> Expr:
 
 
 def with_all_checks(graph: ir.Graph) -> ir.Graph:
-    """The graph with an Assert for all that a build or its caller would check."""
-    checked, preconditions = with_checks(graph)
+    """The graph as safe as a build: with an Assert for each doubtful access, and no doubtful map."""
+    checked, preconditions = with_checks(KeepOrder().apply(graph))
     return checked.edit(ir.sequence(*preconditions, checked.body)) if preconditions else checked
 
 

@@ -39,7 +39,7 @@ def validate(document: Any) -> None:
             seen.add(id(value))
             pending.append((value, _schema()["$defs"]["Statement"]))
 
-    validator = jsonschema.validators.extend(standard, {"$ref": reference})(_schema())
+    validator = jsonschema.validators.extend(standard, {"$ref": reference, "allOf": _own_case})(_schema())
     while pending:
         part, rules = pending.popleft()
         try:
@@ -48,6 +48,13 @@ def validate(document: Any) -> None:
             raise _place(document, part).error("the value is nested too deeply") from None
         if error is not None:
             raise _explained(error, _place(document, part))
+
+
+def _own_case(validator: Any, cases: list[Any], value: Any, holder: Any) -> Iterator[ValidationError]:
+    """Each `allOf` of the schema has a case for each class of a family. Only that of the value can fail."""
+    for case in cases if isinstance(value, dict) else ():
+        if case["if"]["properties"]["type"]["const"] == value.get("type"):
+            yield from validator.descend(value, case["then"])
 
 
 def _place(document: Any, part: Any) -> Json:

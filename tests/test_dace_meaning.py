@@ -170,3 +170,12 @@ def test_other_uses_of_a_resolved_output_are_refused(text, language):
     state = tasklet(text, {}, {"c": "z 0"}, language=language, wcr=SUM, dynamic=True)
     with pytest.raises(sdfg.Unsupported, match="conflict resolution"):
         load({"z": array([6])}, [state])
+
+
+@pytest.mark.parametrize(("schedule", "expected"), [("GPU_Device", "parallel"), ("Default", "sequential")])
+def test_a_scatter_is_parallel_only_on_the_word_of_the_file(schedule, expected):
+    state = scheduled(tasklet("c[a] = 1", {"a": "at i"}, {"c": "z 0:5"}, {"i": "0:5"}), schedule)
+    graph = load({"at": array([6], "int64"), "z": array([6])}, [state])
+    assert [loop.schedule for loop in graph.nodes(sdfg.Map)] == [expected]
+    again = sdfg.from_json(graph.to_json("dace"))
+    assert bool(again.nodes(sdfg.Map)) == (expected == "parallel")

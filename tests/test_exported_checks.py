@@ -68,6 +68,15 @@ def test_a_factorisation_still_fails(format):
         sdfg.from_json(b.finish().to_json(format)).interpret(-np.eye(2), np.eye(2))
 
 
+@pytest.mark.parametrize("format", ["dace", "docc"])
+def test_an_unproved_map_is_exported_as_a_loop(format):
+    b = sdfg.Builder("scatter")
+    at, y = b.array("at", 4, "int64"), b.array("y", 4, "int64")
+    with b.map("i", 0, 4) as i:
+        b.assign(y[at[i]], i)
+    assert [type(loop) for loop in sdfg.from_json(b.finish().to_json(format)).nodes(sdfg.Loop)] == [sdfg.For]
+
+
 IN_DACE = """
 import json, os, sys, dace, numpy as np
 graph = dace.SDFG.from_file("guarded.sdfg")

@@ -155,7 +155,7 @@ class Version:
             return dataclasses.replace(self, previous=versions[-2], seal=seal)
         edited = (
             self.seal == "broken"
-            or are_exact(self.steps[: len(versions)])
+            or are_exact(self.steps[: len(versions)], versions[0].graph)
             or (complete and shows_edit(self.graph, [version.graph for version in versions]))
         )
         return Version(self.graph, seal="broken") if edited else self
@@ -177,7 +177,7 @@ class Version:
                 "applied on another processor or by another release, or the file was edited. "
                 "sdfg.SDFG(g.version.origin).apply(*g.history[:-1]) applies the earlier steps anew"
             )
-        if not are_exact(self.steps[:-1]):
+        if count > 1 and not are_exact(self.steps[:-1], self.origin):
             warnings.warn(
                 "the history was recorded on another processor or by another release; the earlier versions "
                 "are made anew, and compute the same in other ways",

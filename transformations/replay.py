@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Sequence
 
 from sdfg import ir
+from sdfg.analysis.independence import is_independent
 from sdfg.ir.traverse import evaluated
 from sdfg.library_nodes.product import Product
 from sdfg.symbolic import Const
@@ -23,9 +24,15 @@ _EXACT = frozenset((
 ))  # fmt: skip
 
 
-def are_exact(steps: Iterable[object]) -> bool:
-    """Whether some steps give the same graph on every machine and in every release."""
-    return all(type(step).__name__ in _EXACT for step in steps)
+def are_exact(steps: Iterable[object], origin: ir.Graph) -> bool:
+    """Whether some steps give the same graph on every machine and in every release.
+
+    What they do to a map that is not proved independent differs between releases.
+    """
+    maps = (node for node in ir.walk(origin.body) if isinstance(node, ir.Map))
+    return all(type(step).__name__ in _EXACT for step in steps) and all(
+        is_independent(origin, m) for m in maps
+    )
 
 
 def _statements(graph: ir.Graph) -> list[ir.Node]:

@@ -245,6 +245,8 @@ class Dataflow:
                     loop(name, start, stop, step, _SCHEDULES.get(schedule, "sequential"))
                 )
                 stack.enter_context(frame.bound({name: at}))
+                if schedule == "GPU_Device":
+                    frame.program.kernels.add(at.name)
             self.declare(entry)
             self.scope(entry)
 

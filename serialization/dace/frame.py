@@ -43,6 +43,8 @@ class Program:
     live: set[str] = field(default_factory=set)
     # The indices of the maps whose iterations must run in order.
     ordered: set[str] = field(default_factory=set)
+    # The indices of the maps that are GPU kernels.
+    kernels: set[str] = field(default_factory=set)
     # Symbols that are no integers, and so become scalar arguments.
     scalars: dict[str, Array] = field(default_factory=dict)
     # For each array that holds the first field of a struct, the arrays of all the fields.

@@ -9,8 +9,10 @@ from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 from sdfg import ir
+from sdfg.analysis.independence import is_independent
 from sdfg.errors import FormatError, Unsupported
-from sdfg.ir.traverse import rebuild
+from sdfg.ir.traverse import map_nodes, rebuild
+from sdfg.ir.validate import validate_structure
 from sdfg.serialization.checks import as_assert, negation
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.dataflow import Dataflow
@@ -59,7 +61,18 @@ def read(document: Json) -> ir.Graph:
     graph = ir.Graph.of(document["attributes"]["name"].text(), signature, body)
     if UNDEFINED in graph.symbols:
         raise Unsupported(NEEDS_UNDEFINED)
-    return graph
+    return _with_kernels_parallel(graph, program.kernels) if program.kernels else graph
+
+
+def _with_kernels_parallel(graph: ir.Graph, kernels: set[str]) -> ir.Graph:
+    """The graph with the file's word that its kernels are parallel, where no proof can replace that."""
+
+    def scheduled(node: ir.Node) -> ir.Node:
+        doubtful = isinstance(node, ir.Map) and node.index in kernels and not is_independent(graph, node)
+        return node.edit(schedule="parallel") if doubtful else node
+
+    validate_structure(graph)
+    return graph.edit(map_nodes(graph.body, scheduled))
 
 
 def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
