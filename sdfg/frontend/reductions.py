@@ -35,7 +35,20 @@ from sdfg.frontend.values import (
 )
 from sdfg.frontend.views import array_at, expand_dims, flattened, library, one_axis, some_axes
 from sdfg.library_nodes import Reduce, Scan, Sort
-from sdfg.symbolic import DType, Expr, Load, as_dtype, as_expr, coerce, free_symbols, index, loads, transform
+from sdfg.symbolic import (
+    DType,
+    Expr,
+    Load,
+    as_dtype,
+    as_expr,
+    coerce,
+    eq,
+    free_symbols,
+    index,
+    loads,
+    op,
+    transform,
+)
 from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, HALF, INT64, UINT64, kind, promote
 from sdfg.symbolic.expr import Const, Op
 from sdfg.symbolic.operations import identity
@@ -234,9 +247,21 @@ def _partial(
         result = _partial(operation, dense, some_axes(None, dense.ndim), dtype, False, initial, True)
     elif extreme:
         result = apply(_UFUNCS[operation], first, _extreme_of_any(operation, array, axes, dtype))
+    elif operation == "product" and kind(dtype) in "fc" and axes:
+        result = _product_from(first, array, axes, dtype)
     else:
         result = apply(_UFUNCS[operation], first, reduction(operation, array, axes, dtype))
     return expand_dims(result, axes) if keepdims and axes else result
+
+
+def _product_from(first: Array, array: Array, axes: tuple[int, ...], dtype: DType) -> Any:
+    """A product whose first factor comes before the others, which alone might overflow."""
+    shape, factor = array.extents, coerce(array.at(), dtype)
+    leading = all_of(*(as_expr(eq(ir.axes(len(shape))[axis], 0)) for axis in axes))
+    scale = first.at((), True)
+    product = reduction("product", array_of(shape, op("where", leading, scale * factor, factor)), axes, dtype)
+    filled = all_of(*(as_expr(shape[axis]) > 0 for axis in axes))
+    return select(array_of((), filled), product, first)[()]
 
 
 def _extreme_of_any(operation: Any, array: Array, axes: tuple[int, ...], dtype: DType) -> Array:

@@ -28,6 +28,7 @@ ON_ARRAYS = [
     lambda x: np.max(x, axis=-1, initial=1, where=x != 0),
     lambda x: np.max(x, initial=300),
     lambda x: np.sum(x, initial=-1),
+    lambda x: np.prod(abs(x) * 2.0**600, axis=-1, initial=2.0**-1000),
     lambda x: np.sum(x, where=x),
     lambda x: np.sum(x, where=np.ones((2, *x.shape), bool)),
     lambda x: np.mean(x, axis=0, where=x > 9, keepdims=True),
