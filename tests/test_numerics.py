@@ -201,3 +201,11 @@ def test_a_complex_number_has_exactly_the_parts_that_it_was_given():
         z = run(X=x, Y=y)
         assert accuracy.identical(z.real, x).all()
         assert accuracy.identical(z.imag, y).all()
+
+
+def test_a_conversion_to_bfloat16_rounds_once():
+    bfloat16 = dtypes.numpy_dtype("bfloat16")
+    near_ties = 2**30 + np.array([2**22 + 1, 3 * 2**22 - 1])
+    convert = sdfg.jit(lambda k, x: (k.astype(bfloat16), x.astype(bfloat16)))
+    for result in convert(near_ties, near_ties.astype(float)):
+        assert result.astype(float).tolist() == [2**30 + 2**23] * 2

@@ -36,7 +36,7 @@ SDFG_INLINE uint16_t sdfg_encode_bfloat16(float x) {
 //@ round f
 SDFG_INLINE float sdfg_round_$t(float x) { return sdfg_decode_$t(sdfg_encode_$t(x)); }
 //@ narrow
-// Rounds to odd, so that rounding the result again to float16 equals rounding once.
+// Rounds to odd, so that rounding the result again to half precision equals rounding once.
 SDFG_INLINE float sdfg_narrow(double x) {
     float near = (float)x;
     uint32_t toward_zero = sdfg_bits(near) - (SDFG_MATH(fabs)(near) > SDFG_MATH(fabs)(x));

@@ -241,7 +241,7 @@ def _cast(text: str, source: str, target: str) -> str:
         return f"({text} != 0)"
     if dtypes.kind(target) == "c":
         return f"sdfg_make_{target}({text}, 0)"
-    if (source, target) == ("float64", "float16"):
+    if target in dtypes.HALF and source in ("float64", "int32", "uint32", "int64", "uint64"):
         return f"sdfg_narrow({text})"
     if dtypes.kind(source) == "f" and dtypes.kind(target) in "iu":
         through = {"uint64": "uint64", "int64": "int64", "uint32": "int64"}.get(target, "int32")

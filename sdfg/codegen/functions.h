@@ -4,7 +4,7 @@
 // corrections can be vectorised, and are made of IEEE operations, which give the same bits at any width.
 
 //@ log|log2|log1p|exp|exp2|expm1|sin|cos|tan|arcsin|arccos|arctan|sinh|arcsinh|arccosh|arctanh f
-SDFG_INLINE $T sdfg_${op}_$t($T a) { return sdfg_rough_${op}_$t(a); }
+#define sdfg_${op}_$t sdfg_rough_${op}_$t
 //@ tanh|erf f
 SDFG_INLINE $T sdfg_${op}_$t($T a) { return sdfg_minimum_$t(1, sdfg_maximum_$t(-1, sdfg_rough_${op}_$t(a))); }
 //@ cosh f
