@@ -134,6 +134,8 @@ class _Piece:
             return pairs
         args = [self.value(arg) for arg in value.args]
         helper = f"sdfg_v{value.name}{self.width}" if self.width > 1 else f"sdfg_{value.name}"
+        if (value.name, kind, self.width) == ("multiply", "f", 1):
+            return f"sdfg_unfused({args[0]} * {args[1]})"
         if value.name in _INFIX[kind]:
             return f"(({vector})({args[0]} {INFIX[value.name][0]} {args[1]}))"
         if value.name == "fma" and kind == "i":
