@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,9 +19,11 @@ from sdfg.frontend.inquiries import identical
 from sdfg.frontend.iteration import Counted
 from sdfg.frontend.libraries import is_library, wrapped
 from sdfg.frontend.merging import Conflict, Edge, State, is_scalar, join, restore, state_of
+from sdfg.frontend.outsiders import Record, is_users
 from sdfg.frontend.reductions import reduction
 from sdfg.frontend.regions import Place, Region, contents
-from sdfg.frontend.sealed import Stream, has_changed, items_of
+from sdfg.frontend.sealed import Stream
+from sdfg.frontend.snapshots import Snapshot
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
@@ -49,56 +50,33 @@ class DeadEnd(BaseException):
     """Control cannot come to this point: every path has jumped away or failed."""
 
 
-def _contents(roots: list[Any]) -> list[tuple[Any, list[Any]]]:
-    """Each list, dict and set that can be reached from some values, with what it holds."""
-    found: dict[int, tuple[Any, list[Any]]] = {}
-    pending = list(roots)
-    while pending:
-        value = pending.pop()
-        if id(value) in found:
-            continue
-        own = type(value)
-        if issubclass(own, list | set | tuple | dict | deque):
-            found[id(value)] = value, items_of(value)
-            pending += found[id(value)][1]
-        elif own is BuiltinFunctionType:
-            pending.append(value.__self__)
-        elif own is partial:
-            pending += (value.func, *value.args, *value.keywords.values())
-    return list(found.values())
-
-
 @contextmanager
 def conditionally() -> Iterator[None]:
     """Around code that may run any number of times. An error in it happens only if the run gets there."""
     trace = current()
-    before = _contents([value for frame in trace.frames for value in dict.values(frame)])
+    before = Snapshot(*trace.frames)
     location = trace.location
     try:
         yield
     except DeadEnd:
         pass
     except Exception as error:
-        meant = getattr(error, "raised_by_user", False) or isinstance(error, text.Raised)
-        if not meant and isinstance(error, TypeError | NameError | AttributeError):
+        if isinstance(error, Error):
+            raise
+        if not isinstance(error, ValueError | LookupError | ArithmeticError | StopIteration | text.Raised):
             raise Unsupported(
                 f"{type(error).__name__}: {error}. All paths of a loop or a branch are compiled, so give "
                 "each variable a value of its final type before it"
             ) from error
-        if not meant and (
-            isinstance(error, Error) or not isinstance(error, ValueError | LookupError | ArithmeticError)
-        ):
-            raise
-        if not meant:
-            error.args = text.quoted(error.args)
-        trace.fail(FALSE, error)
+        if isinstance(error.__cause__, Unsupported):
+            raise error.__cause__ from None
+        trace.fail(FALSE, text.cleaned(error))
     trace.location = location
-    for holder, items in before:
-        if has_changed(holder, items):
-            raise Unsupported(
-                f"a {type(holder).__name__} is changed in a loop or a branch that depends on the run; "
-                "allocate an array before it, and write into that"
-            )
+    if changed := before.changed():
+        raise Unsupported(
+            f"a {changed.__name__} is changed in a loop or a branch that depends on the run; "
+            "allocate an array before it, and write into that"
+        )
 
 
 def both_ways(
@@ -214,6 +192,8 @@ FUNCTIONS[any], FUNCTIONS[all] = partial(_quantified, "any"), partial(_quantifie
 def _in(item: Any, holder: Any) -> Any:
     if isinstance(holder, Array | Counted):
         return call(operator.contains, holder, item)
+    if isinstance(holder, Record) and not is_users(holder._defined("__contains__")):
+        holder = tuple(holder)
     if type(holder) in (tuple, list, set, frozenset) and any(isinstance(x, Traced) for x in (item, *holder)):
         return number(any_of(*(truth(x is item or x == item) for x in holder)))
     return item in holder

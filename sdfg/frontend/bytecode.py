@@ -5,7 +5,6 @@ from __future__ import annotations
 import dis
 from collections.abc import Callable
 from types import CodeType
-from typing import Any
 
 from sdfg.errors import Unsupported
 from sdfg.frontend.source import nested_codes
@@ -14,7 +13,6 @@ OUTER_STORE = "assigning to a global or nonlocal variable cannot be compiled; re
 _NO_SOURCE = "cannot be compiled in a generator or without the source; define a plain function in a file"
 _REFUSED = {
     **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), OUTER_STORE),
-    **dict.fromkeys(("CHECK_EXC_MATCH", "CHECK_EG_MATCH"), "`try` cannot be compiled; test with `if`"),
     **dict.fromkeys(
         ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "`match` cannot be compiled; use `if`"
     ),
@@ -22,11 +20,19 @@ _REFUSED = {
 }
 
 
-def _catches(steps: list[dis.Instruction]) -> dis.Instruction | None:
-    """The start of a bare `except:` or a `finally:`, which could swallow a refusal."""
-    pairs = zip(steps, steps[1:], strict=False)  # noqa: RUF007
-    return next(
-        (a for a, b in pairs if a.opname == "PUSH_EXC_INFO" and b.opname != "WITH_EXCEPT_START"), None
+def _catches(steps: list[dis.Instruction], at: int, tolerated: tuple[str, ...]) -> bool:
+    """Whether an `except` or a `finally` begins at some place, other than one for a tolerated error."""
+    if steps[at].opname == "CHECK_EXC_MATCH":
+        return steps[at - 1].argval not in tolerated
+    if steps[at].opname != "PUSH_EXC_INFO":
+        return False
+    return steps[at + 1].opname != "WITH_EXCEPT_START" and steps[at + 2].opname != "CHECK_EXC_MATCH"
+
+
+def is_lookup(code: CodeType) -> bool:
+    """Whether a function is a `__getattr__` with a `try`, which Python can decide while tracing."""
+    return code.co_name == "__getattr__" and any(
+        x.opname == "CHECK_EXC_MATCH" for x in dis.get_instructions(code)
     )
 
 
@@ -46,26 +52,30 @@ def _is_exact(steps: list[dis.Instruction], at: int, is_unique: Callable[[list[s
     return False
 
 
+def _is_only_named(steps: list[dis.Instruction], at: int) -> bool:
+    """Whether the class that some place loads is only asked for its name, or compared with another's."""
+    following = steps[at + 1 : at + 4]
+    is_compared = "IS_OP" in (following[0].opname, following[-1].opname)
+    return following[0].argval in ("__name__", "__qualname__") or (
+        is_compared and (steps[at - 2].argval == "__class__" or following[1].argval == "__class__")
+    )
+
+
 def check(code: CodeType, is_unique: Callable[[list[str]], bool]) -> None:
     """Refuse what would go unnoticed. `is_unique` says if a dotted global can be compared by identity."""
+    tolerated = ("KeyError", "AttributeError") if is_lookup(code) else ()
     for inner in nested_codes(code):
         steps = [step for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"]
-        handler = _catches(steps)
         for at, step in enumerate(steps):
-            why = _REFUSED.get("CHECK_EXC_MATCH" if step is handler else step.opname)
-            if step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in inner.co_freevars:
+            why = _REFUSED.get(step.opname)
+            if _catches(steps, at, tolerated):
+                why = "`try` cannot be compiled; test with `if`"
+            elif step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in inner.co_freevars:
                 why = OUTER_STORE
             elif step.opname == "IS_OP" and not _is_exact(steps, at, is_unique):
                 why = f"this `is` {_NO_SOURCE}, or use =="
+            elif step.argval == "__class__" and step.opname != "LOAD_CONST" and not _is_only_named(steps, at):
+                why = f"__class__ {_NO_SOURCE}, or use type()"
             if why:
                 lines = (x.positions.lineno for x in steps[at:] if x.positions and x.positions.lineno)
                 raise Unsupported(f"{inner.co_filename}:{next(lines, inner.co_firstlineno)}: {why}")
-
-
-def only_looks_up(function: Any) -> bool:
-    """Whether a `__getattr__` just fetches something under `try`, and so can be run before each call."""
-    steps = list(dis.get_instructions(getattr(function, "__code__", only_looks_up.__code__)))
-    computes = ("BINARY_OP", "STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF")
-    return _catches(steps) is not None and not any(
-        step.opname in computes and step.argrepr != "[]" for step in steps
-    )

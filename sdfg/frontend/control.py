@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import partial
 from types import CellType, CodeType, FunctionType, GeneratorType
 from typing import Any
 
@@ -18,19 +17,21 @@ import numpy as np
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend import bytecode, source, syntax
-from sdfg.frontend.branches import HELPERS, DeadEnd, both_ways, conditional, settled
+from sdfg.frontend.branches import DeadEnd, both_ways, conditional, settled
 from sdfg.frontend.inputs import Inputs
 from sdfg.frontend.iteration import MAX_LISTED, Counted, counted
 from sdfg.frontend.libraries import wrapped
 from sdfg.frontend.loops import Loop, forever
 from sdfg.frontend.masks import Selection
-from sdfg.frontend.merging import Conflict, Homes, Maybe, Path, State, join, restore, state_of
-from sdfg.frontend.outsiders import MISSING, Outsider
+from sdfg.frontend.merging import Homes, Path, State, join, restore, state_of
+from sdfg.frontend.namespaces import Namespace, is_unique, look_up
+from sdfg.frontend.outsiders import is_container_method
 from sdfg.frontend.regions import Buffer, Region, contents
-from sdfg.frontend.sealed import NotConstant, Routine, Stream, as_user, original
+from sdfg.frontend.sealed import NotConstant, Routine, Stream, original
+from sdfg.frontend.snapshots import Snapshot
 from sdfg.frontend.syntax import DONE, NEXT, VALUE
-from sdfg.frontend.text import Raised, for_error, quoted
-from sdfg.frontend.trace import UserGlobals, current
+from sdfg.frontend.text import cleaned, for_error
+from sdfg.frontend.trace import current
 from sdfg.frontend.unwrapping import real_error, real_result
 from sdfg.frontend.values import Traced, number, truth
 from sdfg.symbolic import as_expr
@@ -38,60 +39,7 @@ from sdfg.symbolic.values import FALSE
 
 _MAX_CALL_DEPTH = 24
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
-_UNBOUND = "cannot access local variable {!r} where it is not associated with a value"
 _PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.Function]] = weakref.WeakKeyDictionary()
-
-
-class Namespace(UserGlobals):
-    """The variables of a running function. Any other name is looked up by `outer`."""
-
-    def __init__(self, outer: Callable[[str], Any], own: frozenset[str], inputs: Inputs) -> None:
-        def load(*args: Any) -> Any:
-            return inputs.stand_in(builtins.__import__(args[0], None, None, *args[3:]), "module", False)
-
-        super().__init__(__builtins__={"__import__": load})
-        self.outer, self.own = outer, own
-
-    def __getitem__(self, name: str) -> Any:
-        value = self.get(name, MISSING)
-        if isinstance(value, Maybe):
-            current().require(truth(value.is_bound), UnboundLocalError, _UNBOUND.format(name))
-            value = value.value
-        if isinstance(value, Conflict):
-            what = "the result" if name == VALUE else f"the variable {name.strip('<>')}"
-            raise Unsupported(f"{what} {value.why}")
-        if value is MISSING and name in self.own:
-            raise UnboundLocalError(_UNBOUND.format(name))
-        return self.outer(name) if value is MISSING else value
-
-
-def _contents(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
-
-
-def _look_up(inputs: Inputs, function: FunctionType, name: str) -> Any:
-    """The stand-in for a name that a function does not bind."""
-    if name in HELPERS:
-        return HELPERS[name]
-    free, scope = function.__code__.co_freevars, function.__globals__
-    if name in free and function.__closure__:
-        cell = function.__closure__[free.index(name)]
-        value = inputs.read(cell, name, partial(_contents, cell))
-    elif (value := inputs.read(scope, name, partial(scope.get, name, MISSING))) is MISSING:
-        value = wrapped(getattr(builtins, name, MISSING))
-    if value is MISSING:
-        raise NameError(f"name {name!r} is not defined")
-    return value
-
-
-def _is_unique(outer: Callable[[str], Any], names: list[str]) -> bool:
-    """Whether a dotted global is the one stand-in for its object, with no real twin in traced code."""
-    value = reduce(partial(as_user, getattr), names[1:], outer(names[0]))
-    real = original(value)
-    return isinstance(value, Outsider) or (isinstance(real, type) and not issubclass(real, np.generic))
 
 
 def _prepared(function: FunctionType) -> syntax.Function | None:
@@ -124,9 +72,10 @@ def enter(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
 
 
 def _call(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    trace, code, outer = current(), function.__code__, partial(_look_up, inputs, function)
+    trace, code, outer = current(), function.__code__, partial(look_up, inputs, function)
     _, defaults, keyword_defaults = inputs.read(function, "default", partial(_parts, function))
-    prepared = _prepared(function)
+    is_trusted = is_container_method(function)
+    prepared = None if is_trusted or bytecode.is_lookup(code) else _prepared(function)
     cells = tuple(CellType() if prepared else CellType(outer(name)) for name in code.co_freevars)
     twin = FunctionType(code, Namespace(outer, frozenset(), inputs), function.__name__, defaults, cells)
     twin.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
@@ -134,7 +83,8 @@ def _call(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
         bound = inspect.signature(twin).bind(*args, **kwargs)
         bound.apply_defaults()
         return Frame(prepared, outer, inputs).call(bound.arguments)
-    bytecode.check(code, partial(_is_unique, outer))
+    if not is_trusted:
+        bytecode.check(code, partial(is_unique, outer))
     location, trace.location = trace.location, None
     result = twin(*args, **kwargs)
     trace.location = location
@@ -247,7 +197,7 @@ class Frame:
                 else:
                     self.unrolled(node, items)
             case ast.While():
-                self.loop(node, None)
+                self.loop(node, None, self._checkpoint())
             case ast.Break() | ast.Continue():
                 self.jump(type(node))
             case ast.Return():
@@ -286,9 +236,10 @@ class Frame:
         bind = eval(inner.header, self.variables)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return Frame(inner, self.variables.__getitem__, self.inputs).call(bind(*args, **kwargs))
+            given = bind(*args, **kwargs) | {"<enclosing>": self.variables}
+            return Frame(inner, self.variables.__getitem__, self.inputs).call(given)
 
-        self.variables[node.name] = Routine(call, FunctionType, node.name)
+        self.variables[node.name] = Routine(call, FunctionType, node.name, bind)
 
     def leave(self) -> None:
         """Return. Inside a branch the path goes on, doing nothing, until it meets the others."""
@@ -399,27 +350,36 @@ class Frame:
         if all(self._iteration(node, item) for item in items):
             self.block(node.orelse)
 
-    def counted_loop(self, node: ast.For, items: Counted) -> None:
-        """A loop of the graph, or if its body needs the index as a constant, a short loop written out."""
+    def _checkpoint(self) -> Callable[[], None]:
+        """A function that undoes whatever is traced from here on."""
         trace, location = self.trace, self.trace.location
-        outside, homes = dict(dict.items(self.variables)), dict(self.homes)
+        outside, homes, held = dict(dict.items(self.variables)), dict(self.homes), Snapshot(*trace.frames)
         count, twins = len(trace.here.items), len(trace.twins)
-        try:
-            self.loop(node, items)
-        except NotConstant:
-            if not trace.guards.holds(as_expr(items.count) <= MAX_LISTED):
-                raise
+
+        def rewind() -> None:
             trace.discard(count)
             del trace.twins[twins:]
+            held.restore()
             self._reset(outside)
-            self.homes, trace.location = homes, location
+            self.homes, trace.location = dict(homes), location
+
+        return rewind
+
+    def counted_loop(self, node: ast.For, items: Counted) -> None:
+        """A loop of the graph, or if its body needs the index as a constant, a short loop written out."""
+        rewind = self._checkpoint()
+        try:
+            self.loop(node, items, rewind)
+        except NotConstant:
+            if not self.trace.guards.holds(as_expr(items.count) <= MAX_LISTED):
+                raise
+            rewind()
             self.unrolled(node, items.listed(None))
 
-    def loop(self, node: ast.For | ast.While, items: Counted | None) -> None:
+    def loop(self, node: ast.For | ast.While, items: Counted | None, rewind: Callable[[], None]) -> None:
         """A loop of the graph. If its variables take an iteration to settle, that one stands before it."""
         trace, location = self.trace, self.trace.location
-        outside, homes = dict(dict.items(self.variables)), dict(self.homes)
-        count, twins = len(trace.here.items), len(trace.twins)
+        outside = dict(dict.items(self.variables))
         try:
             if not self._loop(node, items).has_conflict or not self._runs(node, items, outside):
                 return self._else(node)
@@ -428,10 +388,7 @@ class Frame:
             if not self._runs(node, items, outside):
                 trace.location = failed_at
                 raise
-        trace.discard(count)
-        del trace.twins[twins:]
-        self._reset(outside)
-        self.homes, trace.location = homes, location
+        rewind()
         if self._iteration(node, None if items is None else items.nth(0)):
             trace.location = location
             self._loop(node, None if items is None else items.rest())
@@ -510,14 +467,13 @@ def _finished(node: ast.stmt) -> str:
 
 
 def _raise(error: Any) -> None:
+    """End this path with an exception."""
     error = error() if isinstance(original(error), type) else error
     if not isinstance(error, BaseException):
         raise Unsupported("only an exception that the function makes can be raised; make it here")
-    error.args = error.args if isinstance(error, Raised) else quoted(error.args)
-    vars(error)["raised_by_user"] = True
     trace = current()
-    if trace.here.region is trace.root and any(True for _ in contents(trace.root.items)):
-        # What comes before it may fail first, or write to the caller's arrays.
-        trace.fail(FALSE, error)
-        raise DeadEnd
-    raise error
+    if trace.here.region is trace.root and not any(True for _ in contents(trace.root.items)):
+        raise error
+    # The run raises it, since what comes before may fail first or write to the caller's arrays.
+    trace.fail(FALSE, cleaned(error))
+    raise DeadEnd

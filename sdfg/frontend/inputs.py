@@ -8,6 +8,8 @@ that every later call can check that it is still alike.
 from __future__ import annotations
 
 import math
+import operator
+import weakref
 from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Callable
 from functools import partial
@@ -21,9 +23,18 @@ from sdfg.analysis.memory import is_on_device as is_on_device
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.dask import is_dask
 from sdfg.frontend.libraries import is_library, wrapped
-from sdfg.frontend.outsiders import MISSING, Outsider, Record, is_record, is_users, record_class
+from sdfg.frontend.outsiders import (
+    MISSING,
+    Outsider,
+    Record,
+    is_container_method,
+    is_record,
+    is_users,
+    record_class,
+)
 from sdfg.frontend.regions import Buffer
-from sdfg.frontend.sealed import ATOMS, Routine, Sealed, has_changed, items_of
+from sdfg.frontend.sealed import ATOMS, Routine, Sealed
+from sdfg.frontend.snapshots import Snapshot, has_changed
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import FOREIGN, Array, Scalar, is_number, traced, whole
 from sdfg.runtime.cuda.arrays import LIBRARIES
@@ -31,6 +42,7 @@ from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 
 _IMMUTABLE_TYPE = 1 << 8
 _MAKE = vars(namedtuple("Sample", ""))["_make"].__func__.__code__
+_GETTERS = (operator.itemgetter, operator.attrgetter)
 _DICTS = (dict, OrderedDict, defaultdict)
 # A larger integer argument is passed as data, so that arithmetic on it is checked for overflow.
 _MAX_SYMBOL = 2**40
@@ -142,7 +154,12 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
     if isinstance(value, np.dtype):
         return own, value
     if own is MethodType:
-        return Same(value.__func__), Same(value.__self__)
+        owner = value.__self__
+        return Same(value.__func__), describe(owner, leaves, None) if _is_sequence(owner) else Same(owner)
+    if own is partial:
+        return own, describe((value.func, value.args, value.keywords), leaves, None)
+    if own in _GETTERS:
+        return own, describe(value.__reduce__()[1], leaves, None)
     if own is BuiltinFunctionType:
         return value
     if (leaf := as_leaf(value)) is None:
@@ -173,6 +190,8 @@ def _hides_state(function: Any) -> bool:
     """Whether a library's callable holds code or data of the user, as `numpy.vectorize(f)` does."""
     if isinstance(function, np.ufunc):
         return all("O" in types for types in function.types)
+    if isinstance(function, weakref.ref):
+        return True
     is_inert = isinstance(function, type) or type(function).__module__ == "typing"
     return not is_inert and isinstance(type(function).__call__, FunctionType)
 
@@ -224,8 +243,8 @@ class Inputs:
         self.sources: list[Source] = []
         self._read: dict[Any, Any] = {}
         self._records: dict[type, type[Record]] = {}
-        # The copies of lists, dicts and sets, with what they held at first.
-        self._copies: list[tuple[Any, list[Any]]] = []
+        # The copies of the caller's lists, dicts and sets.
+        self._copies = Snapshot()
         # How many of the user's functions are running.
         self.depth = 0
 
@@ -248,12 +267,11 @@ class Inputs:
 
     def check_copies(self) -> None:
         """Refuse a change that Python would have made to a container of the caller."""
-        for holder, items in self._copies:
-            if has_changed(holder, items):
-                raise Unsupported(
-                    f"changing a {type(holder).__name__} from outside the function cannot be compiled; "
-                    "return the value, or write into an array"
-                )
+        if changed := self._copies.changed():
+            raise Unsupported(
+                f"changing a {changed.__name__} from outside the function cannot be compiled; "
+                "return the value, or write into an array"
+            )
 
     def read(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
         """The stand-in for what `get` gives: the variable or attribute `name` of `origin`."""
@@ -261,7 +279,7 @@ class Inputs:
         if key not in self._read:
             value = get()
             self.sources.append(Source(get, describe(value, [], None)))
-            self._read[key] = self.stand_in(value, name.strip("_") or "value", False)
+            self._read[key] = self.stand_in(value, name.strip("_<>") or "value", False)
         return self._read[key]
 
     def stand_in(self, value: Any, name: str, is_argument: bool) -> Any:
@@ -278,7 +296,7 @@ class Inputs:
         if _is_sequence(value) or own in (*_DICTS, set, frozenset):
             made = self._container(value, name, is_argument)
             if not isinstance(made, tuple | frozenset):
-                self._copies.append((made, items_of(made)))
+                self._copies.add(made)
             return made
         if (leaf := as_leaf(value)) is None:
             return self._object(value)
@@ -294,13 +312,13 @@ class Inputs:
         """A container of the same class, with stand-ins in it."""
         own = type(value)
         if own is set or own is frozenset:
-            return _set_of(own, [self.stand_in(item, name, False) for item in value], value)
+            return _set_of(own, [self._key(item, name) for item in value], value)
         if own not in _DICTS:
             items = [self.stand_in(item, f"{name}_{at}", is_argument) for at, item in enumerate(value)]
             return own(items) if own in (list, tuple) else self.record(own)(*items)
         made: Any = own()
         for key, item in value.items():
-            known = self.stand_in(key, name, False)
+            known = self._key(key, name)
             made[known] = self.stand_in(
                 item, key if type(key) is str and key.isidentifier() else name, is_argument
             )
@@ -315,12 +333,15 @@ class Inputs:
             if getattr(function, "__code__", None) is _MAKE and is_record(value.__self__):
                 cls, made = value.__self__, self.record(value.__self__)
                 return Routine(lambda iterable: made(*cls._make(iterable)), MethodType, name)
-            return Routine(partial(self._object(function), self._object(value.__self__)), MethodType, name)
+            run = Outsider(function, self) if is_container_method(function) else self._object(function)
+            owner = value.__self__
+            owner = self.stand_in(owner, "self", False) if _is_sequence(owner) else self._object(owner)
+            return Routine(partial(run, owner), MethodType, name)
         if own is partial:
-            parts = [
-                self.read(value, name, partial(getattr, value, name)) for name in ("func", "args", "keywords")
-            ]
-            return partial(parts[0], *parts[1], **parts[2])
+            function, args, keywords = self.stand_in((value.func, value.args, value.keywords), "bound", False)
+            return partial(function, *args, **keywords)
+        if own in _GETTERS:
+            return own(*self.stand_in(value.__reduce__()[1], "key", False))
         if isinstance(value, type) and _is_plain_error(value):
             return value
         is_code = callable(value) or isinstance(value, ModuleType)
@@ -334,6 +355,14 @@ class Inputs:
         if any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_)):
             return wrapped(value)
         return self._read.setdefault(Same(value), Outsider(value, self))
+
+    def _key(self, value: Any, name: str) -> Any:
+        """The stand-in for a key. Its `__hash__` must not add leaves among those of the container."""
+        key, count = self.stand_in(value, name, False), len(self.leaves)
+        hash(key)
+        if len(self.leaves) != count:
+            raise Unsupported("a key whose hash is computed from an array cannot be compiled; use text")
+        return key
 
     def _number(self, value: Any, name: str) -> Scalar:
         trace, sample = current(), traced(value)

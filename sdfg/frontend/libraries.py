@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import cmath
-import collections
+import collections.abc
 import functools
 import itertools
 import math
@@ -35,9 +35,9 @@ from sdfg.frontend.sealed import (
     StandIn,
     Stream,
     as_user,
-    items_of,
     original,
 )
+from sdfg.frontend.snapshots import items_of
 from sdfg.frontend.text import composed
 from sdfg.frontend.values import FUNCTIONS, Traced, call, computed, is_number, is_python, title, traced
 from sdfg.symbolic import as_dtype
@@ -60,6 +60,7 @@ _GENERIC = {
     ),
     *_functions(builtins, "int iter len map max min next object oct pow reversed round sorted sum zip"),
     *_functions(collections, "OrderedDict defaultdict deque Counter"),
+    *_functions(collections.abc, "ItemsView KeysView ValuesView"),
     *_functions(functools, "cmp_to_key partial reduce"),
     *_functions(itertools),
     *_functions(operator) - {operator.length_hint},
@@ -150,10 +151,10 @@ def _is_open(value: Any) -> bool:
     return isinstance(value, Traced | Counted | Iterator)
 
 
-def _real_classes(value: Any) -> Any:
-    """A value with the libraries' classes in place of their stand-ins, as a dtype needs them."""
-    if type(value) in (tuple, list):
-        return type(value)(map(_real_classes, value))
+def _plain(value: Any) -> Any:
+    """A value as NumPy reads it: with plain tuples, and with real classes for their stand-ins."""
+    if isinstance(value, tuple | list):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
     return value._original if isinstance(value, Library) and isinstance(value._original, type) else value
 
 
@@ -199,6 +200,8 @@ class Library(StandIn):
     __ror__ = __or__
 
     def __getitem__(self, key: Any) -> Any:
+        if _package(self._original) == "typing":
+            return Library(self._original[original(key)])
         if self._original is not np.mgrid and self._original is not np.ogrid:
             self._refuse()
         return creation.Grid(self._original is np.ogrid)[key]
@@ -220,7 +223,7 @@ class Library(StandIn):
             raise Unsupported(
                 f"{title(thing)}.{name} cannot be read in compiled code; pass it as an argument"
             )
-        return wrapped(found)
+        return tuple(map(wrapped, found)) if type(found) is tuple else wrapped(found)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -234,7 +237,7 @@ class Library(StandIn):
         if thing in _TEXTUAL:
             return composed(thing, *args, **kwargs)
         if thing not in _GENERIC:
-            args, kwargs = _real_classes(args), {key: _real_classes(x) for key, x in kwargs.items()}
+            args, kwargs = _plain(args), {key: _plain(x) for key, x in kwargs.items()}
         given = (*args, *kwargs.values())
         is_open = _is_open(given)
         is_recorded = thing in FUNCTIONS and thing not in _OPERATORS
@@ -252,7 +255,8 @@ class Library(StandIn):
                 else astype(value, thing)
             )
         if is_open and isinstance(thing, np.ufunc) and thing.__name__ in _BY_NAME:
-            return _BY_NAME[thing.__name__](*map(traced, args))
+            (value,) = map(traced, args)
+            return _BY_NAME[thing.__name__](astype(value, thing.resolve_dtypes((value.dtype, None))[0]))
         if thing is np.errstate and {"raise", "call", "log", "print"} & {x for x in given if type(x) is str}:
             raise Unsupported("compiled code reports no floating-point errors; test with numpy.isfinite")
         if _takes_constants(thing) and is_constant(given):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import inspect
 import operator
+import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -17,7 +18,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from sdfg.errors import Unsupported
-from sdfg.frontend.bytecode import only_looks_up
 from sdfg.frontend.libraries import is_library, union
 from sdfg.frontend.sealed import ARITHMETIC, INQUIRIES, Routine, Sealed, StandIn, as_user, original
 from sdfg.frontend.text import Message, Raised, quoted
@@ -64,6 +64,25 @@ def is_users(code: Any) -> bool:
 def _has_written() -> bool:
     """Whether the trace has changed an array of the caller, which code that runs before it would miss."""
     return any(buffer.writes for buffer in current().buffers.values() if buffer.is_argument)
+
+
+def _is_untraced(found: Any) -> bool:
+    """Whether a descriptor may run code of the user before each call, to give an attribute's value."""
+    if isinstance(found, property):
+        return not isinstance(found.fget, FunctionType | operator.attrgetter)
+    return isinstance(found, cached_property)
+
+
+def _is_numpys(value: Any) -> bool:
+    return isinstance(value, Traced | np.generic) and not is_python(value)
+
+
+def is_container_method(code: Any) -> bool:
+    """Whether a function is one of those in `collections`, which are plain enough to be traced."""
+    return isinstance(code, FunctionType) and code.__globals__.get("__name__") in (
+        "collections",
+        "collections.abc",
+    )
 
 
 def _special(name: str) -> Any:
@@ -133,7 +152,7 @@ class Instance(Sealed):
     def _special(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         found = self._defined(name)
         if is_users(found):
-            if name in _REFLECTED and isinstance(args[0], Traced) and not is_python(args[0]):
+            if name in _REFLECTED and _is_numpys(args[0]):
                 self._check_reflected()
             return self._run(found, self, *args, **kwargs)
         if found is MISSING:
@@ -147,6 +166,11 @@ class Instance(Sealed):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._special("__call__", *args, **kwargs)
+
+    def __contains__(self: Any, item: Any) -> Any:
+        if self._defined("__contains__") is MISSING:
+            return any(x is item or x == item for x in self)
+        return self._special("__contains__", item)
 
     def _text(self, name: str, *args: Any) -> str:
         text = self._special(name, *args)
@@ -207,11 +231,11 @@ class Outsider(Instance, StandIn):
             self._refuse()
         elif callable(found) and (plain := self._builtin(found)) is not MISSING and not self._shadows(name):
             return getattr(plain, name)
-        elif isinstance(found, cached_property) and _has_written() and not self._shadows(name):
-            raise Unsupported(f"the cached property {name} is not set yet; read it before the call")
+        elif _is_untraced(found) and _has_written() and not self._shadows(name):
+            raise Unsupported(f"the property {name} would miss a write to an array; read it before the write")
         hook = vars(value).get("__getattr__") if isinstance(value, ModuleType) else None
         hook = hook or defined(self._class, "__getattr__")
-        if is_users(hook) and not only_looks_up(hook):
+        if is_users(hook):
             get = partial(inspect.getattr_static, value, name, MISSING)
             if get() is MISSING:
                 self._inputs.watch(value, f"<static {name}>", get)
@@ -234,10 +258,14 @@ class Outsider(Instance, StandIn):
         if owner is type and name in ("__or__", "__ror__"):
             return union(self, *args)
         if owner is object and name in _BINARY:
-            if isinstance(args[0], Traced) and not is_python(args[0]):
+            if _is_numpys(args[0]):
                 self._refuse()
             return True if name == "__eq__" and original(args[0]) is value else NotImplemented
+        if is_container_method(found):
+            return self._inputs.run(found, (self, *args), kwargs)
         if getattr(found, "__module__", None) == "enum":
+            if name in _BINARY and _is_numpys(args[0]) and issubclass(self._class, int):
+                return self._operate(name, self._builtin(int.__pos__), *args)
             return self._of_enum(name, found, args, kwargs)
         if (plain := self._builtin(found)) is MISSING:
             self._refuse()
@@ -254,7 +282,7 @@ class Outsider(Instance, StandIn):
                 or (other := other._builtin(other._defined("__le__"))) is MISSING
             ):
                 self._refuse()
-        elif isinstance(other, Traced | np.generic) and not is_python(other):
+        elif _is_numpys(other):
             # For NumPy, only Python's own numbers adapt to the dtype of the other operand.
             plain = np.array(plain)[()] if is_number(plain) else self._refuse()
         result = getattr(plain, name)(other)
@@ -300,15 +328,12 @@ class Outsider(Instance, StandIn):
         return self._special("__call__", *args, **kwargs)
 
     def __len__(self) -> Any:
+        if self._defined("__len__") is MISSING:
+            raise TypeError(f"object of type {self._class.__name__!r} has no len()")
         return self._special("__len__")
 
     def __iter__(self) -> Iterator[Any]:
-        yield from self._special("__iter__")
-
-    def __contains__(self, item: Any) -> Any:
-        if self._defined("__contains__") is MISSING:
-            return any(x is item or x == item for x in self)
-        return self._special("__contains__", item)
+        return iter(self._special("__iter__"))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         plain = self._builtin(self._defined("__pos__"))
@@ -338,7 +363,7 @@ class Record(Instance, tuple[Any, ...]):
             return found.__get__(self)
         if is_users(found):
             return Routine(partial(self._run, found, self), MethodType, name)
-        if name in ("_replace", "_asdict"):
+        if name in ("_replace", "_asdict") and is_container_method(found):
             return Routine(getattr(self, name), MethodType, name)
         if getattr(found, "__objclass__", None) is tuple:
             return getattr(tuple(self), name)
@@ -350,18 +375,27 @@ class Record(Instance, tuple[Any, ...]):
         return dict(zip(self._fields, self, strict=True))
 
     def _replace(self, /, **changes: Any) -> Record:
-        tuple.__new__(self._class, self)._replace(**changes)  # which checks the names
+        if unknown := changes.keys() - set(self._fields):
+            error = TypeError if sys.version_info >= (3, 13) else ValueError
+            raise error(f"Got unexpected field names: {sorted(unknown)}")
+        if is_users(getattr(self._defined("_make"), "__func__", None)):
+            self._refuse()
         return type(self)(*(self._asdict() | changes).values())
 
     def _inherited(self, name: str, found: Any, /, *args: Any, **kwargs: Any) -> Any:
         if name == "__repr__":
             return found(tuple.__new__(self._class, self))
-        return as_user(found, self, *args, **kwargs)
+        if name in _BINARY and _is_numpys(args[0]):
+            return self._refuse() if is_users(self._defined(_MIRRORS[name])) else NotImplemented
+        return as_user(found, self, *args)
 
     def _check_reflected(self) -> None:
         self._refuse()
 
     __getitem__ = tuple.__getitem__
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(tuple(self), dtype) if self._defined("__array__") is MISSING else self._refuse()
 
     def __reversed__(self) -> Any:
         is_plain = self._defined("__reversed__") is MISSING

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import operator
 import sys
 from collections.abc import Callable, Iterator
-from types import EllipsisType, GeneratorType, NoneType
+from types import BuiltinMethodType, EllipsisType, GeneratorType, NoneType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -117,10 +116,15 @@ def original(value: Any) -> Any:
 
 
 class Routine(Sealed):
-    """A method or an inner function, of the class `kind`. It can be called, and asked for its name."""
+    """A method or an inner function, of the class `kind`. It can be called, and asked for its name.
 
-    def __init__(self, run: Callable[..., Any], kind: type, name: str | None = None) -> None:
-        self._run, self._kind, self._name = run, kind, name
+    `scope` leads to the variables and defaults that it can see.
+    """
+
+    def __init__(
+        self, run: Callable[..., Any], kind: type, name: str | None = None, scope: Any = None
+    ) -> None:
+        self._run, self._kind, self._name, self.scope = run, kind, name, scope or run
 
     def _classes(self) -> tuple[type, ...]:
         return (self._kind,)
@@ -170,6 +174,14 @@ class Stream(SingleUse):
         is_ours = isinstance(items, GeneratorType) and self._kind is GeneratorType and _is_ours(items)
         return self._refuse() if is_ours else (self._kind,)
 
+    def _attribute(self, name: str) -> Any:
+        if name == "close" and isinstance(self._items, GeneratorType):  # as `yield from` ends
+            return Routine(self._close, BuiltinMethodType, name)
+        return super()._attribute(name)
+
+    def _close(self) -> None:
+        self._items = iter(())
+
     def __iter__(self) -> Iterator[Any]:
         return self
 
@@ -180,14 +192,3 @@ class Stream(SingleUse):
 
 def _is_ours(generator: Any) -> bool:
     return generator.gi_frame is None or type(generator.gi_frame.f_globals) is dict
-
-
-def items_of(holder: Any) -> list[Any]:
-    """What a container holds, keys included."""
-    return [*holder, *holder.values()] if isinstance(holder, dict) else list(holder)
-
-
-def has_changed(holder: Any, items: list[Any]) -> bool:
-    """Whether a container no longer holds the very items that `items_of` gave."""
-    now = items_of(holder)
-    return len(now) != len(items) or any(map(operator.is_not, now, items))

@@ -19,6 +19,8 @@ from sdfg.frontend.trace import ACTIVE, current
 # The blanks in the text that is being made, and whether that text is meant for an exception.
 _BLANKS: ContextVar[list[str] | None] = ContextVar("blanks", default=None)
 _FOR_ERROR: ContextVar[bool] = ContextVar("for_error", default=False)
+# How the instructions begin that put a message together and make an exception of it.
+_BUILDING = ("LOAD_", "FORMAT_", "CONVERT_", "BUILD_", "BINARY_OP", "PRECALL", "CALL", "EXTENDED_ARG")
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
@@ -44,16 +46,14 @@ def may_pin() -> bool:
 
 
 def _is_raising(frame: FrameType | None) -> bool:
-    """Whether a function that Python runs by itself goes straight on to a `raise`."""
+    """Whether a function that Python runs by itself only makes an exception from here on, and raises it."""
     if frame is None or type(frame.f_globals) is dict:
         return False
-    for step in dis.get_instructions(frame.f_code):
-        if step.offset > frame.f_lasti:
-            if step.opname == "RAISE_VARARGS":
-                return True
-            if any(word in step.opname for word in ("JUMP", "RETURN", "YIELD", "FOR_ITER")):
-                break
-    return False
+    following = [step.opname for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti]
+    if "RAISE_VARARGS" not in following:
+        return False
+    between = following[: following.index("RAISE_VARARGS")]
+    return between.count("CALL") <= 1 and all(name.startswith(_BUILDING) for name in between)
 
 
 def blank(text: str, caller: FrameType | None) -> str:
@@ -174,3 +174,11 @@ class Raised(Sealed, Exception):
                 raise
             error = cls.__new__(cls, *args)
         return error
+
+
+def cleaned(error: BaseException) -> BaseException:
+    """An exception, with no stand-in left among its arguments."""
+    if not isinstance(error, Raised):
+        error.args = quoted(error.args)
+        vars(error).update({name: quoted(value) for name, value in vars(error).items()})
+    return error

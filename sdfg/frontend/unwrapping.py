@@ -5,19 +5,20 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from copy import copy
+from dis import opname
 from types import FunctionType
 from typing import Any
 
 from sdfg.errors import Unsupported
 from sdfg.frontend.outsiders import Record
 from sdfg.frontend.sealed import Sealed, StandIn, original
-from sdfg.frontend.text import Raised, quoted
+from sdfg.frontend.text import Raised, cleaned
+from sdfg.frontend.trace import UserGlobals
 from sdfg.frontend.values import Scalar, Traced
 
 # How Python's own errors name a stand-in that one of its functions did not take.
-_REJECTED = re.compile(
-    r"\b(Array|Counted|Library|Message|Outsider|Routine|Scalar|Selection|Stream)\b|derive from BaseException"
-)
+_REJECTED = re.compile(r"\b(Array|Counted|Library|Message|Outsider|Routine|Scalar|Selection|Stream)\b")
+_NO_EXCEPTION = "exceptions must derive from BaseException"
 
 
 def _tuple_like(model: tuple[Any, ...], items: Any) -> Any:
@@ -55,15 +56,27 @@ def _real_key(key: Any) -> Any:
     return original(key)
 
 
+def _is_meant(error: Exception) -> bool:
+    """Whether an error comes from a `raise` of the user, which Python or the tracer carried out."""
+    step = error.__traceback__
+    while step and step.tb_next:
+        step = step.tb_next
+    if step is None or opname[step.tb_frame.f_code.co_code[step.tb_lasti]] != "RAISE_VARARGS":
+        return False
+    return isinstance(step.tb_frame.f_globals, UserGlobals) or step.tb_frame.f_code.co_name == "_raise"
+
+
 def real_error(error: Exception) -> BaseException:
     """The exception that the caller gets for one that ended the trace."""
     if isinstance(error, Raised):
         return copy(error)
-    is_meant = hasattr(error, "raised_by_user")
-    if isinstance(error, TypeError | AttributeError) and not is_meant and _REJECTED.search(str(error)):
+    cleaned(error)
+    if isinstance(error.__cause__, Unsupported):  # as NumPy reports that it could not convert a value
+        return error.__cause__
+    is_rejected = isinstance(error, TypeError | AttributeError) and _REJECTED.search(str(error))
+    if (is_rejected and not _is_meant(error)) or str(error) == _NO_EXCEPTION:
         return Unsupported(
             "this use of an object cannot be compiled; use arrays, numbers, and tuples, lists or dicts of "
             "them, with the functions of numpy and math"
         )
-    error.args = quoted(error.args)
     return error

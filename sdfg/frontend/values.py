@@ -32,7 +32,7 @@ from sdfg.symbolic import (
     ne,
     numpy_dtype,
 )
-from sdfg.symbolic.dtypes import BOOL, kind
+from sdfg.symbolic.dtypes import BOOL, UINT64, kind
 
 F = TypeVar("F", bound=Callable[..., Any])
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -147,9 +147,14 @@ class Traced(Operators, Sealed):
         own = self._classes()
         if not any(hasattr(cls, name) for cls in ((*own, np.ndarray) if isinstance(self, Array) else own)):
             raise AttributeError(f"{own[0].__name__!r} object has no attribute {name!r}")
+        if name in _SHOWN and callable(getattr(own[0], name, None)):  # as `size` is for PyTorch
+            return Sealed._attribute(self, name)
         if name in _SHOWN or name in FUNCTIONS or (name in _ARRAY_METHODS and isinstance(self, Array)):
-            value = getattr(self, name)
+            is_bool = self.type == BOOL and is_python(self)  # whose parts are integers
+            value = getattr(call(int, self) if is_bool else self, name)
             return Routine(value, BuiltinMethodType, name) if callable(value) else value
+        if name == "__len__":
+            return Routine(lambda: call(len, self), BuiltinMethodType, name)
         return Sealed._attribute(self, name) if name.startswith("_") else call(name, self)
 
     def __getattr__(self, name: str) -> Any:
@@ -239,11 +244,14 @@ class Traced(Operators, Sealed):
             "use functions of numpy or math on it, or return it and go on outside"
         )
 
-    __array__ = __float__ = __complex__ = __reduce__ = _refuse
+    __array__ = __complex__ = __reduce__ = _refuse
 
     def __int__(self) -> int:
         known = self._pinned()
         return self._refuse() if known is None else int(known)
+
+    def __float__(self) -> float:
+        return float(int(self))
 
     def _text(self, show: Callable[[Any], str]) -> str:
         if (known := self._pinned()) is not None:
@@ -281,7 +289,13 @@ class Scalar(Traced):
         return super()._call(original, *args, **kwargs)
 
     def _pinned(self) -> Any:
-        if self.mixed or kind(self.type) not in "biu" or not ACTIVE.get(None) or not may_pin():
+        if (
+            self.mixed
+            or kind(self.type) not in "biu"
+            or self.type == UINT64
+            or not ACTIVE.get(None)
+            or not may_pin()
+        ):
             return None
         guards = current().guards
         known = guards.decide(truth(self)) if self.type == BOOL else guards.pin(to_index(self))
@@ -297,7 +311,7 @@ class Scalar(Traced):
         return known
 
     def __hash__(self) -> int:
-        return hash(int(self))
+        return hash(operator.index(self) if kind(self.type) in "iu" else int(self))
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"a number of the type {self.type} is not iterable")

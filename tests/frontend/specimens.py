@@ -53,6 +53,9 @@ class Pair(typing.NamedTuple):
         return Pair(factor * self.left * GAIN, factor * self.right)
 
 
+Span = collections.namedtuple("Span", "low high")
+
+
 class Doubled(collections.namedtuple("Doubled", "value")):
     def __new__(cls, value):
         return tuple.__new__(cls, (value * GAIN,))

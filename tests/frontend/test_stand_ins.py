@@ -198,6 +198,14 @@ COMPILED = lines("""
     sum(np.full(9, 0.5, "f2"), np.float16(2048)), sum(x[x > 0]), sum(np.outer(x, x).astype("f2"))
     z = x * 0 |> min(z), max(z), min(z[::-1][1:]), max(x, default=0), min([], default=s), max((n, 1), (n, 2))
     min(x[:0])
+    out = [] |> for i in range(3): out.append(x); x = [np.sin, np.cos, abs][i](x) |> out
+    seen, last = [], None |> for v in x: |>     if last is None: seen.append(1) |>     last = v |> seen
+    (n > 1).real, "%4.1f" % n, x.__len__(), x == "a", x[0] != "a"
+    x[:2] * Span(1, s), Span(1, s) * x[:2], np.ones(Span(n, 1))
+    math.dist(Pair(1, 2), Pair(2, 2)), x[0] in Pair(3.0), x.astype("i1") & Axis.COLUMN
+    isinstance(n, typing.Optional[int]), isinstance([n], typing.Sequence), float.__mro__[0] is float
+    if n: raise TypeError("Array expected") |> 0
+    if x[0] < 0: s = next(iter(())) |> s
     [0] * n, n * (1,), s == [1], (n, s) < (n, 1)
     d = {} |> if x[0] < 0: s = d["absent"] |> s
 """)
@@ -229,6 +237,14 @@ RIGHT_OR_REFUSED = lines("""
     dataclasses.asdict(specimens.SETTINGS), dataclasses.replace(specimens.SETTINGS, rate=s).rate
     remembered(n), quiet(1.0)
     with np.errstate(divide="raise"): x = x / 0 |> x
+    f = lambda: 0 |> f.count = 0 |> for v in x: f.count += 1 |> f.count
+    def f(seen=[]): seen.append(1); return len(seen) |> for v in x: s += f() |> s
+    f = (lambda seen: lambda: seen.append(1) or len(seen))([]) |> for v in x: s += f() |> s
+    lists = {1: []}.values() |> for v in x: list(lists)[0].append(1) |> len(list(lists)[0])
+    a = np.float64(2).reshape(1) |> for v in x: a[0] += 1 |> a[0]
+    a = np.float64(2).reshape(1) |> a[0] = s |> a[0]
+    "".__class__.__class__(s).__name__
+    raise (KeyError, ValueError)[len(str(s)) > 9] |> 0
     id(x) == id(x[:]), hash(s)
     [y := v for v in (1, 2)] if n else 0 |> y
     type([1, 2.5][int(x[2]) - 2]).__name__
@@ -311,6 +327,13 @@ def test_a_raise_comes_after_what_precedes_it():
         (specimens.Holder, "v.data[:] = 5 |> v.head, v.tail, v[1], v.limit, str(v), len(v)", True),
         (specimens.Holder, "v.cached", True),
         (specimens.Holder, "v.data[:] = 5 |> v.cached", False),
+        (lambda: collections.UserDict(a=1), "v['a'] * gained(1), v.get('b'), dict(v.items())", True),
+        (lambda: specimens.Pair(np.ones(3)).total, "v()", True),
+        (
+            lambda: [functools.partial(np.subtract, np.ones(3)), np.arange(3.0)],
+            "v[0](v[1] * gained(1))",
+            True,
+        ),
         (specimens.Fallback, "v['a']", False),
         (lambda: 1.0, "max([1, 2], key=lambda k: -abs(k - gained(1) + 1))", True),
         (lambda: 1.0, "Doubled(v)", False),
