@@ -14,11 +14,11 @@ import numpy as np
 from sdfg import ir
 from sdfg.errors import Error, Unsupported
 from sdfg.frontend import syntax, text
-from sdfg.frontend.arithmetic import choose
 from sdfg.frontend.inquiries import identical
 from sdfg.frontend.iteration import Counted
 from sdfg.frontend.libraries import is_library, wrapped
 from sdfg.frontend.merging import Conflict, Edge, State, is_scalar, join, restore, state_of
+from sdfg.frontend.mixed import choose, nth, rebuilt
 from sdfg.frontend.outsiders import Record, is_users
 from sdfg.frontend.reductions import reduction
 from sdfg.frontend.regions import Place, Region, contents
@@ -33,8 +33,8 @@ from sdfg.frontend.values import (
     call,
     is_python,
     number,
+    scalar_of,
     to_index,
-    traced,
     truth,
 )
 from sdfg.symbolic import Expr, as_expr, where
@@ -114,27 +114,22 @@ def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:
     trace, condition = current(), truth(test)
     if (known := settled(condition)) is not None:
         return yes() if known else no()
-    formulas = []
+    makers = []
 
     def side(thunk: Thunk) -> State:
         value = thunk()
         if is_scalar(value):
-            formulas.append(traced(value).at())
-            if isinstance(value, Scalar):
-                value = Scalar(trace.pending((), formulas[-1]), value.weak, value.mixed)
+            makers.append(rebuilt(scalar_of(value)))
+            value = makers[-1]() if isinstance(value, Scalar) else value
         return state_of({"choice": value}, ["choice"])
 
     count = len(trace.here.items)
     before, edges = both_ways(condition, (lambda: side(yes), lambda: side(no)))
-    if len(formulas) == 2 and not any(True for edge in edges for _ in contents(edge.place.region.items)):
+    if len(makers) == 2 and not any(True for edge in edges for _ in contents(edge.place.region.items)):
         trace.discard(count)
-        kinds: list[Any] = [traced(edge.state["choice",]) for edge in edges]
-        if all(x.type == BOOL for x in kinds):
-            return Scalar(trace.pending((), _either(condition, *formulas)), all(x.weak for x in kinds))
-        return choose(
-            condition,
-            *(Scalar(trace.pending((), f), x.weak, x.mixed) for f, x in zip(formulas, kinds, strict=True)),
-        )
+        first, second = (make() for make in makers)
+        are_truths = first.type == second.type == BOOL
+        return choose(condition, first, second, partial(_either, condition) if are_truths else None)
     result: dict[str, Any] = {}
     restore(result, ["choice"], join(before, edges, lambda _: None)[0])
     if isinstance(result["choice"], Conflict):
@@ -223,15 +218,9 @@ def _item(holder: Any, key: Any) -> Any:
         and isinstance(key, Scalar)
         and holder
         and all(map(is_scalar, holder))
+        and current().guards.closed(key.buffer.formula) is None
     ):
-        trace = current()
-        if trace.guards.closed(key.buffer.formula) is None:
-            kinds = {(traced(x).type, is_python(x)) for x in holder}
-            if len({weak for _, weak in kinds}) == 1:
-                found = traced(holder)[number(to_index(key))]
-                found = found.item() if is_python(holder[0]) else found
-                found.mixed = len(kinds) > 1 or any(isinstance(x, Scalar) and x.mixed for x in holder)
-                return found
+        return nth(holder, number(to_index(key)))
     return holder[key]
 
 

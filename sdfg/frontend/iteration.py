@@ -15,8 +15,9 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.frontend.arithmetic import choose, extreme
+from sdfg.frontend.arithmetic import extreme
 from sdfg.frontend.broadcasting import at_most, count_of
+from sdfg.frontend.mixed import choose
 from sdfg.frontend.reductions import count_along, reduction
 from sdfg.frontend.sealed import SingleUse, as_user
 from sdfg.frontend.trace import current

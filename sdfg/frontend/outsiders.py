@@ -332,7 +332,7 @@ class Outsider(Instance, StandIn):
             raise TypeError(f"object of type {self._class.__name__!r} has no len()")
         return self._special("__len__")
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Any:
         return iter(self._special("__iter__"))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:

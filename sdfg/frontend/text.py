@@ -165,8 +165,8 @@ class Raised(Sealed, Exception):
         return Raised, self.args
 
     def __copy__(self) -> BaseException:
-        cls: type[BaseException]
         cls, args, kwargs = self.args
+        error: BaseException
         try:
             error = cls(*args, **kwargs)
         except (TypeError, AttributeError, ValueError):

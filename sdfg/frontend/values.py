@@ -7,8 +7,9 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import BuiltinMethodType
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,7 +19,7 @@ from sdfg.errors import Unsupported
 from sdfg.frontend.regions import Buffer, Shape
 from sdfg.frontend.sealed import ARITHMETIC, ORDERINGS, NotConstant, Routine, Sealed
 from sdfg.frontend.text import blank, may_pin
-from sdfg.frontend.trace import ACTIVE, Trace, bind, current
+from sdfg.frontend.trace import ACTIVE, Trace, bind, current, gathers
 from sdfg.symbolic import (
     Const,
     DType,
@@ -28,11 +29,13 @@ from sdfg.symbolic import (
     as_dtype,
     as_expr,
     index,
-    loads,
     ne,
     numpy_dtype,
 )
 from sdfg.symbolic.dtypes import BOOL, UINT64, kind
+
+if TYPE_CHECKING:
+    from sdfg.frontend.mixed import Mixed
 
 F = TypeVar("F", bound=Callable[..., Any])
 NUMBERS = (bool, int, float, complex, np.number, np.bool_)
@@ -44,7 +47,7 @@ FOREIGN: WeakKeyDictionary[Trace, set[type]] = WeakKeyDictionary()
 # The attributes that a stand-in has in common with an array, besides the methods in the table.
 _SHOWN = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes"}
 _ARRAY_METHODS = {f"__{x}__" for x in (*ARITHMETIC, *ORDERINGS, "eq", "ne", "neg", "getitem", "setitem")}
-_ANY_NUMBER: tuple[type, ...] = (*PYTHON_TYPES.values(), *(np.dtype(x).type for x in "bhilBHILefdFD"))
+
 
 # What to do, while tracing, in place of a function of NumPy or Python. Methods are listed by name.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -77,6 +80,8 @@ def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             f"{title(original)} cannot be compiled; call it outside the function, or write it as a loop"
         )
     try:
+        if mixed := next((x.mixed for x in args if type(x) is Scalar and x.mixed), None):
+            return mixed.call(original, partial(function, **kwargs), args)
         return function(*args, **kwargs)
     except TypeError as error:
         try:
@@ -271,13 +276,13 @@ class Traced(Operators, Sealed):
 class Scalar(Traced):
     """A NumPy scalar, or if `weak` a Python number. A `mixed` one is either, by the path of the run."""
 
-    def __init__(self, buffer: Buffer, weak: bool = False, mixed: bool = False) -> None:
+    def __init__(self, buffer: Buffer, weak: bool = False, mixed: Mixed | None = None) -> None:
         super().__init__(buffer, (), ())
         self.weak, self.mixed = weak, mixed
 
     def _classes(self) -> tuple[builtins.type, ...]:
-        own: builtins.type = PYTHON_TYPES[kind(self.type)] if self.weak else self.dtype.type
-        return (own, *_ANY_NUMBER) if self.mixed else (own,)
+        kinds = [x[:2] for x in self.mixed.holder.kinds] if self.mixed else [(self.type, self.weak)]
+        return tuple(PYTHON_TYPES[kind(dtype)] if weak else numpy_dtype(dtype).type for dtype, weak in kinds)
 
     def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         if self.weak and original is operator.getitem:
@@ -378,11 +383,6 @@ class Array(Traced):
         _in_place(np.bitwise_xor),
     )
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
-
-
-def gathers(formula: Expr | None) -> bool:
-    """Whether a formula has a subscript that is read from data."""
-    return any(len(loads(element)) > 1 for element in loads(formula))
 
 
 def check_gathers(value: Any) -> None:

@@ -198,6 +198,7 @@ COMPILED = lines("""
     sum(np.full(9, 0.5, "f2"), np.float16(2048)), sum(x[x > 0]), sum(np.outer(x, x).astype("f2"))
     z = x * 0 |> min(z), max(z), min(z[::-1][1:]), max(x, default=0), min([], default=s), max((n, 1), (n, 2))
     min(x[:0])
+    int(sum(x[x > 9])), float(sum(x[x > 9], s))
     out = [] |> for i in range(3): out.append(x); x = [np.sin, np.cos, abs][i](x) |> out
     seen, last = [], None |> for v in x: |>     if last is None: seen.append(1) |>     last = v |> seen
     (n > 1).real, "%4.1f" % n, x.__len__(), x == "a", x[0] != "a"
@@ -245,6 +246,11 @@ RIGHT_OR_REFUSED = lines("""
     a = np.float64(2).reshape(1) |> a[0] = s |> a[0]
     "".__class__.__class__(s).__name__
     raise (KeyError, ValueError)[len(str(s)) > 9] |> 0
+    isinstance(1 if x[0] > 0 else 2.5, int)
+    isinstance(np.float32(1) if x[0] > 0 else x[0], float)
+    (True if x[0] > 0 else np.False_) is True
+    isinstance(max(n, 0.5), int)
+    str(1 if x[0] > 0 else 1.0)
     id(x) == id(x[:]), hash(s)
     [y := v for v in (1, 2)] if n else 0 |> y
     type([1, 2.5][int(x[2]) - 2]).__name__
