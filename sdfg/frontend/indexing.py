@@ -212,11 +212,16 @@ def _is_element(keys: list[Any]) -> bool:
     return not any(part is None or part is ... or isinstance(part, slice) for part in keys)
 
 
-def _check_mask(array: Array, mask: Array, first: int) -> None:
+def _covers(array: Array, mask: Array, first: int) -> bool:
+    """Whether a mask has the extents of an array's axes from `first`. Only an empty one need not have."""
+    trace = current()
     for axis, extent in enumerate(mask.extents, first):
-        message = f"boolean index did not match indexed array along axis {axis}"
-        if not current().equal(extent, array.extents[axis]):
-            current().require(eq(extent, array.extents[axis]), IndexError, message)
+        if (alike := trace.equal(extent, array.extents[axis])) is False and trace.equal(extent, 0):
+            return False
+        if not alike:
+            message = f"boolean index did not match indexed array along axis {axis}"
+            trace.require(eq(extent, array.extents[axis]), IndexError, message)
+    return True
 
 
 @implements(np.nonzero, "nonzero")
@@ -239,7 +244,7 @@ def _advanced(array: Array, given: list[Any]) -> _Gather:
     keys: list[Any] = []
     for part in given:
         if _is_mask(part):
-            _check_mask(array, part, sum(x is not None and x is not ... for x in keys))
+            _covers(array, part, sum(x is not None and x is not ... for x in keys))
         keys += nonzero(part) if _is_mask(part) else [part]
     picked = [at for at, part in enumerate(keys) if isinstance(part, int | Traced)]
     base, _ = _basic(array, [slice(None) if at in picked else part for at, part in enumerate(keys)], False)
@@ -277,11 +282,8 @@ def _advanced(array: Array, given: list[Any]) -> _Gather:
     return _Gather(shape, trace.view(base.located(), base.extents).at(*at))
 
 
-def _only_mask(array: Traced, keys: list[Any]) -> Array | None:
-    mask = keys[0] if len(keys) == 1 and _is_mask(keys[0]) else None
-    if mask is not None and isinstance(array, Array):
-        _check_mask(array, mask, 0)
-    return mask
+def _only_mask(array: Array, keys: list[Any]) -> Array | None:
+    return keys[0] if len(keys) == 1 and _is_mask(keys[0]) and _covers(array, keys[0], 0) else None
 
 
 @implements(operator.getitem)

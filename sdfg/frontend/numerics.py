@@ -54,11 +54,13 @@ def _slide(flipped: bool, a: Any, v: Any, mode: str) -> Any:
     swapped = not current().nonnegative(first.extents[0] - second.extents[0])
     long, short = (second, first) if swapped else (first, second)
     hint = "where the lengths depend on the run, it is not known which vector is longer; slice one"
-    current().require_nonnegative(long.extents[0] - short.extents[0], Unsupported, hint)
+    # Which of the two is longer decides where the middle of a correlation lies, so they must not tie unseen.
+    is_mirrored = flipped and swapped and mode == "same"
+    current().require_nonnegative(long.extents[0] - short.extents[0] - int(is_mirrored), Unsupported, hint)
     dtype, weights, margin = result_type(first, second), short[::-1], short.size - 1
     if mode == "valid":
         return reduction("sum", _windows(long, short.size) * weights, -1, dtype)
-    halves = (margin - margin // 2, margin // 2)[:: -1 if flipped and swapped else 1]
+    halves = (margin - margin // 2, margin // 2)[:: -1 if is_mirrored else 1]
     before, after = (margin, margin) if mode == "full" else halves
     rows = _windows(call(np.pad, long, (before, after)), short.size)
     result = reduction("sum", rows * weights, -1, dtype)
@@ -130,7 +132,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     # As in NumPy, an infinite end is tried from the other side.
     inside = select(apply(np.isnan, inside), slope * (points - knots[high]) + values[high], inside)
     flat = apply(np.isnan, inside) & (values[low] == values[high]) & (low != high)
-    inside = select((points == knots[low]) | flat, values[low], inside)
+    inside = select((points == knots[low]) | flat | (knots.size == 1), values[low], inside)
     for end, given, beyond in ((0, left, np.less), (-1, right, np.greater)):
         outside = values[end] if given is None else computed((), converted(given, values.type, ()))
         inside = select(apply(beyond, points, knots[end]), outside, inside)

@@ -138,6 +138,8 @@ def _prepared(ufunc: Any, x1: Any, x2: Any, out: Any, dtype: Any, casting: Any) 
     # bfloat16 has no loop of its own in matmul, but has one in multiply.
     judge = np.multiply if "bfloat16" in (first.type, second.type) else ufunc
     working = as_dtype(judge.resolve_dtypes(given, casting=casting, **wanted)[-1])
+    if working == "bfloat16" and dtype is None and out is not None and out.type != working:
+        working = dtypes.FLOAT32
     return _as_factor(first, working), _as_factor(second, working), working
 
 

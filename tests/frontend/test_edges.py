@@ -7,6 +7,7 @@ import pytest
 
 import sdfg
 from tests.frontend.support import check
+from tests.support import random_array
 
 NUMBERS = [300, -1, 7, 300.5, -0.5, np.nan, np.inf, 2.0**63, -(2.0**63), 1j, True]
 NUMBERS += [np.int64(300), np.int16(-1), np.uint64(2**63), np.float32(-100.5), np.array(300)]
@@ -77,6 +78,7 @@ def test_extreme_subscripts(selection):
 def test_index_arrays():
     gather = sdfg.jit(lambda a, k: a[k])
     check(gather, np.arange(5), np.array([2**64 - 1, 2], "uint64"), native=True)
+    check(gather, np.arange(5), np.zeros(0, bool))
     assert check(gather, np.zeros((3, 0)), np.array([5])) is IndexError
     check(function_of("a, k", "row = a[k]; row += 1; a[k, 1:] += 5; return row"), np.eye(3), np.array(1))
 
@@ -86,6 +88,17 @@ def test_only_the_overlap_of_a_convolution_counts(mode):
     function = sdfg.jit(lambda a, v: (np.convolve(a, v, mode), np.correlate(v, a, mode)))
     for weights in ([np.inf, 1, 2], [1, 2, 3, np.nan], [-np.inf], [np.inf, 2]):
         check(function, np.arange(1.0, 7), np.array(weights), native=mode == "full")
+
+
+def test_a_correlation_is_traced_again_when_the_lengths_tie():
+    function = sdfg.jit(lambda a, v: np.correlate(a, v, "same"))
+    for size in (5, 2):
+        check(function, np.array([1, 2]), np.arange(size) + 3)
+
+
+def test_a_product_of_bfloat16_is_not_rounded_on_its_way_to_float32():
+    a = random_array((3, 3), "bfloat16")
+    check(lambda a, out: np.matmul(a, a, out=out), a, np.zeros((3, 3), "float32"))
 
 
 @pytest.mark.parametrize(
@@ -100,7 +113,7 @@ def test_only_the_overlap_of_a_convolution_counts(mode):
         "np.bincount(a.astype(int), x).sum()",
         "np.digitize(a, x), np.digitize(a, x[::-1], True)",
         "np.digitize(a, np.append(x, 1))",
-        "np.interp(a, x, x)",
+        "np.interp(np.append(a, np.nan), x, x)",
         "np.cov(x), np.cov(x, x, ddof=2)",
         "np.gradient(x).sum()",
         "np.trapezoid(x), np.polyval(a[:2], x).sum()",

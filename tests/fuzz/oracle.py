@@ -124,18 +124,20 @@ class Trial:
         self.has_paths = bool(_BRANCHING.search(program.body))
 
     def numpy(self, call, run, change=lambda argument, value: value):
-        scope = {"apply": run.apply, "accumulate": run.accumulate}
+        scope = {"apply": run.apply, "accumulate": run.accumulate, "statement": run.statement}
         exec(self.reference, scope)
         scope["sdfg"] = np
         values = map(change, self.program.arguments.values(), self.program.values(call))
         return _outcome(scope["program"], self.program.arguments, list(values))
 
     def _has_two_faults(self, call, actual, expected):
-        """Whether the sizes of a call are at fault as jit says, besides the data that NumPy meets first."""
+        """Whether jit's error is one that NumPy would meet too, in a later statement or with other data."""
         if not (actual.error and isinstance(expected.error, _ERRORS)):
             return False
-        second = self.numpy(call, Run(0, _STEPS), _harmless).error
-        return second is not None and isinstance(actual.error, _error_class(second))
+        run = Run(0, _STEPS, goes_on=True)
+        self.numpy(call, run)
+        self.numpy(call, run, _harmless)
+        return any(isinstance(actual.error, _error_class(error)) for error in run.errors)
 
     def is_affordable(self, call, target):
         """Whether the time and the memory of a call stay modest, to judge by how they grow with its size."""

@@ -266,7 +266,7 @@ def program_of(seed):
     body = writer.body()
     arguments = {name: argument for name, argument in writer.arguments.items() if name in names_in(body)}
     if "\n " in body or ".at(" in body:
-        # Such a program may leave a read-only array alone, or write it regardless. jit always raises an error.
+        # NumPy may then leave a read-only array alone, or write it regardless, where jit raises an error.
         arguments = {
             x: a._replace(layout="C") if a.layout == "broadcast" else a for x, a in arguments.items()
         }

@@ -15,7 +15,8 @@ Everything else stays exact, so a program without such operations has the same r
 import ast
 import operator
 import zlib
-from functools import reduce
+from contextlib import contextmanager
+from functools import reduce, wraps
 
 import numpy as np
 
@@ -62,7 +63,7 @@ class TooLong(BaseException):
 
 
 class _Routed(ast.NodeTransformer):
-    """Turns `f(x)` into `apply(f, x)`, and operators likewise."""
+    """Turns `f(x)` into `apply(f, x)`, and operators likewise. Each outer statement gets a `with`."""
 
     def __init__(self):
         self.loops = 0
@@ -97,9 +98,16 @@ class _Routed(ast.NodeTransformer):
 
     visit_While = visit_For
 
+    def visit_FunctionDef(self, node):
+        self.generic_visit(node)
+        if node.name == "program":
+            guard = ast.withitem(ast.parse("statement()", mode="eval").body)
+            node.body = [ast.With([guard], [statement]) for statement in node.body]
+        return node
+
 
 def routed(source):
-    """The code of a module in which each operation goes through the globals `apply` and `accumulate`."""
+    """The code of a module in which each operation goes through methods of a Run, as its globals."""
     return compile(ast.fix_missing_locations(_Routed().visit(ast.parse(source))), "<reference>", "exec")
 
 
@@ -135,6 +143,18 @@ def _numbers(values):
             yield value
 
 
+def _keeping_bfloat16(product):
+    """A product as jit defines it: where NumPy gives float32 for bfloat16, it gives bfloat16."""
+
+    @wraps(product)
+    def function(first, second, **options):
+        result = product(first, second, **options)
+        dtype = np.multiply.resolve_dtypes((first.dtype, second.dtype, None))[-1]
+        return result.astype(dtype) if dtype.name == "bfloat16" else result
+
+    return function
+
+
 def _mixed(bits):
     """A hash of unsigned 64-bit integers."""
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
@@ -144,11 +164,22 @@ def _mixed(bits):
 class Run:
     """One run of a program. Run 0 is exact; 1 rounds all up, 2 all down, and later ones at random."""
 
-    def __init__(self, number, steps):
+    def __init__(self, number, steps, goes_on=False):
+        self.goes_on, self.errors = goes_on, []
         self.number, self.steps, self.elements = number, steps, 0
         self.rng = np.random.default_rng(number)
         self.reach = (4, 1, 2, 1)[number % 4] if number > 2 else 4
         self.is_disturbed = self.has_products = False
+
+    @contextmanager
+    def statement(self):
+        """Notes the error of a statement. If the run `goes_on`, that does not end it."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(error)
+            if not self.goes_on:
+                raise
 
     def apply(self, function, /, *args, **kwargs):
         return self._step(function, args, kwargs, False)
@@ -161,6 +192,8 @@ class Run:
         self.steps -= 1 + sum(x.size for x in args if isinstance(x, np.ndarray)) / 2000
         if self.steps < 0:
             raise TooLong
+        if getattr(function, "__name__", "") in ("matmul", "vecdot") and "out" not in kwargs:
+            function = _keeping_bfloat16(function)
         if not self.number:
             result = function(*args, **kwargs)
             self.elements += 100 + sum(x.size for x in (result, *args) if isinstance(x, np.ndarray))
@@ -268,7 +301,7 @@ class Run:
     def _reordered(self, name, function, args, kwargs):
         if name == "sum" and not isinstance(args[0], np.ndarray | np.generic):
             items = list(args[0])
-            args = (np.array(items) if items and all(map(is_inexact, items)) else items, *args[1:])
+            args = [widened(x) for x in (items, *args[1:])]
             original = (items, *args[1:])
         else:
             original = args

@@ -88,6 +88,8 @@ class Worker:
             self.process.join()
             kind = "hang" if self.process.exitcode == -signal.SIGPROF else "crash"
             detail = f"the process ended with the status {self.process.exitcode}"
+            if self.served > 1:
+                detail += f"\nif this program runs well alone, look at the {self.served - 1} before it"
         self.stop()
         calls = (program_of(task) if isinstance(task, int) else task).calls
         return Counter(failed=1), Failure(kind, detail, len(calls) - 1)
