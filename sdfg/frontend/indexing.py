@@ -62,7 +62,9 @@ def _exact(key: Any) -> Index:
     if not isinstance(key, Traced):
         return operator.index(np.intp(key))
     if key.type == UINT64:
-        current().require(truth(key < 2**63), OverflowError, "Python int too large to convert to C long")
+        current().require(
+            truth(astype(key, UINT64) < 2**63), OverflowError, "Python int too large to convert to C long"
+        )
     return to_index(key)
 
 

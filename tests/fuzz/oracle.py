@@ -102,6 +102,18 @@ def _harmless(argument, value):
     return np.full_like(value, filler) if argument.shape else type(value)(filler)
 
 
+def _as_type_of(number, model):
+    """A number in a form that compares with another type's, or None if that would change its value."""
+    number = number.item() if isinstance(number, np.generic) else number
+    if np.iscomplexobj(model):
+        return complex(number) if not isinstance(number, int) or float(number) == number else None
+    if number.imag:
+        return None
+    if is_inexact(model):
+        return float(number.real) if not isinstance(number, int) or float(number) == number else None
+    return model if number == (model.item() if isinstance(model, np.generic) else model) else None
+
+
 def _memory(array):
     while isinstance(array.base, np.ndarray):
         array = array.base
@@ -194,9 +206,8 @@ class Trial:
             got = actual.values[name]
             numbers = all(isinstance(x, np.generic | int | float | complex) for x in (got, wanted))
             if numbers and self.has_paths and type(got) is not type(wanted):
-                exact = [x.item() if isinstance(x, np.generic) else x for x in (got, wanted)]
-                if exact[0] == exact[1] or (exact[0] != exact[0] and exact[1] != exact[1]):
-                    actual.values[name] = wanted
+                if (value := _as_type_of(got, wanted)) is not None:
+                    actual.values[name] = value
                     continue
             for kind, of in (("type", type), ("shape", np.shape), ("dtype", _dtype_name), ("sharing", None)):
                 pair = [of(x) if of else self._viewed(x, y) for x, y in ((got, actual), (wanted, expected))]

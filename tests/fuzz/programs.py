@@ -20,6 +20,7 @@ _PYTHON = {"int": "int64", "count": "int64", "float": "float64", "complex": "com
 # On both sides of the widths of vectors and tiles; then enough work for threads, and for a build per layout.
 _MEDIUM = (4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 59, 64, 67, 129, 259)
 _THREADED, _UNCOPIED = 41_003, 132_001
+_INITIAL = ["{number}", "{scalar}", "{python}", "0", "0.0", "{array}.copy()", "{target}[{span}]"]
 _NAMESPACE = {}
 exec(templates.PRELUDE + "".join(templates.HELPERS.values()) + "sdfg = np", _NAMESPACE)
 
@@ -221,20 +222,20 @@ class Writer:
         return self.simple(templates.UPDATES if draw < 0.8 else templates.WRITES)
 
     def body(self):
-        form = self.random.choice(["expressions"] * 6 + ["writes"] * 2 + ["control"] * 2)
+        form = self.random.choice(["expressions"] * 11 + ["writes"] * 4 + ["control"] * 5)
         lines = []
         if form == "control":
-            lines += self.definition(
-                self.random.choice(["{number}", "{scalar}", "0", "0.0", "{array}.copy()"])
-            )
+            lines += self.definition(self.random.choice(_INITIAL))
         if form != "control" and (form == "expressions" or self.chance(0.5)):
             lines += self.definition()
         results = [name for name in self.values if name[0] == "t"]
         if form == "control":
-            lines += self.loop(0) if self.chance(0.75) else self.branch(0)
+            lines += self.loop(0) if self.chance(0.65) else self.branch(0)
         elif form == "writes":
             lines += self.simple(templates.WRITES)
-        if self.chance(0.35):
+        if form == "control" and self.chance(0.5):
+            lines += self.definition(self.random.choice(templates.AFTERWARDS))
+        elif self.chance(0.35):
             lines += self.sequel(names_in(" ".join(lines)))
         defined = [name for name in self.values if name[0] == "t"]
         if len(defined) > 1 and form == "expressions" and self.chance(0.6):

@@ -442,6 +442,8 @@ SCALARS = _lines("""
     sum(i - j for i, j in itertools.product(range({count}), range({size})))
     sum({matrix1}[at] for at in np.ndindex({matrix1}.shape))
     any({vector})
+    ({number} in {array})
+    operator.contains({vector}, {scalar})
     all({vector})
     len({array}[{mask}])
     ({scalar} if {test} else {number})
@@ -496,6 +498,25 @@ WRITES = _lines("""
     flat = {array}.copy(); flat.shape = -1; {target}[:1] = flat[-1:]
 """)
 
+# What may follow a loop or a branch, where the type of a number or the base of a view depends on the path.
+AFTERWARDS = _lines("""
+    ({variable} {op} {number})
+    ({variable} {op} {number})
+    ({number} {op} {variable})
+    ({variable1} * {variable1})
+    ({variable} {compare} {number})
+    ({array} {op} {variable})
+    ({variable} ** {small})
+    (-{variable})
+    int({variable})
+    math.{math_unary}({variable})
+    np.{unary}({variable})
+    np.full(2, {variable})
+    {array}[{variable} % 2]
+    {target}[{span}]
+    bump({target}, {int})
+""")
+
 # What loops and branches hold besides. `{index}` is the index of a loop around the statement.
 UPDATES = _lines("""
     {variable} {ring}= {number}
@@ -507,6 +528,11 @@ UPDATES = _lines("""
     {variable1}, {variable2} = {variable2}, {variable1}
     {variable} = {scalar}
     {variable} = {python}
+    {variable} = {number}
+    {variable} += 1
+    {variable1} = {variable1} {op} {number}
+    {target1} = {target1}[{span}]
+    {target} = {target}[{key}]
     {target} = {array}
     {target1}, {target2} = {target2}, {target1}
     {target} {ring}= {number}

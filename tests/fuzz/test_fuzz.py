@@ -18,7 +18,9 @@ from tests.fuzz.programs import Program, Writer, program_of
 from tests.fuzz.shrinking import script, shrink
 from tests.fuzz.workers import Worker
 
-EXPRESSIONS = list(dict.fromkeys(template for table in templates.EXPRESSIONS for template in table))
+EXPRESSIONS = list(
+    dict.fromkeys(template for table in (*templates.EXPRESSIONS, templates.AFTERWARDS) for template in table)
+)
 STATEMENTS = [*templates.WRITES, *templates.UPDATES]
 # The entries of FUNCTIONS that a program reaches without their name.
 SPELLED = {"erf": "special.erf(", "shape=": ".shape = ", "__iter__": " in {vector})"}
