@@ -179,3 +179,13 @@ def test_a_scatter_is_parallel_only_on_the_word_of_the_file(schedule, expected):
     assert [loop.schedule for loop in graph.nodes(sdfg.Map)] == [expected]
     again = sdfg.from_json(graph.to_json("dace"))
     assert bool(again.nodes(sdfg.Map)) == (expected == "parallel")
+
+
+@pytest.mark.parametrize(("part", "whole"), [("float32", "complex64"), ("float64", "complex128")])
+def test_a_complex_number_keeps_its_parts(part, whole):
+    b = sdfg.Builder("parts")
+    x = b.array("x", 2, part)
+    b.assign(b.array("z", 1, whole)[0], sdfg.op("complex", x[0], x[1]))
+    assert sdfg.from_json(b.finish().to_json("dace")).interpret(np.array([1, np.inf], part)) == complex(
+        1, np.inf
+    )

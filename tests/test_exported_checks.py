@@ -5,11 +5,13 @@ import os
 import subprocess
 import sys
 from importlib.util import find_spec
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import sdfg
+from sdfg.ir.nodes import Fault
 from sdfg.library_nodes import Cholesky
 from tests.support import M, N
 from tests.test_docc_write import NEEDS_DOCC, real_docc
@@ -75,6 +77,15 @@ def test_an_unproved_map_is_exported_as_a_loop(format):
     with b.map("i", 0, 4) as i:
         b.assign(y[at[i]], i)
     assert [type(loop) for loop in sdfg.from_json(b.finish().to_json(format)).nodes(sdfg.Loop)] == [sdfg.For]
+
+
+@pytest.mark.parametrize("format", ["dace", "docc"])
+@pytest.mark.parametrize("fault", get_args(Fault))
+def test_each_kind_of_error_comes_back(format, fault):
+    b = sdfg.Builder("check")
+    b.require(N > 2, "too few", fault)
+    (check,) = sdfg.from_json(b.finish().to_json(format)).nodes(sdfg.Assert)
+    assert (check.message, check.error) == ("too few", fault)
 
 
 IN_DACE = """

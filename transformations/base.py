@@ -156,7 +156,7 @@ class Version:
         edited = (
             self.seal == "broken"
             or are_exact(self.steps[: len(versions)], versions[0].graph)
-            or (complete and shows_edit(self.graph, [version.graph for version in versions]))
+            or shows_edit(self.graph, [version.graph for version in versions], complete)
         )
         return Version(self.graph, seal="broken") if edited else self
 

@@ -56,13 +56,17 @@ def _content(node: ir.Node) -> object:
     return node if isinstance(node, ir.Call) else [*evaluated(node)]
 
 
-def shows_edit(saved: ir.Graph, replayed: Sequence[ir.Graph]) -> bool:
+def shows_edit(saved: ir.Graph, replayed: Sequence[ir.Graph], complete: bool) -> bool:
     """Whether a graph differs from the last replayed one as only an edit would make it.
 
     That is by a coefficient of its own, or by other operands in statements that are otherwise the same. The
-    operands in expanded products are passed over, since their tiles are those of a processor.
+    operands in expanded products are passed over, since their tiles are those of a processor. Of a replay
+    that is not `complete`, only the coefficients count.
     """
     last = replayed[-1]
+    if not complete:
+        expanded = not any(isinstance(node, ir.Call) for node in ir.walk(last.body))
+        return expanded and bool(_coefficients(saved) - _coefficients(last))
     if saved.name != last.name or saved.arguments != last.arguments:
         return True
     if _coefficients(saved) - _coefficients(last):

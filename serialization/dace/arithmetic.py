@@ -15,7 +15,7 @@ import numpy as np
 from sdfg.errors import FormatError, InvalidGraph, Unsupported
 from sdfg.serialization.dace.cpp import ADDRESS
 from sdfg.serialization.document import quoted
-from sdfg.symbolic import Const, DType, Index, IndexExpr, as_expr, as_index, cast, coerce, index, op, where
+from sdfg.symbolic import Const, DType, Index, IndexExpr, as_expr, as_index, cast, index, op, where
 from sdfg.symbolic.dtypes import BOOL, DTYPES, FLOAT64, HALF, INT64, UINT64, itemsize, kind, promote
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.values import all_of, any_of
@@ -242,7 +242,8 @@ def function(name: str, args: list[Any]) -> Any:
             return _FUNCTIONS[own](*args)
         dtype = CASTS[own]
         if kind(dtype) == "c" and len(args) == 2:
-            return cast(args[0], dtype) + coerce(args[1], dtype) * 1j
+            part = DType(f"float{4 * itemsize(dtype)}")
+            return op("complex", *(cast(arg, part) for arg in args))
         (value,) = args
     except InvalidGraph:
         raise

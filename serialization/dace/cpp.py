@@ -20,6 +20,7 @@ EXCEPTIONS: dict[Fault, str] = {
     "value": "invalid_argument",
     "zero": "domain_error",
     "linalg": "range_error",
+    "overflow": "overflow_error",
 }
 
 _BLAS_CONSTANT = re.compile(r"dace::blas::BlasConstants::Get\(\)\.\w+(Pone|Zero)\(\)")

@@ -266,6 +266,8 @@ class TaskletCode:
         return self._plain(name, args, {**extremes, "power": "ipow", "absolute": "abs", "sign": "sign"})
 
     def _real(self, name: str, args: list[Any]) -> str:
+        if name == "complex":
+            return self._plain(name, args, {name: f"dace.complex{16 * itemsize(as_expr(args[0]).dtype)}"})
         if name in ("real", "conjugate", "imag"):
             return "0" if name == "imag" else self.value(args[0])
         if name in ("minimum", "maximum"):
