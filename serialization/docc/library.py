@@ -91,12 +91,16 @@ class Node:
     def __init__(self, statement: Statement, memory: Memory, code: str) -> None:
         self.statement, self.memory, self.code = statement, memory, code
         self.source, self.b, self.edge = statement.source, memory.b, statement.edge
+        self._steady: dict[Index, Index] = {}
 
     def connectors(self, inputs: Iterable[str], *outputs: str) -> None:
         check_connectors(self.statement, (*inputs, *outputs), outputs)
 
     def index(self, source: Json) -> Index:
-        return self.memory.steady(self.memory.index(source))
+        """An index that reads no data. Those that are the same in the file are equal."""
+        if (value := self.memory.index(source)) not in self._steady:
+            self._steady[value] = self.memory.steady(value)
+        return self._steady[value]
 
     def indices(self, source: Json) -> Shape:
         return tuple(self.index(item) for item in source.elements())

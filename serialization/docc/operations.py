@@ -14,6 +14,7 @@ from sdfg.errors import FormatError, Unsupported
 from sdfg.serialization.document import quoted
 from sdfg.symbolic import Const, DType, Expr, as_expr, cast, dtypes, op, where
 from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64, UINT64
+from sdfg.symbolic.values import unwrapped
 
 TASKLETS = (
     "assign",
@@ -142,7 +143,9 @@ def tasklet(name: str, operands: Sequence[Expr]) -> Expr:
         name = "sdiv"
     converted = [convert(convert(x, own), dtype) for x, own in zip(operands, given, strict=True)]
     simple = FLOAT_TASKLETS.get(name) or SIGNED_TASKLETS.get(name) or UNSIGNED_TASKLETS.get(name)
-    return as_expr(op(simple, *converted) if simple else _COMPOUND_TASKLETS[name](*converted))
+    value = as_expr(op(simple, *converted) if simple else _COMPOUND_TASKLETS[name](*converted))
+    # In C, signed integers do not wrap, so arithmetic on indices gives an index.
+    return unwrapped(value, lambda _: True)
 
 
 def check_function(name: str) -> None:
