@@ -164,6 +164,11 @@ def test_a_lazy_tensor_notices_a_reshaped_array():
         lazy.numpy()
 
 
+def test_an_enormous_broadcast_axis_is_refused():
+    with pytest.raises(sdfg.IntegerOverflow, match="At has an axis"):
+        scatter().interpret(np.ones(3, "float32"), np.broadcast_to(np.int64(0), (2**49,)))
+
+
 class Foreign:
     """An array of some library that speaks DLPack."""
 

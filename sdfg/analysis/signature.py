@@ -13,9 +13,10 @@ import numpy as np
 from sdfg.analysis import pytorch
 from sdfg.analysis.bounds import with_checks
 from sdfg.analysis.memory import NDArray, host_array, overlap, overlaps_itself
-from sdfg.errors import suggestion
+from sdfg.errors import IntegerOverflow, suggestion
 from sdfg.ir import Array, Graph
 from sdfg.symbolic import Index, Symbol, dtypes, evaluate, free_symbols, index, numpy_dtype, substitute
+from sdfg.symbolic.magnitudes import MAX_EXTENT
 
 
 class Binding(NamedTuple):
@@ -116,6 +117,8 @@ class Signature:
         for name, shape in shapes.items():
             if len(shape) != len(declared[name].shape):
                 raise ValueError(f"{name} must have the shape {declared[name].shape}, not {shape}")
+            if max(shape, default=0) > MAX_EXTENT:
+                raise IntegerOverflow(f"{name} has an axis of {max(shape)} elements; the limit is 2**48")
         pairs = [
             pair for name, shape in shapes.items() for pair in zip(declared[name].shape, shape, strict=True)
         ]

@@ -149,7 +149,7 @@ class Jitted:
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> SDFG:
         """The graph for arguments like these, not yet optimised."""
-        return SDFG(self.prepare(args, kwargs).program.graph)
+        return SDFG(self.prepare(args, kwargs).program.standalone)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments would run, with its optimised graph."""
