@@ -409,9 +409,10 @@ def _split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
 @implements(np.take, "take")
 def _take(a: Any, indices: Any, axis: Any = None) -> Any:
     held, chosen = flattened(a) if axis is None else as_array(a), traced(indices)
-    taken = along(
-        held, one_axis(axis or 0, held.ndim), astype(chosen, INT64, casting="same_kind", copy=False)
-    )
+    if isinstance(chosen, Scalar) and kind(chosen.type) == "f":
+        chosen = computed((), converted(chosen, INT64, ()))
+    places = astype(chosen, INT64, casting="same_kind", copy=False)
+    taken = along(held, one_axis(axis or 0, held.ndim), places)
     return copy_of(taken) if taken.ndim and not chosen.ndim else taken
 
 

@@ -171,6 +171,9 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, density: Any = None, w
     if "c" in (kind(data.type), kind(traced(bins).type)):
         raise Unsupported("numpy.histogram of complex numbers cannot be compiled; take .real or abs()")
     edges = as_array(bins) if traced(bins).ndim else _even_edges(data, bins, range)
+    if traced(bins).ndim and kind(edges.type) == "f":
+        hint = "the bins of numpy.histogram hold a NaN, so their order is not defined; leave it out"
+        current().require(~truth(reduction("any", apply(np.isnan, edges))), Unsupported, hint)
     dtype = operands["weights"].type if operands else INT64
     counts = whole(current().allocate((at_least(edges.extents[0] - 1, 0),), dtype))
     # No edges, like a single one, make no bins.

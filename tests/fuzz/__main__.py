@@ -51,7 +51,7 @@ def main():
                 if failure:
                     print(worker.report(seed, failure, len(failed) <= options.shrink), flush=True)
 
-    threads = [threading.Thread(target=work) for _ in range(options.jobs)]
+    threads = [threading.Thread(target=work, daemon=True) for _ in range(options.jobs)]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     for thread in threads:
         thread.start()
@@ -60,6 +60,7 @@ def main():
             time.sleep(0.1)
     except KeyboardInterrupt:
         interrupted.set()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     print(f"# {'interrupted' if interrupted.is_set() else 'done'}: {summary()}")
     if failed:
         print("# failing seeds:", *sorted(failed))

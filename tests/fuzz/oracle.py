@@ -18,6 +18,12 @@ _STEPS, _ALL_STEPS = 150_000, 60_000
 # The search for an explanation ends after this many runs in a row that explain nothing more.
 _PATIENCE = 48
 _BRANCHING = re.compile(r"(?<![.\w])(if|for|while|min|max|sum|fold)\b")
+_MAYBE_VIEWS = re.compile(r"\.(real|imag|conj|conjugate|reshape|ravel|ascontiguousarray)\b")
+_PROPERTIES = {
+    "type": type,
+    "shape": np.shape,
+    "dtype": lambda value: value.dtype.name if isinstance(value, np.ndarray) else None,
+}
 _ERRORS = (IndexError, ZeroDivisionError, OverflowError, np.linalg.LinAlgError, ValueError, TypeError)
 
 
@@ -134,6 +140,8 @@ class Trial:
         self.reference = routed(source)
         # Where a number's type depends on the path of a run, jit may give it a type that holds its value.
         self.has_paths = bool(_BRANCHING.search(program.body))
+        # What is a view only for some dtypes, sizes or layouts may be returned as a copy.
+        self.may_copy = bool(_MAYBE_VIEWS.search(program.body))
 
     def numpy(self, call, run, change=lambda argument, value: value):
         scope = {"apply": run.apply, "accumulate": run.accumulate, "statement": run.statement}
@@ -205,14 +213,16 @@ class Trial:
         for name, wanted in expected.values.items():
             got = actual.values[name]
             numbers = all(isinstance(x, np.generic | int | float | complex) for x in (got, wanted))
-            if numbers and self.has_paths and type(got) is not type(wanted):
-                if (value := _as_type_of(got, wanted)) is not None:
-                    actual.values[name] = value
-                    continue
-            for kind, of in (("type", type), ("shape", np.shape), ("dtype", _dtype_name), ("sharing", None)):
-                pair = [of(x) if of else self._viewed(x, y) for x, y in ((got, actual), (wanted, expected))]
-                if pair[0] != pair[1] and (of or wanted.flags.writeable):
-                    return Failure(kind, f"{name} has the {kind} {pair[0]}, not {pair[1]}")
+            is_promoted = numbers and self.has_paths and type(got) is not type(wanted)
+            if is_promoted and (value := _as_type_of(got, wanted)) is not None:
+                actual.values[name] = value
+                continue
+            pairs = {kind: (of(got), of(wanted)) for kind, of in _PROPERTIES.items()}
+            if isinstance(wanted, np.ndarray) and wanted.flags.writeable and not self.may_copy:
+                pairs["sharing"] = self._viewed(got, actual), self._viewed(wanted, expected)
+            for kind, (mine, theirs) in pairs.items():
+                if mine != theirs:
+                    return Failure(kind, f"{name} has the {kind} {mine}, not {theirs}")
         return None
 
     def _viewed(self, value, outcome):
@@ -250,10 +260,6 @@ class Trial:
                 detail = "{}: {} instead of {}\njit: {}\nNumPy: {}"
                 return Failure("value", detail.format(where, doubt.actual[0], doubt.expected[0], *shown))
         return failure or "agreed"
-
-
-def _dtype_name(value):
-    return value.dtype.name if isinstance(value, np.ndarray) else None
 
 
 def check(program, target="cpu"):
