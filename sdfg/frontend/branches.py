@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -24,7 +25,7 @@ from sdfg.frontend.reductions import reduction
 from sdfg.frontend.regions import Place, Region, contents
 from sdfg.frontend.sealed import Stream
 from sdfg.frontend.snapshots import Snapshot
-from sdfg.frontend.trace import current
+from sdfg.frontend.trace import UserGlobals, current
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,
@@ -178,7 +179,20 @@ def _quantified(name: str, items: Any, /) -> Any:
                 return decisive
         return not decisive
 
-    return among_rest(0)
+    if isinstance(items, Stream):
+        return among_rest(0)
+    # It was made by code without source, whose variables no branch watches.
+    before = Snapshot(items)
+    result = among_rest(0)
+    if isinstance(result, Traced) and (before.changed() or _is_named(items)):
+        raise Unsupported(f"{name}() may leave this generator half run; give it a list")
+    return result
+
+
+def _is_named(value: Any) -> bool:
+    """Whether a variable of the user's running functions holds a value."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if isinstance(frame.f_globals, UserGlobals))
+    return any(x is value for frame in frames for x in frame.f_locals.values())
 
 
 FUNCTIONS[any], FUNCTIONS[all] = partial(_quantified, "any"), partial(_quantified, "all")

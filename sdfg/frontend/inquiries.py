@@ -21,7 +21,7 @@ from sdfg.frontend.libraries import Library, wrapped
 from sdfg.frontend.outsiders import MISSING, Instance, defined, is_users
 from sdfg.frontend.regions import related
 from sdfg.frontend.sealed import INQUIRIES, Routine, Sealed, StandIn, as_user, original
-from sdfg.frontend.text import Message
+from sdfg.frontend.text import Message, Raised
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import FUNCTIONS, Array, Scalar, Traced, is_number, is_python, number, truth
 from sdfg.symbolic.dtypes import BOOL
@@ -44,6 +44,8 @@ def _agreed(answers: Iterable[Any]) -> Any:
 def _type(value: Any, /, *others: Any) -> Any:
     if others:
         raise Unsupported("a class cannot be made in compiled code; define it outside the function")
+    if isinstance(value, Raised):
+        value._refuse()
     cls = _agreed(classes(value))
     return value._inputs.stand_in(cls, "type", False) if isinstance(value, Instance) else wrapped(cls)
 

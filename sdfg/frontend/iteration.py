@@ -280,8 +280,9 @@ def _total(start: Any, items: Array) -> Any:
 @implements(sum)
 def _sum(items: Any, /, start: Any = 0) -> Any:
     is_numeric = is_number(start) or isinstance(start, Traced)
-    is_range = isinstance(items, Counted) and items.kind is range
-    if is_range and is_numeric and traced(start).type in ("int64", "float64") and not traced(start).ndim:
+    is_range = isinstance(items, Counted) and items.is_plain and is_numeric and not traced(start).ndim
+    if is_range and traced(start).type in ("int64", "float64", "complex128"):
+        items.use()
         count, first, step = (number(x) for x in (items.count, items.start_, items.step_))
         return start + (count * first + count * (count - 1) // 2 * step)
     if not (isinstance(items, Array) and items.ndim and is_numeric):

@@ -11,14 +11,14 @@ import operator
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from types import DynamicClassAttribute, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from sdfg.errors import Unsupported
-from sdfg.frontend.libraries import is_library, union
+from sdfg.frontend.libraries import is_constant, is_library, union
 from sdfg.frontend.sealed import ARITHMETIC, INQUIRIES, Routine, Sealed, StandIn, as_user, original
 from sdfg.frontend.text import Message, Raised, quoted
 from sdfg.frontend.trace import current
@@ -99,7 +99,11 @@ class Instance(Sealed):
         return (self._class,)
 
     def _defined(self, name: str) -> Any:
-        return self._inputs.watch(self._class, name, partial(defined, self._class, name))
+        cls = self._class
+        is_bare = type(cls) is type and type(defined(cls, name)) in (FunctionType, property, _FIELD)
+        return self._inputs.watch(
+            cls, name, partial(getattr, cls, name, MISSING) if is_bare else partial(defined, cls, name)
+        )
 
     def _run(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return self._inputs.stand_in(function, "function", False)(*args, **kwargs)
@@ -292,9 +296,9 @@ class Outsider(Instance, StandIn):
 
     def _of_enum(self, name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A method of the module `enum`. It may call the user's hooks, so each call runs it again."""
-        if kwargs or any(isinstance(x, Sealed) and not isinstance(x, StandIn | Traced) for x in args):
+        given = [int(x) if isinstance(x, Traced) else original(x) for x in args]
+        if kwargs or not all(isinstance(x, StandIn | Traced) or is_constant(x) for x in args):
             self._refuse()
-        given = [operator.index(x) if isinstance(x, Traced) else original(x) for x in args]
 
         def get() -> Any:
             result = method(self._original, *given)
@@ -340,6 +344,7 @@ class Outsider(Instance, StandIn):
         return np.array(plain, dtype) if is_number(plain) else self._refuse()
 
 
+@lru_cache(maxsize=256)
 def is_record(cls: type) -> bool:
     """Whether a class is a named tuple that holds its items as a plain tuple does."""
     return (

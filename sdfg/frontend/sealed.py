@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from types import BuiltinMethodType, EllipsisType, GeneratorType, NoneType
+from types import BuiltinMethodType, EllipsisType, GeneratorType, NoneType, NotImplementedType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -13,7 +13,9 @@ from sdfg.errors import Unsupported
 from sdfg.frontend.trace import current
 
 # Values of exactly these classes hold nothing that can change, and run no code of the user.
-ATOMS = frozenset({NoneType, EllipsisType, bool, np.bool_, str, bytes, np.str_, np.bytes_})
+ATOMS = frozenset(
+    {NoneType, EllipsisType, NotImplementedType, bool, np.bool_, str, bytes, np.str_, np.bytes_}
+)
 ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split()  # noqa: SIM905
 ORDERINGS = "lt le gt ge".split()  # noqa: SIM905
 _look_up, _caller = object.__getattribute__, sys._getframe

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import operator
 from collections import deque
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,8 @@ def _parts(value: Any) -> list[Any]:
     if own is FunctionType:
         is_users = isinstance(value.__globals__, UserGlobals)
         return [vars(value), *gc.get_referents(value)] if is_users else []
+    if own is GeneratorType:
+        return list(value.gi_frame.f_locals.values()) if value.gi_frame else []
     if own is Routine:
         return [value.scope]
     if issubclass(own, BaseException):

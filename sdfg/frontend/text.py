@@ -7,6 +7,7 @@ blank, and text with a blank is a `Message`, which is good for nothing but an ex
 from __future__ import annotations
 
 import dis
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -158,6 +159,8 @@ class Raised(Sealed, Exception):
         return (self.args[0],)
 
     def __str__(self) -> str:
+        if type(sys._getframe(1).f_globals) is not dict:
+            self._refuse()
         cls, args, kwargs = self.args
         return f"{cls.__qualname__}({', '.join(map(str, (*args, *kwargs.values())))})"
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from copy import copy
 from dis import opname
 from types import FunctionType
 from typing import Any
 
 from sdfg.errors import Unsupported
+from sdfg.frontend.inquiries import classes
 from sdfg.frontend.outsiders import Record
 from sdfg.frontend.sealed import Sealed, StandIn, original
 from sdfg.frontend.text import Raised, cleaned
@@ -31,14 +32,14 @@ def real_result(value: Any) -> Any:
         return _tuple_like(value, map(real_result, value))
     if isinstance(value, list):
         return list(map(real_result, value))
-    if isinstance(value, dict):
+    if type(value) in (dict, OrderedDict, defaultdict):
         made = defaultdict(_real_key(value.default_factory)) if type(value) is defaultdict else type(value)()
         for key, item in value.items():
             made[_real_key(key)] = real_result(item)
         return made
-    if isinstance(value, Sealed) and not isinstance(value, Traced | StandIn):
+    if isinstance(value, Sealed | dict) and not isinstance(value, Traced | StandIn):
         raise Unsupported(
-            f"this {value._classes()[0].__name__} cannot be returned; return arrays, numbers, and tuples, "
+            f"this {classes(value)[0].__name__} cannot be returned; return arrays, numbers, and tuples, "
             "lists or dicts of them"
         )
     return value

@@ -187,7 +187,7 @@ COMPILED = lines("""
     Access.READ in Access.READ | Access.WRITE, Edge.WRAP == "wrap", f"{Edge.WRAP}", Edge.WRAP.upper()
     sorted([3, 1, 2], key=gained), max([1, 2], key=gained), list(map(gained, (x, s))), max(n, -5, key=abs)
     functools.reduce(operator.add, [x, x, s]), list(itertools.accumulate([s, s])), operator.itemgetter(1)(x)
-    collections.OrderedDict(a=x).popitem(), {n: s}, collections.namedtuple("P", "a")(x).a
+    collections.OrderedDict(a=x), {n: s}, collections.namedtuple("P", "a")(x).a
     dict(zip("ab", (n, s)))
     bool(range(n - 2)), range(1, n).stop, range(n) == range(2), 1 in range(n), range(5)[n], sum(range(n + 3))
     pairs = zip([1, 2], [3, 4]) |> if x[0] < 0: return s |> for a, b in pairs: s += a * b |> s
@@ -198,6 +198,7 @@ COMPILED = lines("""
     sum(np.full(9, 0.5, "f2"), np.float16(2048)), sum(x[x > 0]), sum(np.outer(x, x).astype("f2"))
     z = x * 0 |> min(z), max(z), min(z[::-1][1:]), max(x, default=0), min([], default=s), max((n, 1), (n, 2))
     min(x[:0])
+    collections.defaultdict(float, a=s), sum(reversed(range(99))), sum(range(n, 99, 7), 1j)
     int(sum(x[x > 9])), float(sum(x[x > 9], s))
     out = [] |> for i in range(3): out.append(x); x = [np.sin, np.cos, abs][i](x) |> out
     seen, last = [], None |> for v in x: |>     if last is None: seen.append(1) |>     last = v |> seen
@@ -251,6 +252,13 @@ RIGHT_OR_REFUSED = lines("""
     (True if x[0] > 0 else np.False_) is True
     isinstance(max(n, 0.5), int)
     str(1 if x[0] > 0 else 1.0)
+    g = (v > 0 for v in x) |> any(g), list(g)
+    seen = [] |> any(seen.append(1) or v > 0 for v in x), len(seen)
+    collections.Counter("ab")
+    str(LimitError(1.0))
+    type(LimitError(1.0))(1.0).limit
+    Access.READ | 1
+    Axis(float(n - 1))
     id(x) == id(x[:]), hash(s)
     [y := v for v in (1, 2)] if n else 0 |> y
     type([1, 2.5][int(x[2]) - 2]).__name__
