@@ -18,8 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.memory import host_array
-from sdfg.analysis.memory import is_on_device as is_on_device
+from sdfg.analysis.memory import host_array, is_on_device
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.dask import is_dask
 from sdfg.frontend.libraries import is_library, wrapped

@@ -167,16 +167,14 @@ class Raised(Sealed, Exception):
     def __reduce_ex__(self, protocol: Any) -> Any:
         return Raised, self.args
 
-    def __copy__(self) -> BaseException:
+    def __copy__(self) -> Any:
         cls, args, kwargs = self.args
-        error: BaseException
         try:
-            error = cls(*args, **kwargs)
+            return cls(*args, **kwargs)
         except (TypeError, AttributeError, ValueError):
             if not any(isinstance(x, _Blank) for x in (*args, *kwargs.values())):
                 raise
-            error = cls.__new__(cls, *args)
-        return error
+            return cls.__new__(cls, *args)
 
 
 def cleaned(error: BaseException) -> BaseException:

@@ -392,6 +392,15 @@ def test_an_exception_is_made_when_it_is_raised(monkeypatch):
         )
 
 
+def test_such_an_exception_comes_from_native_code_and_from_dask():
+    dask_array = pytest.importorskip("dask.array")
+    jitted = sdfg.jit(define("if x[0] > 0: raise LimitError(1.0) |> x * 2", "x"))
+    with pytest.raises(specimens.LimitError, match="beyond"):
+        jitted(np.ones(3))
+    with pytest.raises(specimens.LimitError, match="beyond"):
+        jitted(dask_array.ones(3)).compute()
+
+
 def test_values_that_are_equal_but_not_alike_have_traces_of_their_own():
     jitted = sdfg.jit(lambda v: (type(v).__name__, [repr(item) for item in v], getattr(v, "stop", 0)))
     for value in (
