@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from sdfg import host, ir
+from sdfg.analysis.failures import deferrable
 from sdfg.analysis.work import estimate
-from sdfg.codegen import reductions
+from sdfg.codegen import checks, reductions
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import ARITHMETIC, definitions, storage_type
 from sdfg.codegen.statements import Failure, StatementPrinter
@@ -236,11 +237,13 @@ class CpuPrinter(StatementPrinter):
     def _vector(self, loop: ir.Loop, scope: Scope) -> None:
         inside = list(ir.walk(loop.body))
         nested = [node for node in inside if isinstance(node, ir.Loop) and node.schedule != "unroll"]
-        awkward = loop.body.effects.jumps or any(
-            isinstance(n, ir.Assert | ir.Call | ir.While) for n in inside
-        )
+        awkward = loop.body.effects.jumps or any(isinstance(n, ir.Call | ir.While) for n in inside)
         arrays = (item for node in inside if isinstance(node, ir.Sequence) for item in node.containers)
         if awkward or nested or any(isinstance(item, ir.Array) and item.shape for item in arrays):
+            super().loop(loop, scope)
+        elif late := deferrable(loop):
+            self._lowered(scope, lambda b: checks.deferred(b, loop, late))
+        elif any(isinstance(node, ir.Assert) for node in inside):
             super().loop(loop, scope)
         elif shared := reductions.shared_targets(loop, scope):
             lanes = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -37,6 +38,7 @@ from sdfg.symbolic import (
     coerce,
     eq,
     index,
+    minimum,
     ne,
     op,
     where,
@@ -105,6 +107,15 @@ def _whole(name: str, operands: list[Expr]) -> Expr:
     return result
 
 
+def stays_finite(result: Expr, *operands: Expr) -> Expr:
+    """The condition that a result is finite if all operands are. It has no branch, and so suits vectors."""
+
+    def is_finite(value: Expr) -> Any:
+        return op("isfinite", value) if kind(value.dtype) == "c" else abs(value) < math.inf
+
+    return as_expr(is_finite(result) >= minimum(*map(is_finite, operands)))
+
+
 def float_power(base: Expr, exponent: Expr, at_zero: type[Exception], at_root: type[Exception]) -> Expr:
     """A power of Python floats, given the errors for dividing by 0 and for a root of a negative number."""
     trace, base, exponent = current(), shared(base), shared(exponent)
@@ -116,7 +127,7 @@ def float_power(base: Expr, exponent: Expr, at_zero: type[Exception], at_root: t
     result = apply(np.power, computed((), base), computed((), exponent)).at()
     if not (isinstance(exponent, Const) and 0 <= exponent.value <= 1):
         result = shared(result)
-        trace.require(op("isfinite", result) | ~finite, OverflowError, "a power is out of range")
+        trace.require(stays_finite(result, base, exponent), OverflowError, "a power is out of range")
     return as_expr(result)
 
 
@@ -180,9 +191,7 @@ def _python(ufunc: np.ufunc, operands: list[Traced]) -> Any:
         return number(_whole(name, values))
     if dtype == COMPLEX128 and ufunc is np.absolute:
         size = shared(op(name, value := shared(values[0])))
-        trace.require(
-            op("isfinite", size) | ~op("isfinite", value), OverflowError, "absolute value too large"
-        )
+        trace.require(stays_finite(size, value), OverflowError, "absolute value too large")
         return number(size)
     return number(traced(apply(ufunc, *(computed((), value) for value in values))).at())
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from sdfg.frontend.arithmetic import float_power, real_number, shared, to_int
+from sdfg.frontend.arithmetic import float_power, real_number, shared, stays_finite, to_int
 from sdfg.frontend.elementwise import apply, erf
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import FUNCTIONS, computed, implements, number, scalar_of, traced
@@ -51,7 +51,7 @@ def _checked(name: str, values: list[Expr], outside: Any, may_overflow: bool) ->
     result = apply(getattr(np, name), *(computed((), value) for value in values)).at()
     if may_overflow:
         result = shared(result)
-        trace.require(_isfinite(result) | ~_isfinite(values[0]), OverflowError, "math range error")
+        trace.require(stays_finite(result, values[0]), OverflowError, "math range error")
     return number(result)
 
 

@@ -188,7 +188,10 @@ def test_math_of_two_floats_raises_as_python_does(function):
         assert agrees(f, np.array(pair), rtol=1e-14) or (function is operator.pow and pair[0] < 0)
 
 
-COMPLEX = [getattr(cmath, name) for name in "exp sqrt log sin cos tan sinh cosh tanh phase".split()]
+COMPLEX = [
+    getattr(cmath, name)
+    for name in ("exp", "sqrt", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "phase")
+]
 
 
 @pytest.mark.parametrize("function", [*COMPLEX, abs, lambda z: z**2, lambda z: z**-1, lambda z: 1 / z])
@@ -375,3 +378,18 @@ def test_a_hash_wraps_once_it_is_numpys():
         return h
 
     check(digest, np.arange(40), native=True)
+
+
+@pytest.mark.parametrize("size", [5, 100, 100_000])
+def test_checks_in_vector_lanes_report_the_first_failure(size):
+    @sdfg.jit
+    def f(x):
+        for i in range(len(x)):
+            x[i] = math.sqrt(x[i] + 5) + math.exp(x[i]) + math.log(x[i])
+
+    for first, second in itertools.permutations([-1.0, 800.0]):
+        x = np.ones(size)
+        x[size // 3], x[-1] = first, second
+        assert outcome(f, x) is (ValueError if first < 0 else OverflowError)
+        assert x[size // 3] == first and np.isfinite(x).all()
+    check(f, np.linspace(1, 2, size), native=True)

@@ -14,10 +14,9 @@ def from_first_positive(x, k):
 
 
 def by_branch(x, k):
+    part = x[:2, ::-1]
     if k[0] > 0:
         part = x[1:, ::2]
-    else:
-        part = x[:2, ::-1]
     return part
 
 

@@ -19,7 +19,7 @@ def cautious(step: Transformation, graph: ir.Graph) -> Transformation | None:
     if not isinstance(step, Reordering):
         return step
     nodes = [node for id in step.subjects(graph) for node in ir.walk(graph.node(id))]
-    # Threads report the failure of the earliest iteration, and lanes run no checks.
+    # Threads and lanes report the failure of the earliest iteration.
     if not isinstance(step, Parallelize | Vectorize) and len(set(map(_failure, nodes)) - {None}) > 1:
         return None
     return replace(step, reorder=False) if any(map(_is_fragile, nodes)) else step

@@ -1,0 +1,20 @@
+"""Which checks of a loop can wait until its end, so that the loop can run in vector lanes."""
+
+from __future__ import annotations
+
+from sdfg import ir
+from sdfg.ir.traverse import evaluated
+from sdfg.symbolic import loads
+
+
+def deferrable(loop: ir.Loop) -> list[ir.Assert]:
+    """The Asserts of a loop, if they all test values on which no access depends; else none."""
+    nodes = list(ir.walk(loop.body))
+    checks = [node for node in nodes if isinstance(node, ir.Assert)]
+    if not checks or not isinstance(loop.step, int) or loop.body.effects.assigns:
+        return []
+    if not all(check.error in ("value", "zero") and check.condition.reads for check in checks):
+        return []
+    elements = (element for node in nodes for expr in evaluated(node) for element in loads(expr))
+    has_views = any(isinstance(x, ir.View) for n in nodes if isinstance(n, ir.Sequence) for x in n.containers)
+    return [] if has_views or any(len(loads(element)) > 1 for element in elements) else checks
