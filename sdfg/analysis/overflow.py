@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial, reduce
+from typing import NamedTuple
 
 from sdfg import ir
 from sdfg.ir import Graph, Node, Scope
@@ -89,24 +90,32 @@ def observed(node: Node) -> Iterator[Guarded]:
         yield from (found for found in parts if not isinstance(found[0], Poly) or found[0] in used)
 
 
+class _Range(NamedTuple):
+    """The magnitude of a symbol, and whether its values follow from the symbols of the call."""
+
+    bound: Index
+    is_static: bool
+
+
 class Sizes:
     """The magnitudes of a graph's indices, in terms of the symbols that a call gives."""
 
     def __init__(self, graph: Graph) -> None:
         assigned = graph.body.effects.assigns
         self.given = frozenset(graph.symbols) - assigned
-        times = Counter(
-            node.symbol for node in ir.walk(graph.body) if isinstance(node, ir.Assign) if assigned
-        )
-        self._once = {name for name, count in times.items() if count == 1} - set(graph.symbols)
         self._extents = {x for array in graph.arrays.values() for x in array.shape if isinstance(x, Symbol)}
-        self._assigned: dict[str, Index] = {}
-        self._loops: dict[Scope, tuple[Index, bool]] = {}
+        nodes = ir.walk(graph.body) if assigned else ()
+        # A symbol that the call gives has a value that no assignment shows, and so is never complete.
+        self._awaited = Counter([*graph.symbols, *(x.symbol for x in nodes if isinstance(x, ir.Assign))])
+        self._assigned: dict[str, _Range] = {}
+        self._loops: dict[Scope, _Range] = {}
 
     def note(self, node: ir.Assign, scope: Scope) -> None:
         """Take in an assignment. Assignments come in the order of the program."""
-        if node.symbol in self._once:
-            self._assigned[node.symbol] = self.of(node.value, scope)
+        bound, static = self._assigned.get(node.symbol, (0, True))
+        own = either(bound, self.of(node.value, scope))
+        self._assigned[node.symbol] = _Range(own, static and self.is_static(node.value, scope))
+        self._awaited[node.symbol] -= 1
 
     def of(self, value: Index, scope: Scope) -> Index:
         """The magnitude of an index, whatever the data hold."""
@@ -118,8 +127,7 @@ class Sizes:
                 return None
             if leaf.name in self.given:
                 return leaf
-            found = self._loop(leaf.name, scope)
-            return found[0] if found else self._assigned.get(leaf.name)
+            return self._range(leaf.name, scope).bound
 
         return magnitude(value, leaves)
 
@@ -131,11 +139,10 @@ class Sizes:
         """Whether the values that an index takes follow from the symbols of the call."""
         if isinstance(value, int):
             return True
-        loops = (self._loop(name, scope) for name in value.symbols - self.given)
-        return not value.reads and all(found and found[1] for found in loops)
+        return not value.reads and all(self._range(x, scope).is_static for x in value.symbols - self.given)
 
-    def _loop(self, name: str, scope: Scope) -> tuple[Index, bool] | None:
-        """The magnitude of a loop's index, and whether it is static."""
+    def _range(self, name: str, scope: Scope) -> _Range:
+        """What is known of a loop's index or of an assigned symbol."""
         for inner in scope.chain():
             if isinstance(loop := inner.owner, ir.Loop) and loop.index == name and inner.parent:
                 if inner not in self._loops:
@@ -144,9 +151,10 @@ class Sizes:
                     # A loop that is left early may well have an end that nothing could reach.
                     is_open = bool(loop.body.effects.jumps - {"continue"}) and not self.is_small(bound)
                     static = not is_open and all(self.is_static(end, outer) for end in ends)
-                    self._loops[inner] = UNBOUNDED if is_open else bound, static
+                    self._loops[inner] = _Range(UNBOUNDED if is_open else bound, static)
                 return self._loops[inner]
-        return None
+        is_complete = name in self._assigned and not self._awaited[name]
+        return self._assigned[name] if is_complete else _Range(UNBOUNDED, False)
 
     def with_wrapping_values(self, node: Node, scope: Scope) -> Node:
         """A node in which large polynomials that serve as integer values are computed as values, which wrap.

@@ -125,6 +125,9 @@ def _power(base: Expr, exponent: Expr) -> Expr:
             return primitive("multiply", square, base if exponent.value == 3 else square)
         if exponent.value == -1 and kind(base.dtype) == "f":
             return primitive("divide", constant(1, base.dtype), base)
+        if exponent.value == 0.5 and kind(base.dtype) == "f":
+            root = primitive("add", primitive("sqrt", base), constant(0, base.dtype))
+            return as_expr(where(op("equal", base, -math.inf), math.inf, root))
     return primitive("power", base, exponent)
 
 

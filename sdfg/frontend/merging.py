@@ -21,6 +21,7 @@ from sdfg.frontend.elementwise import in_order
 from sdfg.frontend.masks import Selection
 from sdfg.frontend.mixed import TAG, Holder, held, holder_of, tag_of
 from sdfg.frontend.regions import Buffer, Place, Shape, Twins, related
+from sdfg.frontend.sealed import Sealed
 from sdfg.frontend.syntax import DONE
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array, Scalar, Traced, is_number, scalar_of, traced, whole
@@ -179,7 +180,8 @@ def _describe(value: Any) -> str:
         return f"an array of {value.type} with the shape {show(value.extents)}"
     if isinstance(value, _Items):
         return f"a tuple of {value.count}"
-    return "a number" if is_scalar(value) else "None" if value is None else f"a {type(value).__name__}"
+    own = value._classes()[0] if isinstance(value, Sealed) else type(value)
+    return "a number" if is_scalar(value) else "None" if value is None else f"a {own.__name__}"
 
 
 def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
