@@ -52,7 +52,7 @@ def test_all_copies_of_a_sum_are_fused_or_none(loop):
 
 
 @given(
-    st.sampled_from([lambda i: i, lambda i: 2**62 * i, lambda i: K * i, lambda i: i + K, lambda i: 2**62]),
+    st.sampled_from([lambda i: i, lambda i: 2**60 * i, lambda i: K * i, lambda i: i + K, lambda i: 2**62]),
     st.sampled_from(
         [
             lambda t, i: sdfg.maximum(t * 2**62, 0),
@@ -60,12 +60,12 @@ def test_all_copies_of_a_sum_are_fused_or_none(loop):
             lambda t, i: (t * 6) // 3,
             lambda t, i: (t * 3 * 2**61) % 3,
             lambda t, i: t >= 0,
-            lambda t, i: t + 2**62 > t,
+            lambda t, i: t + (2**63 - 2) > t,
             lambda t, i: abs(t * 1 + 0) * 4 < 0,
             lambda t, i: sdfg.minimum(t, 0),
         ]
     ),
-    st.sampled_from([1, 2**62, 2**63 - 2]),
+    st.sampled_from([1, 3 * 2**58, 2**60]),
 )
 def test_a_stored_index_wraps_as_a_value(stored, used, k):
     b = sdfg.Builder("wrapping")

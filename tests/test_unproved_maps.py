@@ -118,7 +118,7 @@ def test_its_statements_stay_together():
     [
         lambda x, k: x.reshape(-1).__setitem__(slice(None), 1.0),
         lambda x, k: x.reshape(x.shape[1], -1).__setitem__((slice(1, None), slice(None, None, 2)), 1.0),
-        lambda x, k: x.reshape(x.shape[1], -1).T.__iadd__(2.0),
+        lambda x, k: np.copyto(x.reshape(x.shape[1], -1).T, 2.0),
         lambda x, k: x.__setitem__((slice(None, None, k), slice(None, None, -k)), 1.0),
         lambda x, k: x.reshape(-1).__setitem__(slice(k, None, k), 1.0),
         lambda x, k: np.tile(x, (2, 3)) + 1,

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from sdfg.ir import Scope
-from sdfg.symbolic import Const, Expr, Index, IndexExpr, Op, Symbol, dtypes, index
+from sdfg.symbolic import Const, Expr, Index, IndexExpr, Symbol, dtypes, index
 from sdfg.symbolic.expr import Func
+from sdfg.symbolic.values import unwrapped
 
 # The largest coefficient of a term that is a number, one size, or the product of two.
 _COEFFICIENTS = (2**40, 2**16, 1)
@@ -12,21 +13,14 @@ _COEFFICIENTS = (2**40, 2**16, 1)
 
 def exact_index(value: Expr, scope: Scope) -> Index | None:
     """An int64 value as an index, if it is one symbol or modest arithmetic on extents and loop indices."""
-    while isinstance(value, Op) and value.name == "cast" and value.dtype == value.args[0].dtype:
-        value = value.args[0]
     if value.dtype != dtypes.INT64 or value.reads:
         return None
-    if isinstance(value, Const | Symbol):
-        return index.as_index(value)
-    if isinstance(value, IndexExpr):
-        return value if _is_modest(value, scope) else None
-    if not isinstance(value, Op) or value.name not in index.INDEX_OPERATIONS:
-        return None
-    operands = [found for arg in value.args if (found := exact_index(arg, scope)) is not None]
-    if len(operands) < len(value.args) or not all(_is_modest(operand, scope) for operand in operands):
-        return None
-    result = index.INDEX_OPERATIONS[value.name](*operands)
-    return result if _is_modest(result, scope) else None
+
+    def fits(candidate: Index) -> bool:
+        return isinstance(candidate, int | Symbol) or _is_modest(candidate, scope)
+
+    found = unwrapped(value, fits)
+    return whole if isinstance(found, Const | IndexExpr) and fits(whole := index.as_index(found)) else None
 
 
 def _is_modest(value: Index, scope: Scope) -> bool:
