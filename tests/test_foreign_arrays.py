@@ -1,6 +1,7 @@
 """Arrays of other libraries keep those libraries' rules. Cases skip where a library or a GPU is missing."""
 
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ import pytest
 import sdfg
 from sdfg.analysis.memory import is_on_device
 from sdfg.runtime.cuda import available
+from sdfg.runtime.cuda.arrays import library_of
+from sdfg.runtime.cuda.plans import Plan
 
 needs_card = pytest.mark.skipif(not available(), reason="there is no GPU")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_card)])
@@ -217,3 +220,17 @@ def test_a_pinned_input_may_change_once_the_call_returns(torch):
     accumulate(total, x)
     x[:] = 100
     assert (total == 2).all()
+
+
+def test_a_repeated_launch_marks_its_outputs_and_leaves_odd_tensors_to_the_checks(torch):
+    """The plan is made by hand over CPU tensors, so that this needs no card."""
+    y, x, launches = torch.ones(3), torch.ones(3), []
+    library = library_of(y)._replace(stream=lambda device: 0)
+    device = SimpleNamespace(ordinal=0, enter=bool)
+    plan = Plan(launches.append, {}, device, library, [(0, "y"), (1, "x")], [0], [], [], [])
+    repeat = plan.repeater(library.recogniser([y, x]))
+    assert repeat((y, x)) is None
+    with torch.autograd.forward_ad.dual_level():
+        assert repeat((y, x)) is NotImplemented
+    assert repeat((y, freed(x))) is NotImplemented
+    assert (y._version, len(launches), launches[0]["y"]) == (1, 1, y.data_ptr())
