@@ -475,5 +475,5 @@ def _raise(error: Any) -> None:
     if trace.here.region is trace.root and not any(True for _ in contents(trace.root.items)):
         raise error
     # The run raises it, since what comes before may fail first or write to the caller's arrays.
-    trace.fail(FALSE, cleaned(error))
+    trace.fail(FALSE, cleaned(error), is_users=True)
     raise DeadEnd

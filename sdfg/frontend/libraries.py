@@ -23,7 +23,14 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import Unsupported
-from sdfg.frontend import creation, indexing, linalg, numerics, statistics  # noqa: F401 (these fill the table)
+from sdfg.frontend import (  # noqa: F401 (these fill the table)
+    creation,
+    indexing,
+    linalg,
+    numerics,
+    python_math,
+    statistics,
+)
 from sdfg.frontend.broadcasting import converted
 from sdfg.frontend.elementwise import apply, astype, erf
 from sdfg.frontend.iteration import Counted

@@ -137,6 +137,15 @@ class Mixed:
         common, *others = self.promotions(args)
         return None if others or all(x.weak for x in _fixed(args)) else common
 
+    def as_integer(self, value: Scalar, error: type[Exception]) -> Scalar:
+        """The number where an integer is needed, which on other paths is an error."""
+        whole = [x for x in self.holder.kinds if kind(x.dtype) in "iu"]
+        if not whole or kind(value.type) in "iu":
+            return value
+        self.require_exact()
+        current().require(self.is_among(whole), error, "an integer is needed, and the number is a float")
+        return Scalar(current().pending((), coerce(value.at(), INT64)), all(x.weak for x in whole))
+
     def require_exact(self) -> None:
         """Refuse a run in which the number is an integer that its holder has rounded."""
         if rounded := [x for x in self.holder.kinds if x.rounded]:

@@ -17,7 +17,6 @@ import numpy as np
 from sdfg import ir
 from sdfg.analysis.memory import is_on_device, overlap
 from sdfg.errors import Error, InvalidGraph, Unsupported
-from sdfg.frontend import python_math  # noqa: F401 (it fills the table)
 from sdfg.frontend.branches import DeadEnd
 from sdfg.frontend.control import enter
 from sdfg.frontend.growth import needless_checks
@@ -27,6 +26,7 @@ from sdfg.frontend.libraries import is_library, is_ours
 from sdfg.frontend.merging import check_twins
 from sdfg.frontend.regions import Buffer, build, unread
 from sdfg.frontend.results import Result, Results, assemble
+from sdfg.frontend.text import cleaned
 from sdfg.frontend.trace import ACTIVE, Trace, UserGlobals, gathers
 from sdfg.frontend.values import is_number
 from sdfg.ir.traverse import evaluated, rename
@@ -106,16 +106,15 @@ class Program:
         except DeadEnd:
             value = None
         except Exception as error:
-            if _may_be_overtaken(error, trace):
-                trace.fail(FALSE, error)
-                self.template, self._extras = None, []
-                return []
-            if not (isinstance(error, TypeError) and re.search(r"'(Outsider|Library|Counted)'", str(error))):
+            if isinstance(error, TypeError) and re.search(r"'(Outsider|Library|Counted)'", str(error)):
+                raise Unsupported(
+                    "this use of an object cannot be compiled; pass arrays, numbers, and tuples, lists or "
+                    "dicts of them"
+                ) from error
+            if not _may_be_overtaken(error, trace):
                 raise
-            raise Unsupported(
-                "this use of an object cannot be compiled; pass arrays, numbers, and tuples, lists or dicts "
-                "of them"
-            ) from error
+            trace.fail(FALSE, cleaned(error))
+            value = None
         results = Results(trace, inputs)
         self.template = results.of(value)
         check_twins(trace.twins)
@@ -291,13 +290,14 @@ def _guarded(graph: ir.Graph, guards: list[Expr]) -> ir.Graph:
 
 
 def _may_be_overtaken(error: Exception, trace: Trace) -> bool:
-    """Whether an error that tracing met is one of the program's, and the run may raise another before it."""
-    is_fault = isinstance(error, ValueError | IndexError | ArithmeticError) and not isinstance(error, Error)
-    if not (is_fault or hasattr(error, "raised_by_user")):
+    """Whether the run may raise another error before one that tracing has met."""
+    if isinstance(error, Error | RecursionError | Warning):
         return False
     trace.check_gathers()
     nodes = list(ir.walk(build(trace.root)))
-    return any(gathers(expr) for node in nodes for expr in evaluated(node)) or any(
-        isinstance(node, ir.Assert | ir.Assign | ir.For) or (isinstance(node, ir.Call) and node.node.may_fail)
+    return any(
+        isinstance(node, ir.Assert | ir.Assign | ir.For)
+        or (isinstance(node, ir.Call) and node.node.may_fail)
+        or any(map(gathers, evaluated(node)))
         for node in nodes
     )

@@ -210,11 +210,10 @@ class Trace:
         self.require(nonnegative(goal), error, message)
         self.assume(goal)
 
-    def fail(self, unless: Expr, error: BaseException) -> None:
+    def fail(self, unless: Expr, error: BaseException, is_users: bool = False) -> None:
         """End the run with an exception, unless a condition holds."""
-        # A fault of range may be reported in place of another, which the user's own error must not be.
-        is_own = hasattr(error, "raised_by_user") and type(error) is not ValueError
-        fault = None if is_own else _FAULTS.get(type(error))
+        # One fault of range may be reported in place of another, which the user's own error must not be.
+        fault = None if is_users and type(error) is IndexError else _FAULTS.get(type(error))
         message = str(error) if fault else f"{type(error).__name__}: {error}"
         if fault == "overflow":  # to the function's caller this is a refusal, and no fault of range
             self.failures[message] = Unsupported(message)

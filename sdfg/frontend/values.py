@@ -476,6 +476,7 @@ def to_index(value: Any) -> Index:
     if not isinstance(value, Traced):
         return operator.index(value)
     held = scalar_of(value)
+    held = held.mixed.as_integer(held, TypeError) if held.mixed else held
     if kind(held.type) not in "iu" and not (held.weak and held.type == BOOL):
         raise TypeError(f"{held.type!r} object cannot be interpreted as an integer")
     return current().index(held.buffer)
