@@ -16,7 +16,7 @@ from sdfg.frontend.elementwise import apply, astype, in_order, select
 from sdfg.frontend.masks import Selection, lazy
 from sdfg.frontend.products import Factor, contract
 from sdfg.frontend.regions import Shape
-from sdfg.frontend.trace import current
+from sdfg.frontend.trace import current, gathers
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,
@@ -25,7 +25,6 @@ from sdfg.frontend.values import (
     as_array,
     call,
     constant,
-    gathers,
     implements,
     number,
     returned,
