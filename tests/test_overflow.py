@@ -176,3 +176,7 @@ def polynomials():
 def test_a_magnitude_bounds_its_index(value, m, n):
     bound, symbols = magnitude(value, lambda leaf: leaf), {"M": m, "N": n}
     assert bound == UNBOUNDED or abs(evaluate(value, symbols)) <= evaluate(as_bound(bound), symbols)
+
+
+def test_an_index_stays_one_beside_numpy_integers_and_bools():
+    assert N * np.int64(2) + np.int32(1) == 2 * N + 1 and N * True == N

@@ -216,7 +216,13 @@ def op(name: str, *operands: Any) -> Any:
     args = [as_expr(operand) for operand in operands]
     inputs, dtype = signature(name, _operand_types(name, args))
     weak = dtype != BOOL and all(arg.weak for arg in (args[1:] if name == "where" else args))
-    result = make(name, tuple(coerce(arg, to) for arg, to in zip(args, inputs, strict=True)), dtype, weak)
+    typed = tuple(coerce(arg, to) for arg, to in zip(args, inputs, strict=True))
+    if name in GROWING and {isinstance(x, Const) for x in typed} == {True, False}:
+        # An index stays one beside any constant, such as an element of a NumPy shape.
+        weak |= all(_plain_index(x) is not None for x in typed) and (
+            name != "power" or isinstance(typed[1], Const)
+        )
+    result = make(name, typed, dtype, weak)
     return int(result.value) if isinstance(result, Const) and weak and dtype == INT64 else result
 
 

@@ -393,3 +393,9 @@ def test_checks_in_vector_lanes_report_the_first_failure(size):
         assert outcome(f, x) is (ValueError if first < 0 else OverflowError)
         assert x[size // 3] == first and np.isfinite(x).all()
     check(f, np.linspace(1, 2, size), native=True)
+
+
+def test_a_function_of_a_filled_array_has_the_bits_of_the_run():
+    for c in np.random.default_rng(0).random(3).tolist():
+        f = sdfg.jit(lambda x, c=c: np.tan(np.full(len(x), c)) == np.tan(x))
+        assert "tan(float64" in str(f.to_sdfg(np.ones(5))) and f(np.full(5, c)).all()
