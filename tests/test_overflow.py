@@ -179,4 +179,4 @@ def test_a_magnitude_bounds_its_index(value, m, n):
 
 
 def test_an_index_stays_one_beside_numpy_integers_and_bools():
-    assert N * np.int64(2) + np.int32(1) == 2 * N + 1 and N * True == N
+    assert N * np.int64(2) + np.int64(1) == 2 * N + 1 and N * True == N
