@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import sdfg
-from tests.fuzz.rounding import Run, TooLong, is_inexact, routed, widened
+from tests.fuzz.rounding import Run, TooLong, is_inexact, routed, stored, widened
 
 # The steps that one run in NumPy may take, and those that all runs with other rounding may take together.
 _STEPS, _ALL_STEPS = 150_000, 60_000
@@ -140,11 +140,18 @@ class Trial:
         self.reference = routed(source)
         # Where a number's type depends on the path of a run, jit may give it a type that holds its value.
         self.has_paths = bool(_BRANCHING.search(program.body))
+        self.has_bfloat16 = "bfloat16" in repr(program)
         # What is a view only for some dtypes, sizes or layouts may be returned as a copy.
         self.may_copy = bool(_MAYBE_VIEWS.search(program.body))
 
     def numpy(self, call, run, change=lambda argument, value: value):
-        scope = {"apply": run.apply, "accumulate": run.accumulate, "statement": run.statement}
+        scope = {
+            "apply": run.apply,
+            "accumulate": run.accumulate,
+            "statement": run.statement,
+            "stored": stored,
+        }
+        run.has_bfloat16 = self.has_bfloat16
         exec(self.reference, scope)
         scope["sdfg"] = np
         values = map(change, self.program.arguments.values(), self.program.values(call))
@@ -173,8 +180,9 @@ class Trial:
         """The verdict on a call: "agreed", "refused", "undecided" or a Failure."""
         with warnings.catch_warnings(record=True) as caught, np.errstate(all="ignore", invalid="warn"):
             warnings.simplefilter("always")
-            expected = self.numpy(call, Run(0, _STEPS))
-        if isinstance(expected.error, MemoryError):
+            expected = self.numpy(call, run := Run(0, _STEPS))
+        # jit's einsum takes bfloat16, and NumPy's does not.
+        if isinstance(expected.error, MemoryError) or "invalid data type for einsum" in str(expected.error):
             return "undecided"
         arguments = self.program.values(call)
         arrays = [x for x in arguments if isinstance(x, np.ndarray) and x.flags.writeable]
@@ -184,8 +192,9 @@ class Trial:
             return "refused"
         if isinstance(actual.error, sdfg.InvalidGraph | sdfg.CompileError | sdfg.Refused):
             return self._wrong_error(actual, expected)
+        messages = [str(warning.message) for warning in caught]
         # A float that does not fit an integer dtype becomes an unspecified value.
-        if any("invalid value encountered in cast" in str(warning.message) for warning in caught):
+        if run.is_unspecified or any("invalid value encountered in cast" in text for text in messages):
             verdict = "undecided"
         else:
             verdict = self._compare(call, actual, expected)

@@ -49,6 +49,7 @@ _EITHER_ZERO = words("""
         min max amin amax minimum maximum fmin fmax minimum.reduce maximum.reduce minimum.accumulate
         maximum.accumulate clip sort median ptp at
     """)
+_STORES = words("stored setitem at copyto fill fill_diagonal")
 _UPDATES = ("iadd", "isub", "imul")
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
@@ -89,6 +90,12 @@ class _Routed(ast.NodeTransformer):
         return ast.Assign(
             [node.target], self._applied(self._operator(node, "i"), old, node.value, through=through)
         )
+
+    def visit_Assign(self, node):
+        if isinstance(target := node.targets[0], ast.Subscript):
+            array = ast.parse(ast.unparse(target.value), mode="eval").body
+            node.value = ast.Call(ast.Name("stored", ast.Load()), [array, node.value], [])
+        return self.generic_visit(node)
 
     def visit_For(self, node):
         self.loops += 1
@@ -155,6 +162,22 @@ def _keeping_bfloat16(product):
     return function
 
 
+def stored(array, value):
+    """Shows a Run the two sides of an assignment to a subscript."""
+    return value
+
+
+def _casts_badly(name, args, result):
+    """Whether a call may cast a bfloat16 to an integer that cannot hold it, of which NumPy does not warn."""
+    target = args[0] if name in _STORES else result
+    sources = [x for x in _numbers(args) if np.asarray(x).dtype.name == "bfloat16"]
+    if not (sources and isinstance(target, np.ndarray | np.generic) and target.dtype.kind in "iu"):
+        return False
+    limits = np.iinfo(target.dtype)
+    fits = all(((limits.min <= widened(x)) & (widened(x) < limits.max)).all() for x in sources)
+    return name in ("at", "sum", "mean") or (not fits and not name.startswith(("arg", "count", "search")))
+
+
 def _mixed(bits):
     """A hash of unsigned 64-bit integers."""
     bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(0x9E3779B97F4A7C15)
@@ -169,7 +192,7 @@ class Run:
         self.number, self.steps, self.elements = number, steps, 0
         self.rng = np.random.default_rng(number)
         self.reach = (4, 1, 2, 1)[number % 4] if number > 2 else 4
-        self.is_disturbed = self.has_products = False
+        self.is_disturbed = self.is_unspecified = self.has_products = self.has_bfloat16 = False
 
     @contextmanager
     def statement(self):
@@ -192,17 +215,18 @@ class Run:
         self.steps -= 1 + sum(x.size for x in args if isinstance(x, np.ndarray)) / 2000
         if self.steps < 0:
             raise TooLong
-        if getattr(function, "__name__", "") in ("matmul", "vecdot") and "out" not in kwargs:
-            function = _keeping_bfloat16(function)
-        if not self.number:
-            result = function(*args, **kwargs)
-            self.elements += 100 + sum(x.size for x in (result, *args) if isinstance(x, np.ndarray))
-            return result
         name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
         if isinstance(owner, np.ufunc) and name != "at":
             name = owner.__name__ if name == "outer" else f"{owner.__name__}.{name}"
         elif isinstance(owner, np.ndarray):
             function, args = getattr(np.ndarray, name), (owner, *args)
+        if name in ("matmul", "vecdot") and "out" not in kwargs:
+            function = _keeping_bfloat16(function)
+        if not self.number:
+            result = function(*args, **kwargs)
+            self.is_unspecified |= self.has_bfloat16 and _casts_badly(name, args, result)
+            self.elements += 100 + sum(x.size for x in (result, *args) if isinstance(x, np.ndarray))
+            return result
         if name in _REORDERED:
             return self._reordered(name, function, args, kwargs)
         is_complex = any(map(np.iscomplexobj, _numbers(args))) or kwargs.get("dtype") in (

@@ -21,6 +21,8 @@ _MEMORY = 8 * 2**30
 _LIFETIME = 400
 # More threads than most runs have cores, and an odd number, so that the shares of a loop are uneven.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"}
+# A compiler spends much of a short build on page faults.
+_ENVIRONMENT["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216"
 _starting = threading.Lock()
 
 
