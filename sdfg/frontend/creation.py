@@ -278,11 +278,11 @@ def _fill_diagonal(a: Array, val: Any) -> None:
     if not is_number(val) and traced(val).ndim:
         # The values are repeated as often as needed, and none change nothing.
         values = flattened(val)
-        (count,), (i,) = values.extents, ir.axes(1)
+        (count,), at = values.extents, tuple[Index, ...](ir.axes(1))
         if not trace.nonnegative(count - target.extents[0]):
-            target = target.viewed((at_most(count, 1) * target.extents[0],), (i,))
-            i = index.remainder(i, at_least(count, 1))
-        val = values.viewed(target.extents, (i,))
+            target = target.viewed((at_most(count, 1) * target.extents[0],), at)
+            at = (index.remainder(at[0], at_least(count, 1)),)
+        val = values.viewed(target.extents, at)
     assign(target, val)
 
 
@@ -360,7 +360,7 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
     result.buffer.row_major = all(map(in_order, parts))
     start: Index = 0
     for part in parts:
-        place = tuple(i + start * (axis == along) for axis, i in enumerate(ir.axes(result.ndim)))
+        place = tuple(i + start * int(axis == along) for axis, i in enumerate(ir.axes(result.ndim)))
         assign(
             result.viewed(part.extents, place), astype(part, result.dtype, casting="same_kind", copy=False)
         )
@@ -411,7 +411,10 @@ def _take(a: Any, indices: Any, axis: Any = None) -> Any:
     held, chosen = flattened(a) if axis is None else as_array(a), traced(indices)
     if isinstance(chosen, Scalar) and kind(chosen.type) == "f":
         chosen = computed((), converted(chosen, INT64, ()))
-    places = astype(chosen, INT64, casting="same_kind", copy=False)
+    # As an array, a uint64 wraps; an index never does.
+    places = astype(
+        as_array(chosen) if chosen.type == "uint64" else chosen, INT64, casting="same_kind", copy=False
+    )
     taken = along(held, one_axis(axis or 0, held.ndim), places)
     return copy_of(taken) if taken.ndim and not chosen.ndim else taken
 

@@ -148,6 +148,8 @@ def _keys(array: Traced, key: Any) -> list[Any]:
             raise IndexError(_NOT_AN_INDEX)
         if type(part) is int and not -(2**63) <= part < 2**64:
             raise IndexError(_NOT_AN_INDEX)
+        if isinstance(part, Scalar) and part.mixed:
+            part = part.mixed.as_integer(part, IndexError)
         held = part if type(part) is int else traced(part)
         if isinstance(held, Traced) and kind(held.type) not in "biu":
             raise IndexError(_NOT_AN_INDEX)

@@ -13,14 +13,13 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.broadcasting import agree, assign, broadcast, show
 from sdfg.frontend.elementwise import apply, astype, result_type
-from sdfg.frontend.trace import current
+from sdfg.frontend.trace import current, gathers
 from sdfg.frontend.values import (
     FUNCTIONS,
     Array,
     Traced,
     as_array,
     call,
-    gathers,
     implements,
     returned,
     traced,

@@ -216,7 +216,7 @@ def regrouped(array: Array, shape: Shape) -> Array | bool:
     inner = index.dot((own[axis] for axis in new), index.dense_strides(tuple(shape[axis] for axis in new)))
     if len(old) <= 1:
         return array.viewed(
-            shape, tuple(own[kept[a]] if a in kept else inner * (a in old) for a in range(array.ndim))
+            shape, tuple(own[kept[a]] if a in kept else inner * int(a in old) for a in range(array.ndim))
         )
     layout = strides_of(array)
     if layout is None:

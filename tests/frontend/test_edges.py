@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy import special
 
 import sdfg
 from tests.frontend.support import check
@@ -78,6 +79,7 @@ def test_extreme_subscripts(selection):
 def test_index_arrays():
     gather = sdfg.jit(lambda a, k: a[k])
     check(gather, np.arange(5), np.array([2**64 - 1, 2], "uint64"), native=True)
+    check(lambda a, u: a.take(u), np.arange(5), np.uint64(2**64 - 2))
     check(gather, np.arange(5), np.zeros(0, bool))
     assert check(gather, np.zeros((3, 0)), np.array([5])) is IndexError
     check(function_of("a, k", "row = a[k]; row += 1; a[k, 1:] += 5; return row"), np.eye(3), np.array(1))
@@ -129,6 +131,21 @@ def test_few_or_no_elements(expression, selection):
     function = function_of("a, low", f"x = {selection}; return {expression}")
     for low in (3, 2, 1, -1):
         check(function, np.arange(4.0), low)
+
+
+def test_scipys_functions_choose_their_dtype():
+    for dtype in ("float16", "float32", "int8", "int64"):
+        check(lambda a: (special.erf(a), special.expit(a)), np.arange(-2, 3).astype(dtype))
+
+
+def test_a_number_that_is_an_integer_on_the_path_taken_is_a_subscript():
+    def last(a, n):
+        at = np.float32(1)
+        for i in range(n):
+            at = i
+        return a[at]
+
+    assert [check(last, np.arange(5), n) for n in (3, 0)] == [2, IndexError]
 
 
 def test_weights_along_several_axes():

@@ -27,7 +27,7 @@ _ROUNDED = {
     *TRANSCENDENTAL,
     *words("""
         asin acos atan asinh acosh atanh atan2 arctan2 angle phase hypot pow ipow power float_power
-        logaddexp logaddexp2 erf sinc deg2rad radians rad2deg degrees linspace
+        logaddexp logaddexp2 erf expit sinc deg2rad radians rad2deg degrees linspace
     """),
 }
 _ROUNDED_IF_COMPLEX = words("""

@@ -168,7 +168,8 @@ ELEMENTWISE = _lines("""
     {array}.conjugate()
     {array}.round({small})
     np.isclose({array}, {operand})
-    special.erf({array:f})
+    special.erf({array:iuf})
+    special.expit({array:iuf})
 """)
 
 # A computed value that is compared, or searched for its extreme, must be one value wherever it is used.
