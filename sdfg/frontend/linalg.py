@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -136,4 +136,21 @@ def _matrix_power(a: Any, n: Any) -> Any:
 
 @implements(np.linalg.multi_dot)
 def _multi_dot(arrays: Any) -> Any:
-    return reduce(operator.matmul, map(as_array, arrays))
+    factors = [as_array(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if len(factors) == 2:
+        return call(np.dot, *factors)
+    if any(x.ndim not in (1, 2) for x in factors) or any(x.ndim != 2 for x in factors[1:-1]):
+        raise LinAlgError("Array must be two-dimensional")
+    if len({x.type for x in factors}) > 1:
+        # The order then decides the dtype of each product, and so where it rounds or wraps.
+        if len(factors) > 3:
+            raise Unsupported(
+                "numpy.linalg.multi_dot of over three arrays needs one dtype; convert them first"
+            )
+        a, b, c = factors
+        rows, columns = a.shape[0] if a.ndim == 2 else 1, c.shape[1] if c.ndim == 2 else 1
+        if not rows * b.shape[1] * (b.shape[0] + columns) < b.shape[0] * columns * (rows + b.shape[1]):
+            factors = [a, call(np.dot, b, c)]
+    return reduce(partial(call, np.dot), factors)

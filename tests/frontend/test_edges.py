@@ -148,6 +148,12 @@ def test_a_number_that_is_an_integer_on_the_path_taken_is_a_subscript():
     assert [check(last, np.arange(5), n) for n in (3, 0)] == [2, IndexError]
 
 
+def test_a_chain_of_products_wraps_where_numpys_order_does():
+    function, narrow = sdfg.jit(lambda *chain: np.linalg.multi_dot(chain)), np.full((3, 3), 50, "int8")
+    for last in (np.ones(3), np.ones((3, 3)), np.ones((3, 9))):
+        check(function, narrow, narrow, last)
+
+
 def test_weights_along_several_axes():
     check(lambda a, w: np.average(a, (2, 0), w), np.arange(24).reshape(2, 3, 4), np.arange(8.0).reshape(4, 2))
 

@@ -336,6 +336,10 @@ class Run:
         if not is_inexact(result) or not np.size(result):
             return given
         limits, values, degree = finfo(np.result_type(result)), widened(result), _REORDERED[name]
+        if name == "multi_dot":  # its first product may have a narrower dtype
+            limits = max(
+                [limits, *(finfo(x.dtype) for x in arrays if is_inexact(x))], key=lambda x: float(x.eps)
+            )
         self.has_products |= degree != 1 or name == "sum"
         terms = max([1, *(max(x.size // values.size, *x.shape, 1) for x in arrays)])
         sizes = [abs(x[np.isfinite(x)]) for x in before]

@@ -495,7 +495,7 @@ WRITES = _lines("""
     np.{binary}({array}, {operand}, out={target})
     np.{transcendental}({array}, out={target}, where={mask})
     np.sum({array}, {axis}, out={target})
-    np.matmul({array}, {array}, out={target})
+    np.matmul({matrix}, {array}, out={target})
     flat = {array}.copy(); flat.shape = -1; {target}[:1] = flat[-1:]
 """)
 
