@@ -58,9 +58,14 @@ SDFG_INLINE uint64_t sdfg_to_uint64_$t($T a) {
     return (uint64_t)sdfg_to_int64_$t(large ? a - ($T)0x1p63 : a) ^ (uint64_t)large << 63;
 }
 
-//@ minimum b i u
+//@ minimum b
+// GCC 12 vectorises a choice between truth values into a mask, and then takes its 255 for a truth value.
+SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return a & b; }
+//@ maximum b
+SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return a | b; }
+//@ minimum i u
 SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { return a < b ? a : b; }
-//@ maximum b i u
+//@ maximum i u
 SDFG_INLINE $T sdfg_maximum_$t($T a, $T b) { return a > b ? a : b; }
 //@ minimum f
 SDFG_INLINE $T sdfg_minimum_$t($T a, $T b) { $T least = a < b ? a : b; return a != a ? a : least; }

@@ -154,6 +154,13 @@ def test_a_chain_of_products_wraps_where_numpys_order_does():
         check(function, narrow, narrow, last)
 
 
+@pytest.mark.parametrize("test", ["a.any() <= 0.5", "(a == 0).all() > 0.5"])
+def test_a_reduced_truth_value_is_0_or_1(test):
+    function = function_of("a", f"return {test}")
+    for a in np.eye(67)[::11]:
+        assert function(a).tobytes() == b"\0"
+
+
 def test_weights_along_several_axes():
     check(lambda a, w: np.average(a, (2, 0), w), np.arange(24).reshape(2, 3, 4), np.arange(8.0).reshape(4, 2))
 
