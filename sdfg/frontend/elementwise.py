@@ -362,7 +362,8 @@ FUNCTIONS.update(
 @implements("conj", "conjugate")
 def _conjugate(value: Traced) -> Any:
     if kind(value.type) != "c":
-        return value
+        # NumPy does not know that bfloat16 is real, and so makes a new array.
+        return astype(value, value.dtype) if value.type == "bfloat16" else value
     result = apply(np.conjugate, value)
     if is_python(value):
         result.weak = True

@@ -161,6 +161,11 @@ def test_a_reduced_truth_value_is_0_or_1(test):
         assert function(a).tobytes() == b"\0"
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_write_to_the_conjugate_of_reals(dtype):
+    check(function_of("a", "a.conj()[0] = 5"), random_array((3,), dtype))
+
+
 def test_weights_along_several_axes():
     check(lambda a, w: np.average(a, (2, 0), w), np.arange(24).reshape(2, 3, 4), np.arange(8.0).reshape(4, 2))
 

@@ -49,6 +49,7 @@ _EITHER_ZERO = words("""
         min max amin amax minimum maximum fmin fmax minimum.reduce maximum.reduce minimum.accumulate
         maximum.accumulate clip sort median ptp at
     """)
+_ORDERING = words("median sort argsort searchsorted digitize")
 _STORES = words("stored setitem at copyto fill fill_diagonal")
 _UPDATES = ("iadd", "isub", "imul")
 _OPERATORS = {
@@ -167,15 +168,17 @@ def stored(array, value):
     return value
 
 
-def _casts_badly(name, args, result):
-    """Whether a call may cast a bfloat16 to an integer that cannot hold it, of which NumPy does not warn."""
+def _is_open_for_bfloat16(name, args, result):
+    """Whether a call orders a NaN of bfloat16, or casts a value to too small an integer. NumPy does not warn."""
     target = args[0] if name in _STORES else result
     sources = [x for x in _numbers(args) if np.asarray(x).dtype.name == "bfloat16"]
+    if name in _ORDERING:
+        return any(np.isnan(x).any() for x in sources)
     if not (sources and isinstance(target, np.ndarray | np.generic) and target.dtype.kind in "iu"):
         return False
     limits = np.iinfo(target.dtype)
     fits = all(((limits.min <= widened(x)) & (widened(x) < limits.max)).all() for x in sources)
-    return name in ("at", "sum", "mean") or (not fits and not name.startswith(("arg", "count", "search")))
+    return name in ("at", "sum", "mean") or (not fits and not name.startswith(("arg", "count")))
 
 
 def _mixed(bits):
@@ -224,7 +227,7 @@ class Run:
             function = _keeping_bfloat16(function)
         if not self.number:
             result = function(*args, **kwargs)
-            self.is_unspecified |= self.has_bfloat16 and _casts_badly(name, args, result)
+            self.is_unspecified |= self.has_bfloat16 and _is_open_for_bfloat16(name, args, result)
             self.elements += 100 + sum(x.size for x in (result, *args) if isinstance(x, np.ndarray))
             return result
         if name in _REORDERED:
