@@ -169,7 +169,7 @@ def stored(array, value):
 
 
 def _is_open_for_bfloat16(name, args, result):
-    """Whether a call orders a NaN of bfloat16, or casts a value to too small an integer. NumPy does not warn."""
+    """Whether a call orders a NaN of bfloat16, or casts a bfloat16 out of range. NumPy does not warn."""
     target = args[0] if name in _STORES else result
     sources = [x for x in _numbers(args) if np.asarray(x).dtype.name == "bfloat16"]
     if name in _ORDERING:
