@@ -34,7 +34,7 @@ from sdfg.symbolic import (
     loads,
     substitute,
 )
-from sdfg.symbolic.dtypes import INT64, kind
+from sdfg.symbolic.dtypes import INT64, UINT64, kind
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.magnitudes import LARGEST, either, magnitude
@@ -442,7 +442,7 @@ class Trace:
                 if self._is_whole(value):
                     return index.INDEX_OPERATIONS[value.name](*operands)
                 return as_index(make(value.name, tuple(map(as_expr, operands)), INT64))
-            if value.name == "cast" and kind(value.args[0].dtype) in "iu":
+            if value.name == "cast" and kind(value.args[0].dtype) in "iu" and value.args[0].dtype != UINT64:
                 return self.symbol(value.args[0], name)
         if isinstance(value, Load) and not value.indices and value.container not in self.guards.hints:
             if (buffer := self.buffers[value.container]).formula is not None:

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from sdfg import ir
-from sdfg.errors import Unsupported
+from sdfg.errors import IntegerOverflow, Unsupported
 from sdfg.frontend.regions import Buffer, Shape
 from sdfg.frontend.sealed import ARITHMETIC, ORDERINGS, NotConstant, Routine, Sealed
 from sdfg.frontend.text import blank, may_pin
@@ -33,6 +33,7 @@ from sdfg.symbolic import (
     numpy_dtype,
 )
 from sdfg.symbolic.dtypes import BOOL, UINT64, kind
+from sdfg.symbolic.magnitudes import LARGEST
 
 if TYPE_CHECKING:
     from sdfg.frontend.mixed import Mixed
@@ -479,7 +480,11 @@ def to_index(value: Any) -> Index:
     held = held.mixed.as_integer(held, TypeError) if held.mixed else held
     if kind(held.type) not in "iu" and not (held.weak and held.type == BOOL):
         raise TypeError(f"{held.type!r} object cannot be interpreted as an integer")
-    return current().index(held.buffer)
+    if held.type != UINT64:
+        return current().index(held.buffer)
+    current().require(held.at() <= LARGEST, IntegerOverflow, "an index or a size needs more than 64 bits")
+    current().assume(position := current().index(held.buffer))
+    return position
 
 
 def truth(value: Any) -> Expr:

@@ -399,3 +399,9 @@ def test_a_function_of_a_filled_array_has_the_bits_of_the_run():
     for c in np.random.default_rng(0).random(3).tolist():
         f = sdfg.jit(lambda x, c=c: np.tan(np.full(len(x), c)) == np.tan(x))
         assert "tan(float64" in str(f.to_sdfg(np.ones(5))) and f(np.full(5, c)).all()
+
+
+def test_an_unsigned_integer_wraps_only_where_it_is_converted():
+    u = np.uint64(2**64 - 2)
+    check(lambda x, u: x[np.int64(u)], np.arange(4.0), u, native=True)
+    assert refused(sdfg.jit(lambda k: len(range(k[0]))), np.array([u]))
