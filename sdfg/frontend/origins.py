@@ -9,12 +9,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
+from sdfg.errors import Unsupported
 from sdfg.frontend.merging import layout, move_at_once
 from sdfg.frontend.regions import Buffer, Place
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import Array
-from sdfg.symbolic import Expr, as_expr, cast
+from sdfg.symbolic import Expr, as_expr, cast, eq
 from sdfg.symbolic.dtypes import INT64
+
+_RESHAPED = (
+    "a result is reshaped from an array that is an argument on some paths only, and so cannot be a view of "
+    "it; use .copy()"
+)
 
 
 class Origins:
@@ -53,10 +59,13 @@ class Origins:
         table = [cast(x, INT64) for x in (numbers or ())[value.ndim :]]
         if numbers is not None and (own := (value.buffer, value.flat_, value.writable)) in self.sources:
             return [as_expr(self.sources.index(own) + 1), *table]
-        if numbers is None or value.flat_ or value.buffer not in self._held:
+        if numbers is None or value.buffer not in self._held:
+            return [as_expr(0)]
+        source, *outer = (current().locate(x, ()) for x in self._held[value.buffer])
+        if value.flat_:
+            current().require(eq(source, 0), Unsupported, _RESHAPED)
             return [as_expr(0)]
         # A view of a view: each row of the home's own origin is multiplied by the table.
-        source, *outer = (current().locate(x, ()) for x in self._held[value.buffer])
         found: list[Expr] = [source]
         for at in range(0, len(outer), rank := len(value.buffer.shape) + 1):
             start, *steps = outer[at : at + rank]

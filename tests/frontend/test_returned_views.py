@@ -83,6 +83,18 @@ def test_the_argument_that_the_path_chose_comes_back_itself():
     np.testing.assert_array_equal(f.to_sdfg(x, y).interpret(x, y), y)
 
 
+def test_a_reshaped_view_that_cannot_be_followed_is_refused():
+    @sdfg.jit
+    def f(x, k):
+        y = x if k[0] else -x
+        return y.ravel() if k[1] else np.zeros(x.size)
+
+    x = np.ones((2, 3))
+    assert f.interpret(x, np.array([0, 1])).tolist() == [-1] * 6
+    with pytest.raises(sdfg.Unsupported, match="reshaped"):
+        f.interpret(x, np.array([1, 1]))
+
+
 def test_two_results_share_one_array():
     def f(x, k):
         y = x * 2
