@@ -308,12 +308,11 @@ class _Checker:
         jumped, failing = False, self.failing
         replacements = []
         for child, inner in scoped_children(node, scope):
-            may_have_failed = self.failing > failing
+            may_have_left = jumped or self.failing > failing
             nodes, checks = self.statement(child, inner)
             here: list[_Check] = []
             for check in checks:
-                stays = jumped or check.reads or check.symbols & assigned
-                (here if stays or (may_have_failed and check.error == "range") else outer).append(check)
+                (here if may_have_left or check.reads or check.symbols & assigned else outer).append(check)
             replacements.append([*self.asserts(here, inner), *nodes])
             assigned |= child.effects.assigns
             jumped |= bool(child.effects.jumps)

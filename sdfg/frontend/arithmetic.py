@@ -280,6 +280,7 @@ def to_int(value: Any = 0) -> Any:
     elif kind(held.type) in "fc":
         real = shared(real_number(held))
         trace.require(~op("isnan", real), ValueError, "cannot convert float NaN to integer")
+        trace.require(ne(abs(real), math.inf), OverflowError, "cannot convert float infinity to integer")
         trace.require(abs(real) < 2.0**63, IntegerOverflow, _TOO_LARGE)
         return number(coerce(real, INT64))
     return number(coerce(held.at(), INT64))

@@ -193,9 +193,9 @@ class Trace:
             raise error(message)
         goals = list(inequalities(condition)) if condition.label == "greater_equal" else []
         if not known and not (goals and self.nonnegative(goals[0])):
-            place = self.where()
-            text = f"{place}: {message}" if issubclass(error, Unsupported) else f"{message} ({place})"
-            self.fail(condition, error(text))
+            if place := self.where():
+                message = f"{place}: {message}" if issubclass(error, Unsupported) else f"{message} ({place})"
+            self.fail(condition, error(message))
 
     @contextmanager
     def supposing(self, condition: Expr) -> Iterator[None]:
