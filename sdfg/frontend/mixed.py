@@ -35,15 +35,14 @@ from sdfg.symbolic.values import any_of
 TAG = DType("int8")
 # Up to here, every integer is a float.
 EXACT_FLOATS = 2**53
-_OPERATORS = {
+_COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_OPERATORS = _COMPARISONS | {
     getattr(operator, f"__{name}__")
-    for names in (
-        "add sub mul truediv floordiv mod pow neg pos abs",
-        "and or xor invert lshift rshift",
-        "lt le gt ge eq ne",
-    )
+    for names in ("add sub mul truediv floordiv mod pow neg pos abs", "and or xor invert lshift rshift")
     for name in names.split()
 }
+# Given numbers, these are no ufuncs but compute in the types of their arguments too.
+_LIKE_UFUNCS = {np.clip, np.round, np.around, np.nan_to_num, np.sinc, np.isclose, "clip", "round"}
 _INEXACT = (
     "a variable is {} on one path, and on another an integer that this cannot hold; give it one type from "
     "the start"
@@ -70,10 +69,11 @@ class Kind(NamedTuple):
 
 
 class Holder(NamedTuple):
-    """How a variable is held that has some types."""
+    """How a variable of some types is held. The `usual` one comes from data, not from a start like 0."""
 
     kinds: tuple[Kind, ...]
     dtype: DType
+    usual: Kind
 
     @property
     def promoted(self) -> DType:
@@ -108,22 +108,36 @@ class Mixed:
         """What `function`, which traces `original`, gives for arguments of which one has these types."""
         if original in (min, max, divmod, pow, sum):  # they pass their arguments on
             return function(*args)
-        if not (isinstance(original, np.ufunc) or original in _OPERATORS):
+        on_numbers = all(isinstance(x, Scalar | None) or is_number(x) for x in args)
+        is_ufunc = isinstance(original, np.ufunc) or original in _OPERATORS
+        if not (is_ufunc or (on_numbers and original in _LIKE_UFUNCS)):
             return function(*(_as_argument(args, at) for at in range(len(args))))
-        at = next(at for at, x in enumerate(args) if isinstance(x, Scalar) and x.mixed is self)
+        is_own = [isinstance(x, Scalar) and x.mixed is self for x in args]
 
         def given(operand: Any) -> Any:
-            new = (*args[:at], operand, *args[at + 1 :])
+            new = [operand if own else x for own, x in zip(is_own, args, strict=True)]
             other = next((x.mixed for x in new if isinstance(x, Scalar) and x.mixed), None)
             return other.call(original, function, new) if other else function(*new)
 
-        value, groups = args[at].at(), self.promotions(args)
-        if (common := self.absorbed(args)) and (kind(common) in "fc" or np.can_cast(value.dtype, common)):
+        value = args[is_own.index(True)].at()
+        common = self.absorbed(args) if is_ufunc else None
+        if common and (kind(common) in "fc" or np.can_cast(value.dtype, common)):
             return given(computed((), coerce(value, common)))
         self.require_exact()
         if any(isinstance(x, Array | list | tuple) for x in args):
-            return given(self._beside_arrays(value, groups))
+            return given(self._beside_arrays(value, self.promotions(args)))
+        if original in _COMPARISONS and any(map(self._compares_alike, args)):
+            truth = given(computed((), value)).at()  # only its class, Python's or NumPy's, is left to differ
+            return self._for_each_type(value, lambda x: Scalar(current().pending((), truth), x.weak))
         return self._for_each_type(value, given)
+
+    def _compares_alike(self, other: Any) -> bool:
+        """Whether a value is a Python constant that no type of the number would round or refuse."""
+        number = _constant(other)
+        if type(number) not in (int, float) or abs(number) >= EXACT_FLOATS or kind(self.holder.dtype) == "c":
+            return False
+        dtypes = (self.holder.dtype, *(x.dtype for x in self.holder.kinds))
+        return all(_holds(dtype, number) for dtype in dtypes if kind(dtype) == "f")
 
     def promotions(self, args: Sequence[Any]) -> dict[DType, list[Kind]]:
         """The types, by the dtype that they promote to beside those of some arguments that have one type."""
@@ -156,7 +170,8 @@ class Mixed:
         trace = current()
         taken = next((x for x in groups.values() if trace.guards.holds(self.is_among(x))), None)
         if taken is None:
-            taken = groups[dtype := max(groups, key=DTYPES.index)]
+            dtype = max(groups, key=lambda x: (self.holder.usual in groups[x], DTYPES.index(x)))
+            taken = groups[dtype]
             trace.require(
                 self.is_among(taken),
                 Unsupported,
@@ -169,7 +184,7 @@ class Mixed:
     def _for_each_type(self, value: Expr, given: Callable[[Any], Any]) -> Scalar:
         trace, count = current(), len(current().checked)
         results: list[tuple[Expr, Scalar]] = []
-        failure = None
+        failure = usual = None
         for own in (x for x in self.holder.kinds if not x.rounded):
             condition, narrow = self.is_among([own]), coerce(value, own.dtype)
             with trace.supposing(condition):
@@ -178,6 +193,7 @@ class Mixed:
                 except (TypeError, ValueError, ArithmeticError) as error:
                     trace.fail(as_expr(False), failure := error)
                     continue
+            usual = _usual(result) if own == self.holder.usual else usual
             back = coerce(narrow, value.dtype)
             formula = transform(result.at(), lambda x, back=back: value if x == back else x)  # type: ignore[misc]
             results.append(
@@ -193,6 +209,8 @@ class Mixed:
             chosen = choose(condition, result, chosen)
         if differs:
             trace.decisive.append(trace.read(self.tag, ()))
+        if chosen.mixed and usual:
+            chosen.mixed = Mixed(chosen.mixed.holder._replace(usual=usual), chosen.mixed.tag)
         return chosen
 
 
@@ -209,7 +227,7 @@ def _as_argument(args: Sequence[Any], at: int) -> Any:
         return value
     common = value.mixed.absorbed(args)
     if common and common == value.mixed.holder.promoted and kind(common) in "fc":
-        return computed((), coerce(value.at(), common))
+        return value if value.type == common else computed((), coerce(value.at(), common))
     value.mixed.require_exact()
     return value
 
@@ -220,6 +238,10 @@ def _promoted(*samples: Any) -> DType:
 
 def _kind(value: Any) -> Kind:
     return Kind(traced(value).type if is_number(value) else value.type, is_python(value))
+
+
+def _usual(value: Any) -> Kind:
+    return value.mixed.holder.usual if isinstance(value, Scalar) and value.mixed else _kind(value)
 
 
 def _constant(value: Any) -> Any:
@@ -245,11 +267,15 @@ def kinds_of(value: Any, dtype: DType | None) -> tuple[Kind, ...]:
 
 def holder_of(values: Sequence[Any], known: Holder | None = None) -> Holder:
     """How to hold a variable that has any of some scalars, or whatever an earlier holder allows."""
+    usual = max(
+        (*map(_usual, values), *([known.usual] if known else [])),
+        key=lambda x: (category(x.dtype), not x.weak, DTYPES.index(x.dtype)),
+    )
 
     def holder(dtype: DType | None) -> Holder:
         kinds = {*(known.kinds if known else ()), *(x for value in values for x in kinds_of(value, dtype))}
         order = sorted(kinds, key=lambda x: (not x.weak, DTYPES.index(x.dtype), x.rounded))
-        return Holder(tuple(order), dtype or order[0].dtype)
+        return Holder(tuple(order), dtype or order[0].dtype, usual)
 
     plain = holder(None)
     dtype = promoted = plain.promoted
@@ -315,6 +341,6 @@ def nth(items: Sequence[Any], at: Any) -> Scalar:
 def rebuilt(value: Scalar) -> Callable[[], Scalar]:
     """A function that makes a scalar anew, elsewhere, from its formulas as they are here."""
     element = value.at()
-    holder = value.mixed.holder if value.mixed else Holder((_kind(value),), value.type)
+    holder = value.mixed.holder if value.mixed else holder_of([value])
     tag = tag_of(value, holder.dtype)
     return lambda: holder.scalar(element, tag)

@@ -256,6 +256,25 @@ def test_errors_come_in_the_order_of_the_program():
             assert raised(sdfg.jit(f), np.zeros(5), np.full(2, y)) is raised(f, np.zeros(5), np.full(2, y)), f
 
 
+def test_a_check_for_overflow_waits_for_the_users_own():
+    @sdfg.jit
+    def f(x, k):
+        size = int(k[1])
+        total = x[:size].sum()
+        for _ in range(k[0]):
+            if size > 100:
+                raise ValueError("too large")
+            total += x[: size * 4].sum()
+        return total
+
+    assert check(f, np.ones(9), np.array([3, 2**62]), native=True) is ValueError
+
+
+@pytest.mark.parametrize("f", [int, round, math.floor, math.ceil])
+def test_infinity_is_no_integer(f):
+    assert check(lambda x: f(float(x[0])), np.array([-math.inf])) is OverflowError
+
+
 def test_a_check_of_the_user_leaves_proved_accesses_unchecked():
     @sdfg.jit
     def f(x, y):
@@ -294,6 +313,9 @@ USES = [
     lambda v: np.sqrt(abs(v)),
     lambda v: max(v, 2),
     lambda v: 1 / (v - v),
+    lambda v: np.round(v, 3),
+    lambda v: np.clip(v, 0.2, 0.3),
+    lambda v: (v > 0.1) * 4 + (v >= 100) * 2 + (v == 2.0**53),
 ]
 PAIRS = [
     (np.array([2**53 + 1]), 0.5),
@@ -338,6 +360,42 @@ def test_a_large_start_may_be_replaced_by_a_smaller_type(start):
         return best
 
     check(least, np.array([3, 0.1, 2], "float32"), native=True)
+
+
+def test_an_array_takes_the_type_that_the_data_give_a_number():
+    def normalised(x):
+        top = 0.0
+        for value in x:
+            top = max(top, value)
+        scale = np.sqrt(top)
+        if scale > 1e6:
+            scale = 1.0
+        return x / scale
+
+    check(normalised, np.array([1, 4, 2], "float32"))
+    refused(sdfg.jit(normalised).interpret, np.array([-1, -4], "float32"))
+
+
+def test_a_minimum_that_starts_at_infinity_is_a_subscript():
+    def f(x, k):
+        first = math.inf
+        for at in k:
+            first = min(first, at)
+        return x[first]
+
+    assert check(f, np.arange(5.0), np.array([3, 2, 4])) == 2
+    assert check(f, np.arange(5.0), np.zeros(0, int)) is IndexError
+
+
+def test_clamping_between_integers_stays_in_floats():
+    @sdfg.jit
+    def clamp(x):
+        for i in range(len(x)):
+            x[i] = min(max(x[i], 0), 1)
+
+    x = np.array([-1, 0.5, 3, np.nan], "float32")
+    check(clamp, x)
+    assert "int8" not in str(clamp.to_sdfg(x)) and "int64" not in str(clamp.to_sdfg(x))
 
 
 def test_types_leave_no_trace_in_a_plain_accumulation():
