@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +25,7 @@ from sdfg.frontend.loops import Loop, forever
 from sdfg.frontend.masks import Selection
 from sdfg.frontend.merging import Homes, Path, State, join, restore, state_of
 from sdfg.frontend.namespaces import Namespace, is_unique, look_up
-from sdfg.frontend.outsiders import is_container_method
+from sdfg.frontend.outsiders import MISSING, is_container_method
 from sdfg.frontend.regions import Buffer, Region, contents
 from sdfg.frontend.sealed import NotConstant, Routine, Stream, original
 from sdfg.frontend.snapshots import Snapshot
@@ -62,6 +62,7 @@ def enter(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
     try:
         result = _call(inputs, function, args, kwargs)
         inputs.check_copies()
+        inputs.properties.check()
         return result if inputs.depth > 1 else real_result(result)
     except Exception as error:
         if inputs.depth > 1 or (real := real_error(error)) is error:
@@ -86,9 +87,22 @@ def _call(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
     if not is_trusted:
         bytecode.check(code, partial(is_unique, outer))
     location, trace.location = trace.location, None
-    result = twin(*args, **kwargs)
+    with inputs.catching() if is_trusted else nullcontext():
+        result = twin(*args, **kwargs)
     trace.location = location
-    return Stream(result) if isinstance(result, GeneratorType) else result
+    if not isinstance(result, GeneratorType):
+        return result
+    return Stream(_catching(result, inputs) if is_trusted else result)
+
+
+def _catching(items: Iterator[Any], inputs: Inputs) -> Iterator[Any]:
+    """The items of a generator that may catch errors, as that of a `Sequence` does to find its end."""
+    while True:
+        with inputs.catching():
+            item = next(items, MISSING)
+        if item is MISSING:
+            return
+        yield item
 
 
 class _Jump(BaseException):
@@ -206,7 +220,7 @@ class Frame:
             case _Leave():
                 self.leave()
             case ast.Raise(exc=ast.expr() as exception):
-                _raise(self.evaluate(exception))
+                _raise(self.evaluate(exception), self.inputs.handlers > 0)
             case ast.Assert():
                 conditional(self.evaluate(node.test), lambda: None, partial(self._fail, node))
             case ast.FunctionDef():
@@ -466,13 +480,14 @@ def _finished(node: ast.stmt) -> str:
     return f"<finished_{node.lineno}>"
 
 
-def _raise(error: Any) -> None:
-    """End this path with an exception."""
+def _raise(error: Any, has_handler: bool = False) -> None:
+    """End this path with an exception, or with `has_handler` pass a failed look-up on to the caller."""
     error = error() if isinstance(original(error), type) else error
     if not isinstance(error, BaseException):
         raise Unsupported("only an exception that the function makes can be raised; make it here")
     trace = current()
-    if trace.here.region is trace.root and not any(True for _ in contents(trace.root.items)):
+    is_first = trace.here.region is trace.root and not any(True for _ in contents(trace.root.items))
+    if is_first or (has_handler and isinstance(error, AttributeError | LookupError)):
         raise error
     # The run raises it, since what comes before may fail first or write to the caller's arrays.
     trace.fail(FALSE, cleaned(error), is_users=True)

@@ -7,13 +7,15 @@ that every later call can check that it is still alike.
 
 from __future__ import annotations
 
+import gc
 import math
 import operator
 import weakref
 from collections import OrderedDict, defaultdict, namedtuple
-from collections.abc import Callable
-from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, singledispatch
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +33,9 @@ from sdfg.frontend.outsiders import (
     is_users,
     record_class,
 )
+from sdfg.frontend.properties import Properties
 from sdfg.frontend.regions import Buffer
-from sdfg.frontend.sealed import ATOMS, Routine, Sealed
+from sdfg.frontend.sealed import ATOMS, INQUIRIES, Routine, Sealed, original
 from sdfg.frontend.snapshots import Snapshot, has_changed
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import FOREIGN, Array, Scalar, is_number, traced, whole
@@ -41,6 +44,7 @@ from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 
 _IMMUTABLE_TYPE = 1 << 8
 _MAKE = vars(namedtuple("Sample", ""))["_make"].__func__.__code__
+_DISPATCH: Any = singledispatch(abs)
 _GETTERS = (operator.itemgetter, operator.attrgetter)
 _DICTS = (dict, OrderedDict, defaultdict)
 # A larger integer argument is passed as data, so that arithmetic on it is checked for overflow.
@@ -116,6 +120,10 @@ def _is_sequence(value: Any) -> bool:
     return issubclass(own, tuple) and is_record(own) and not (own.__dictoffset__ and vars(value))
 
 
+def _mapping_behind(proxy: MappingProxyType[Any, Any]) -> Any:
+    return gc.get_referents(proxy)[0]
+
+
 def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
     """The key of a value. With `sizes`, extents and integers go there, and numbers are no part of the key."""
     own = type(value)
@@ -146,6 +154,8 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
             for key, item in value.items()
         ]
         return own, own is defaultdict and describe(value.default_factory, leaves, None), *entries
+    if own is MappingProxyType:
+        return own, describe(_mapping_behind(value), leaves, sizes)
     if own is set or own is frozenset:
         return own, *[describe(item, leaves, None) for item in value]
     if own is slice or own is range:
@@ -246,6 +256,9 @@ class Inputs:
         self._copies = Snapshot()
         # How many of the user's functions are running.
         self.depth = 0
+        # How many of their callers may catch an error, as `hasattr` and `Mapping.get` do.
+        self.handlers = 0
+        self.properties = Properties(self)
 
     def run(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.enter(self, function, args, kwargs)
@@ -263,6 +276,15 @@ class Inputs:
             self._read[key] = value
             self.sources.append(Source(get, Same(value)))
         return value
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Around code whose caller may catch an AttributeError or a LookupError."""
+        self.handlers += 1
+        try:
+            yield
+        finally:
+            self.handlers -= 1
 
     def check_copies(self) -> None:
         """Refuse a change that Python would have made to a container of the caller."""
@@ -292,6 +314,8 @@ class Inputs:
             return value
         if own is slice:
             return slice(*self.stand_in((value.start, value.stop, value.step), name, False))
+        if own is MappingProxyType:
+            return own(self.stand_in(_mapping_behind(value), name, is_argument))
         if _is_sequence(value) or own in (*_DICTS, set, frozenset):
             made = self._container(value, name, is_argument)
             if not isinstance(made, tuple | frozenset):
@@ -339,6 +363,8 @@ class Inputs:
         if own is partial:
             function, args, keywords = self.stand_in((value.func, value.args, value.keywords), "bound", False)
             return partial(function, *args, **keywords)
+        if own is FunctionType and value.__code__ is _DISPATCH.__code__:
+            return self._generic(value)
         if own in _GETTERS:
             return own(*self.stand_in(value.__reduce__()[1], "key", False))
         if isinstance(value, type) and _is_plain_error(value):
@@ -354,6 +380,15 @@ class Inputs:
         if any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_)):
             return wrapped(value)
         return self._read.setdefault(Same(value), Outsider(value, self))
+
+    def _generic(self, function: Any) -> Routine:
+        """The stand-in for a function of `functools.singledispatch`."""
+
+        def run(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            choose = partial(function.dispatch, original(INQUIRIES[type](first)))
+            return self.read(choose, "function", choose)(first, *args, **kwargs)
+
+        return Routine(run, FunctionType, function.__name__)
 
     def _key(self, value: Any, name: str) -> Any:
         """The stand-in for a key. Its `__hash__` must not add leaves among those of the container."""

@@ -59,6 +59,8 @@ def _is_subclass(cls: type, bases: Any) -> bool:
         checks = (defined(type(base), name) for name in ("__instancecheck__", "__subclasscheck__"))
         hook = getattr(base.__subclasshook__, "__func__", None)
         known = (*vars(type).values(), *vars(abc.ABCMeta).values(), *vars(EnumType).values())
+        if not getattr(base, "_is_protocol", True):  # it only derives from a protocol
+            known += tuple(vars(type(typing.Protocol)).values())
         if is_users(hook) or not all(any(check is x for x in known) for check in checks):
             raise Unsupported(f"{base.__name__} has its own test of instances; test outside the function")
     if isinstance(base, abc.ABCMeta) and isinstance(bases, Instance):

@@ -46,7 +46,7 @@ from sdfg.frontend.sealed import (
 )
 from sdfg.frontend.snapshots import items_of
 from sdfg.frontend.text import composed
-from sdfg.frontend.values import FUNCTIONS, Traced, call, computed, is_number, is_python, title, traced
+from sdfg.frontend.values import FUNCTIONS, Array, Traced, call, computed, is_number, is_python, title, traced
 from sdfg.symbolic import as_dtype
 
 __all__ = ["Library", "StandIn", "is_library", "is_ours", "original", "union", "wrapped"]
@@ -89,6 +89,9 @@ _STATEFUL = (
     "memmap", "open_", "printoptions", "save", "set_", "setbufsize", "seterr", "show_", "test",
 )  # fmt: skip
 _CONTAINERS = (tuple, list, dict, set, frozenset, collections.OrderedDict, collections.defaultdict)
+_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+# The modules whose numbers and texts never change.
+_FIXED = ("builtins", "cmath", "math", "numpy", "scipy.constants", "typing")
 _SETTINGS = (np.dtype, np.finfo, np.iinfo, np.errstate, type(np.s_))
 _FOREIGN = (
     "numpy", "scipy", "torch", "jax", "numba", "dask", "cupy", "pandas", "matplotlib", "sdfg", "ml_dtypes",
@@ -99,6 +102,8 @@ _ALWAYS = (
     range, np.zeros, np.ones, np.empty, np.ndarray, np.full, np.eye, np.identity, np.tri, np.arange,
     np.linspace, np.indices, np.fromfunction, np.ndindex,
 )  # fmt: skip
+# These give an array of NumPy, whichever library their arguments come from.
+_CONVERTING = _functions(np, "arange array asarray ascontiguousarray copy empty eye full ones zeros")
 _BY_NAME: dict[str, Any] = {"erf": erf, "expit": lambda x: 1 / (1 + apply(np.exp, -x))}
 _HEAP_TYPE = 1 << 9
 
@@ -143,7 +148,7 @@ def _takes_constants(thing: Any) -> bool:
 
 def is_constant(value: Any) -> bool:
     """Whether a value is real throughout, and holds no code of the user."""
-    if type(value) in _CONTAINERS:
+    if type(value) in _CONTAINERS or type(value) in _VIEWS:
         return all(map(is_constant, items_of(value)))
     if type(value) is slice:
         return is_constant((value.start, value.stop, value.step))
@@ -179,6 +184,19 @@ def _known(value: Any, thing: Any) -> Any:
     if value is None or not is_constant(value):
         raise Unsupported(f"{title(thing)} cannot be compiled; call it outside the function")
     return value
+
+
+def _with_class(result: Any, thing: Any, given: tuple[Any, ...]) -> Any:
+    """The result of one of NumPy's functions, which does not hand another library's tensor back as it is."""
+    if type(result) is not Array or result._classes() == (np.ndarray,):
+        return result
+    if any(result is x for x in given):
+        if not (result.given_class and result is given[0] and not isinstance(thing, np.ufunc)):
+            return result
+        tensor, result = result, object.__new__(Array)
+        vars(result).update(vars(tensor))
+    result.given_class = np.ndarray if thing in _CONVERTING else None
+    return result
 
 
 def union(*members: Any) -> Any:
@@ -221,7 +239,7 @@ class Library(StandIn):
             return Routine(partial(call, (thing, name)), BuiltinMethodType, name)
         found = getattr(thing, name)
         is_code = callable(found) or isinstance(found, ModuleType)
-        is_fixed = _package(thing).partition(".")[0] in ("builtins", "cmath", "math", "numpy")
+        is_fixed = any(f"{_package(thing)}.".startswith(f"{module}.") for module in _FIXED)
         if not (
             is_library(found)
             if is_code or isinstance(found, type(np.mgrid) | type(np.ogrid) | type(np.r_) | type(np.c_))
@@ -251,10 +269,14 @@ class Library(StandIn):
         if is_recorded and (
             is_open or thing in _ALWAYS or is_ours(thing) or not (thing in _GENERIC or is_constant(given))
         ):
-            return _guarded(call(thing, *args, **kwargs), thing)
+            result = call(thing, *args, **kwargs)
+            return _guarded(_with_class(result, thing, given) if _is_numpys(thing) else result, thing)
         if thing in _GENERIC:
             return _guarded(as_user(thing, *args, **kwargs), thing)
-        if is_open and isinstance(thing, type) and issubclass(thing, np.generic):
+        is_conversion = isinstance(thing, type) and issubclass(thing, np.generic)
+        if is_conversion and len(given) == 1 and isinstance(given[0], StandIn):  # such as an IntEnum
+            return np.array(given[0], thing)[()]
+        if is_open and is_conversion:
             (value,) = args
             return (
                 computed((), converted(value, as_dtype(thing), ()))

@@ -19,10 +19,10 @@ import numpy as np
 
 from sdfg.errors import Unsupported
 from sdfg.frontend.libraries import is_constant, is_library, union
+from sdfg.frontend.properties import refuse_early
 from sdfg.frontend.sealed import ARITHMETIC, INQUIRIES, Routine, Sealed, StandIn, as_user, original
-from sdfg.frontend.text import Message, Raised, quoted
-from sdfg.frontend.trace import current
-from sdfg.frontend.values import Traced, is_number, is_python
+from sdfg.frontend.text import Message, Raised, blank, quoted
+from sdfg.frontend.values import PLACEHOLDER, Traced, is_number, is_python
 
 if TYPE_CHECKING:
     from sdfg.frontend.inputs import Inputs
@@ -43,6 +43,7 @@ _BASES: dict[type, Callable[[Any], Any]] = {
 _MIRRORS = {f"__{name}__": f"__r{name}__" for name in ARITHMETIC}
 _MIRRORS |= {"__lt__": "__gt__", "__le__": "__ge__", "__eq__": "__eq__", "__ne__": "__ne__"}
 _MIRRORS |= {right: left for left, right in _MIRRORS.items()}
+_RIGHT = {f"__r{name}__" for name in ARITHMETIC}
 _REFLECTED = _MIRRORS.keys() - {f"__{name}__" for name in ARITHMETIC}
 _BINARY = _MIRRORS.keys() | {f"__i{name}__" for name in ARITHMETIC}
 _OTHERS = "neg pos abs invert index int float complex round floor ceil trunc reversed hash getitem setitem"
@@ -61,16 +62,9 @@ def is_users(code: Any) -> bool:
     return hasattr(type(code), "_traceable") or (isinstance(code, FunctionType) and not is_library(code))
 
 
-def _has_written() -> bool:
-    """Whether the trace has changed an array of the caller, which code that runs before it would miss."""
-    return any(buffer.writes for buffer in current().buffers.values() if buffer.is_argument)
-
-
 def _is_untraced(found: Any) -> bool:
-    """Whether a descriptor may run code of the user before each call, to give an attribute's value."""
-    if isinstance(found, property):
-        return not isinstance(found.fget, FunctionType | operator.attrgetter)
-    return isinstance(found, cached_property)
+    """Whether a property may run code of the user before each call, to give an attribute's value."""
+    return isinstance(found, property) and not isinstance(found.fget, FunctionType | operator.attrgetter)
 
 
 def _is_numpys(value: Any) -> bool:
@@ -86,7 +80,12 @@ def is_container_method(code: Any) -> bool:
 
 
 def _special(name: str) -> Any:
-    return lambda self, /, *args, **kwargs: self._special(name, *args, **kwargs)
+    def method(self: Instance, /, *args: Any, **kwargs: Any) -> Any:
+        if name in _MIRRORS and name not in _RIGHT and len(args) == 1 and isinstance(args[0], Instance):
+            return self._between(name, args[0])
+        return self._special(name, *args, **kwargs)
+
+    return method
 
 
 class Instance(Sealed):
@@ -125,36 +124,48 @@ class Instance(Sealed):
             return INQUIRIES[type](self)
         if is_users(defined(self._class, "__getattribute__")):
             self._refuse()
+        try:
+            with self._inputs.catching():
+                if (value := self._ordinary(name)) is not MISSING:
+                    return value
+                raise AttributeError(f"{self._class.__name__!r} object has no attribute {name!r}")
+        except AttributeError:
+            if not is_users(defined(self._class, "__getattr__")):
+                raise
+        with self._inputs.catching():
+            return self._run(self._defined("__getattr__"), self, name)
+
+    def _ordinary(self, name: str) -> Any:
+        """An attribute that Python finds without `__getattr__`, or MISSING."""
         found = defined(self._class, name)
-        if isinstance(found, property | DynamicClassAttribute) and is_users(found.fget):
-            return self._run(self._defined(name).fget, self)
         if is_users(getter := defined(type(found), "__get__")) and (
             defined(type(found), "__set__") is not MISSING or not self._shadows(name)
         ):
             descriptor = self._inputs.stand_in(self._defined(name), name, False)
             return self._run(getter, descriptor, self, INQUIRIES[type](self))
-        value = self._data(name, found)
-        if value is MISSING and is_users(defined(self._class, "__getattr__")):
-            return self._run(self._defined("__getattr__"), self, name)
-        if value is MISSING:
-            raise AttributeError(f"{self._class.__name__!r} object has no attribute {name!r}")
-        return value
+        if isinstance(found, property | DynamicClassAttribute) and is_users(found.fget):
+            return self._run(self._defined(name).fget, self)
+        return self._data(name, found)
 
     def _assign(self, name: str, value: Any) -> None:
         """Allow the assignment with which `self.x += 1` ends, for an array."""
         found = defined(self._class, name)
-        if isinstance(found, property) and is_users(found.fset):
+        has_setter = is_users(defined(type(found), "__set__"))
+        if isinstance(found, property) and is_users(found.fset) and not has_setter:
             self._run(self._defined(name).fset, self, value)
         elif (
             isinstance(found, property | _FIELD)
             or is_users(defined(self._class, "__setattr__"))
-            or is_users(defined(type(found), "__set__"))
+            or has_setter
             or not (isinstance(value, Traced) and value.ndim and value is self._data(name, found))
         ):
             super()._assign(name, value)
 
     def _special(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         found = self._defined(name)
+        if found is object.__ne__:
+            equal = self._special("__eq__", *args)
+            return equal if equal is NotImplemented else not equal
         if is_users(found):
             if name in _REFLECTED and _is_numpys(args[0]):
                 self._check_reflected()
@@ -162,6 +173,17 @@ class Instance(Sealed):
         if found is MISSING:
             return NotImplemented if name in _BINARY else self._refuse()
         return self._inherited(name, found, *args, **kwargs)
+
+    def _between(self, name: str, other: Instance) -> Any:
+        """An operator on two objects. Their real classes decide which are asked, and in what order."""
+        mirror = _MIRRORS[name]
+        attempts = [partial(self._special, name, other)]
+        if other._class is not self._class:
+            overrides = mirror not in _RIGHT or other._defined(mirror) is not self._defined(mirror)
+            is_first = overrides and self._class in other._class.__mro__
+            attempts.insert(0 if is_first else 1, partial(other._special, mirror, self))
+        results = (attempt() for attempt in attempts)
+        return next((result for result in results if result is not NotImplemented), NotImplemented)
 
     def _check_reflected(self) -> None:
         """NumPy leaves an operator to its other operand only if that asks for it."""
@@ -196,16 +218,9 @@ class Instance(Sealed):
         own = [name for name in ("__bool__", "__len__") if self._defined(name) is not MISSING]
         return bool(self._special(own[0])) if own else True
 
-    def __ne__(self, other: object) -> Any:
-        if self._defined("__ne__") is not object.__ne__:
-            return self._special("__ne__", other)
-        equal = self._special("__eq__", other)
-        return equal if equal is NotImplemented else not equal
-
 
 for _name in (*_BINARY, *(f"__{name}__" for name in _OTHERS.split())):
-    if _name != "__ne__":
-        setattr(Instance, _name, _special(_name))
+    setattr(Instance, _name, _special(_name))
 
 
 class Outsider(Instance, StandIn):
@@ -228,15 +243,20 @@ class Outsider(Instance, StandIn):
         return bool(self._inputs.watch(value, f"<{name}>", lambda: name in getattr(value, "__dict__", ())))
 
     def _data(self, name: str, found: Any) -> Any:
-        value = self._original
+        value, properties = self._original, self._inputs.properties
         if isinstance(value, type):
             self._check_class_attribute(name)
         elif name == "__dict__" and isinstance(value, ModuleType):
             self._refuse()
         elif callable(found) and (plain := self._builtin(found)) is not MISSING and not self._shadows(name):
             return getattr(plain, name)
-        elif _is_untraced(found) and _has_written() and not self._shadows(name):
-            raise Unsupported(f"the property {name} would miss a write to an array; read it before the write")
+        elif isinstance(found, cached_property) and name not in getattr(value, "__dict__", (name,)):
+            if properties.is_trial:
+                properties.met.append((value, name))
+                return self._run(found.func, self)
+            properties.fill(value, name)
+        elif _is_untraced(found) and (properties.is_trial or properties.written()):
+            refuse_early(name)
         hook = vars(value).get("__getattr__") if isinstance(value, ModuleType) else None
         hook = hook or defined(self._class, "__getattr__")
         if is_users(hook):
@@ -272,7 +292,8 @@ class Outsider(Instance, StandIn):
                 return self._operate(name, self._builtin(int.__pos__), *args)
             return self._of_enum(name, found, args, kwargs)
         if (plain := self._builtin(found)) is MISSING:
-            self._refuse()
+            is_text = name in ("__repr__", "__str__", "__format__")
+            return blank(f"<{PLACEHOLDER} {self._class.__name__}>", None) if is_text else self._refuse()
         if name not in _BINARY:
             return as_user(getattr(plain, name), *args, **kwargs)
         return self._operate(name, plain, *args)

@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import copy
 import linecache
 import sys
 import warnings
@@ -14,6 +15,8 @@ from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+# The field in which a node holds the name of a variable or an attribute.
+_NAMING: dict[type, str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg", ast.FunctionDef: "name"}
 
 
 def _texts(code: CodeType, namespace: dict[str, Any]) -> Iterator[str]:
@@ -84,6 +87,26 @@ def _spans(node: ast.Lambda, code: CodeType) -> bool:
     return bool(places) and all(start <= (a, c) and (b, d) <= end for a, b, c, d in places)
 
 
+def _class_around(module: ast.Module, definition: Definition) -> str:
+    """The name of the innermost class that holds a definition, if any does."""
+    classes = (node for node in ast.walk(module) if isinstance(node, ast.ClassDef))
+    names = [node.name for node in classes if any(part is definition for part in ast.walk(node))]
+    return names[-1] if names else ""
+
+
+def _mangled(definition: Definition, cls: str) -> Definition:
+    """A definition with its private names as Python spells them in a class: `_Grid__step` for `__step`."""
+    if not (prefix := cls.lstrip("_")):
+        return definition
+    definition = copy.deepcopy(definition)
+    for node in ast.walk(definition):
+        if field := _NAMING.get(type(node)):
+            name = getattr(node, field)
+            if name.startswith("__") and not name.endswith("__"):
+                setattr(node, field, f"_{prefix}{name}")
+    return definition
+
+
 def find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
     """The definition from which a code object was compiled."""
     for text in _texts(code, namespace):
@@ -100,5 +123,5 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Definition | None:
         ]
         # Of lambdas within one another, the innermost that covers the code is the one.
         if found:
-            return found[-1]
+            return _mangled(found[-1], _class_around(module, found[-1]))
     return None
