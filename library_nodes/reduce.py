@@ -138,6 +138,8 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
             total = place.fold("product", term, values(term))
         elif operation in ("any", "all"):
             total = place.fold("max" if operation == "any" else "min", dtypes.BOOL, values(dtypes.BOOL))
+        elif dtypes.kind(own) == "c":  # of several NaNs, whose other parts may differ, the first counts
+            total = place.fold_in_order(extreme, own, values(own))
         else:
             total = place.fold(extreme, own, values(own))
         with place.results() as at:

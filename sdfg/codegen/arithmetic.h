@@ -47,9 +47,9 @@ SDFG_INLINE float sdfg_narrow(double x) {
 SDFG_INLINE int${N}_t sdfg_to_int${N}_$t($T a) {
 #if defined(__x86_64__) && !defined(__CUDA_ARCH__)
     const $T limit = ($T)(1UL << ($N - 1));
-    return (int${N}_t)(SDFG_MATH(fabs$f)(a) < limit ? a : -limit);
+    return sdfg_unfused((int${N}_t)(SDFG_MATH(fabs$f)(a) < limit ? a : -limit));
 #else
-    return (int${N}_t)a;
+    return sdfg_unfused((int${N}_t)a);
 #endif
 }
 //@ to_uint64 f

@@ -3,7 +3,7 @@
 
 // Two faults of GCC's vectoriser, which docs/numerics.md describes.
 //@ unfused
-// A product, which may otherwise be fused into a sum whatever the flags say.
+// A result that GCC must not merge with its use: a product with a sum, or an integer with its conversion back.
 #if __GNUC__ >= 12 && !defined(__clang__)
 #define sdfg_unfused __builtin_assoc_barrier
 #else

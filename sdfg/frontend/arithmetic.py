@@ -11,7 +11,7 @@ import numpy as np
 
 from sdfg.errors import IntegerOverflow, Unsupported
 from sdfg.frontend.elementwise import apply, primitive
-from sdfg.frontend.mixed import EXACT_FLOATS, choose, holder_of, rebuilt
+from sdfg.frontend.mixed import EXACT_FLOATS, choose, holder_of, kinds_of, rebuilt
 from sdfg.frontend.trace import current
 from sdfg.frontend.values import (
     FUNCTIONS,
@@ -242,7 +242,8 @@ def extreme(name: str, first: Any, second: Any) -> Any:
     if not isinstance(first, Traced) and not isinstance(second, Traced):
         return (min if name == "minimum" else max)(first, second)
     first, second = scalar_of(first), scalar_of(second)
-    if kind(holder_of([first, second]).dtype) not in "iu":
+    dtype = holder_of([first, second]).dtype
+    if kind(dtype) not in "iu" or dtype == UINT64:  # which cannot hold a negative number that loses
         return choose(truth(second < first if name == "minimum" else second > first), second, first)
 
     def formula(*values: Expr) -> Expr:
@@ -262,8 +263,10 @@ def extreme(name: str, first: Any, second: Any) -> Any:
 def real_number(value: Any) -> Expr:
     """A number as the float that Python would make of it."""
     held = scalar_of(value)
-    if kind(held.type) == "c" and held.weak:
-        raise TypeError("must be real number, not complex")
+    kinds = [x for x in kinds_of(held, None) if x.weak and kind(x.dtype) == "c"]
+    if kinds:
+        is_real = ~held.mixed.is_among(kinds) if held.mixed else False
+        current().require(is_real, TypeError, "must be real number, not complex")
     return coerce(held.at(), FLOAT64)
 
 
@@ -305,6 +308,8 @@ def _complex(real: Any = 0, imag: Any = 0) -> Any:
 
 @implements("item")
 def item(value: Traced) -> Any:
+    if is_python(value):
+        raise AttributeError("a Python number has no attribute 'item'")
     for extent in value.extents:
         current().require(eq(extent, 1), ValueError, "can only convert an array of size 1 to a Python scalar")
     held = Scalar(current().pending((), value.at((0,) * value.ndim)))

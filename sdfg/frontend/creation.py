@@ -50,7 +50,7 @@ from sdfg.frontend.views import (
     transpose,
 )
 from sdfg.symbolic import DType, Index, as_dtype, as_expr, coerce, eq, index
-from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64, kind
+from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, INT64, kind
 
 # A known array of up to this many elements is written into the graph; a larger one becomes an argument.
 _MAX_SPELLED = 64
@@ -205,6 +205,7 @@ def linspace(
         )
     count = as_extent(to_index(num))
     exact = result_type(*(x if is_number(x) else traced(x) for x in (start, stop)), 0.0)
+    exact = FLOAT32 if exact == "bfloat16" else exact
     first, last, steps = astype(start, exact), astype(stop, exact), number(count - 1 if endpoint else count)
     step = (last - first) / astype(number(at_least(to_index(steps), 1)), exact)
     result = astype(_counting(count), exact) * step + first

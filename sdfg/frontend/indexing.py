@@ -357,6 +357,8 @@ def setitem(array: Array, key: Any, value: Any) -> None:
     keys = _keys(array, key)
     if (mask := _only_mask(array, keys)) is not None and _masked(array, mask, value):
         return
+    if mask is not None and traced(value).ndim > 1:
+        raise TypeError("NumPy boolean array indexing assignment requires a 0 or 1-dimensional input")
     if any(map(_is_array, keys)):
         _scatter(array, keys, value)
         return

@@ -128,7 +128,7 @@ def _matrix_power(a: Any, n: Any) -> Any:
         return call(np.broadcast_to, call(np.eye, matrix.shape[-1], dtype=matrix.dtype), matrix.shape).copy()
     if count < 0:
         matrix, count = _inv(matrix), -count
-    squares = [matrix]
+    squares = [matrix.astype(np.float32) if count > 1 and matrix.type == "bfloat16" else matrix]
     while 2 ** len(squares) <= count:
         squares.append(squares[-1] @ squares[-1])
     return reduce(operator.matmul, (square for bit, square in enumerate(squares) if count >> bit & 1))

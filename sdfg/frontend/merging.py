@@ -205,6 +205,10 @@ def plan_for(values: list[Any], known: Plan | None = None) -> Plan:
         return Conflict(
             "has a shape that grows or changes in a loop or a branch; write into a slice of a larger array"
         )
+    if _describe(first) == _describe(other) and not isinstance(first, Array):
+        return Conflict(
+            f"is {_describe(first)} that differs by path; hold a number, such as an enum's .value"
+        )
     return Conflict(
         f"is {_describe(first)} on one path and {_describe(other)} on another; give it one type and shape "
         "on all paths, or use two variables"

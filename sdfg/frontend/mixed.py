@@ -10,6 +10,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,15 @@ _OPERATORS = _COMPARISONS | {
     for name in names.split()
 }
 # Given numbers, these are no ufuncs but compute in the types of their arguments too.
-_LIKE_UFUNCS = {np.clip, np.round, np.around, np.nan_to_num, np.sinc, np.isclose, "clip", "round"}
+_LIKE_UFUNCS = {np.clip, np.round, np.around, np.nan_to_num, np.sinc, np.isclose, "clip", "round", "item"}
+# These make an array whose dtype follows from their arguments: from which one on, and whether a Python number
+# among those takes the precision of the others.
+_MAKERS = {
+    **dict.fromkeys((np.array, np.asarray, np.asanyarray, np.stack, np.hstack, np.arange), (0, False)),
+    **dict.fromkeys((np.clip, np.linspace), (0, True)),
+    np.full: (1, False),
+    np.where: (1, True),
+}
 _INEXACT = (
     "a variable is {} on one path, and on another an integer that this cannot hold; give it one type from "
     "the start"
@@ -104,20 +113,29 @@ class Mixed:
         tag = current().read(self.tag, ())
         return any_of(*(as_expr(eq(tag, x.code)) for x in kinds))
 
-    def call(self, original: Any, function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    def call(self, original: Any, function: Callable[..., Any], args: Sequence[Any], options: Any) -> Any:
         """What `function`, which traces `original`, gives for arguments of which one has these types."""
+        given = [*args, *options.values()]
+        has_dtype = any(isinstance(x, type | np.dtype | str) for x in given)
+        if original in _MAKERS and not has_dtype and (original is not np.clip or traced(args[0]).ndim):
+            first, are_weak = _MAKERS[original]
+            given[first:] = _settled(given[first:], are_weak)
+            return function(*given[: len(args)], **dict(zip(options, given[len(args) :], strict=True)))
         if original in (min, max, divmod, pow, sum):  # they pass their arguments on
-            return function(*args)
+            return function(*args, **options)
+        return self._apply(original, partial(function, **options), args)
+
+    def _apply(self, original: Any, function: Callable[..., Any], args: Sequence[Any]) -> Any:
         on_numbers = all(isinstance(x, Scalar | None) or is_number(x) for x in args)
         is_ufunc = isinstance(original, np.ufunc) or original in _OPERATORS
-        if not (is_ufunc or (on_numbers and original in _LIKE_UFUNCS)):
-            return function(*(_as_argument(args, at) for at in range(len(args))))
         is_own = [isinstance(x, Scalar) and x.mixed is self for x in args]
+        if not (any(is_own) and (is_ufunc or (on_numbers and original in _LIKE_UFUNCS))):
+            return function(*(_as_argument(args, at) for at in range(len(args))))
 
         def given(operand: Any) -> Any:
             new = [operand if own else x for own, x in zip(is_own, args, strict=True)]
             other = next((x.mixed for x in new if isinstance(x, Scalar) and x.mixed), None)
-            return other.call(original, function, new) if other else function(*new)
+            return other._apply(original, function, new) if other else function(*new)
 
         value = args[is_own.index(True)].at()
         common = self.absorbed(args) if is_ufunc else None
@@ -125,7 +143,7 @@ class Mixed:
             return given(computed((), coerce(value, common)))
         self.require_exact()
         if any(isinstance(x, Array | list | tuple) for x in args):
-            return given(self._beside_arrays(value, self.promotions(args)))
+            return given(self.beside_arrays(value, self.promotions(args)))
         if original in _COMPARISONS and any(map(self._compares_alike, args)):
             truth = given(computed((), value)).at()  # only its class, Python's or NumPy's, is left to differ
             return self._for_each_type(value, lambda x: Scalar(current().pending((), truth), x.weak))
@@ -139,11 +157,12 @@ class Mixed:
         dtypes = (self.holder.dtype, *(x.dtype for x in self.holder.kinds))
         return all(_holds(dtype, number) for dtype in dtypes if kind(dtype) == "f")
 
-    def promotions(self, args: Sequence[Any]) -> dict[DType, list[Kind]]:
+    def promotions(self, args: Sequence[Any], are_weak: bool = True) -> dict[DType, list[Kind]]:
         """The types, by the dtype that they promote to beside those of some arguments that have one type."""
         groups: dict[DType, list[Kind]] = {}
         for own in self.holder.kinds:
-            groups.setdefault(_promoted(own.sample, *(x.sample for x in _fixed(args))), []).append(own)
+            samples = (x.sample if are_weak else numpy_dtype(x.dtype) for x in (own, *_fixed(args)))
+            groups.setdefault(_promoted(*samples), []).append(own)
         return groups
 
     def absorbed(self, args: Sequence[Any]) -> DType | None:
@@ -165,7 +184,7 @@ class Mixed:
         if rounded := [x for x in self.holder.kinds if x.rounded]:
             current().require(~self.is_among(rounded), Unsupported, _INEXACT.format(self.holder.dtype))
 
-    def _beside_arrays(self, value: Expr, groups: dict[DType, list[Kind]]) -> Scalar:
+    def beside_arrays(self, value: Expr, groups: dict[DType, list[Kind]]) -> Scalar:
         """The number as an operand beside arrays, whose result must have one dtype."""
         trace = current()
         taken = next((x for x in groups.values() if trace.guards.holds(self.is_among(x))), None)
@@ -190,7 +209,7 @@ class Mixed:
             with trace.supposing(condition):
                 try:
                     result: Any = traced(given(Scalar(trace.pending((), narrow), own.weak)))
-                except (TypeError, ValueError, ArithmeticError) as error:
+                except (TypeError, ValueError, ArithmeticError, AttributeError) as error:
                     trace.fail(as_expr(False), failure := error)
                     continue
             usual = _usual(result) if own == self.holder.usual else usual
@@ -230,6 +249,19 @@ def _as_argument(args: Sequence[Any], at: int) -> Any:
         return value if value.type == common else computed((), coerce(value.at(), common))
     value.mixed.require_exact()
     return value
+
+
+def _settled(value: Any, are_weak: bool, peers: Sequence[Any] = ()) -> Any:
+    """An argument from which, with its peers, a new array takes its dtype. Each number in it has one type."""
+    if type(value) in (list, tuple):
+        return type(value)(_settled(item, are_weak, value) for item in value)
+    if not (isinstance(value, Scalar) and value.mixed):
+        return value
+    groups = value.mixed.promotions(peers, are_weak)
+    if len(groups) == 1 and kind(dtype := next(iter(groups))) in "fc":
+        return computed((), coerce(value.at(), dtype))
+    value.mixed.require_exact()
+    return value.mixed.beside_arrays(value.at(), groups)
 
 
 def _promoted(*samples: Any) -> DType:

@@ -33,7 +33,7 @@ class Origins:
         values = (value for known in homes for _, value in known.fillers)
         # Each is an argument, whether it is seen as flat, and whether the view may be written.
         self.sources = [*{(x.buffer, x.flat_, x.writable): None for x in values if x.buffer in leaves}]
-        self._homes = homes
+        self.homes = homes
         self._rows = max((1 if flat else len(buffer.shape) for buffer, flat, _ in self.sources), default=0)
         self._held: dict[Buffer, list[Buffer]] = {}
 
@@ -41,18 +41,18 @@ class Origins:
         """Make each path note the origin, in scalars that are declared at `start`. Gives the first home's."""
         trace = current()
         with trace.at(start):
-            for home in self._homes:
+            for home in self.homes:
                 count = 1 + self._rows * (len(home.shape) + 1)
                 self._held[home] = [trace.allocate((), INT64, "origin", True) for _ in range(count)]
         moves: dict[Place, dict[Buffer, Expr]] = defaultdict(dict)
-        for home in self._homes:
+        for home in self.homes:
             for place, value in home.fillers:
                 with trace.at(place):
                     moves[place].update(zip(self._held[home], self._of(value), strict=False))
         for place, formulas in moves.items():
             with trace.at(place):
                 move_at_once(formulas, dict.fromkeys(formulas, ()))
-        return self._held[self._homes[0]]
+        return self._held[self.homes[0]]
 
     def _of(self, value: Array) -> Sequence[Expr]:
         numbers, width = layout(value), value.ndim + 1

@@ -262,7 +262,9 @@ class Results:
         if home not in self._homes:
             origins, self._homes[home] = Origins(home, self._given), None
             sources = tuple((self._given[x], flat, writable) for x, flat, writable in origins.sources)
-            if sources and any(x.is_argument for x in related(home, self.trace.twins)):
+            if sources and any(
+                x.is_argument for own in origins.homes for x in related(own, self.trace.twins)
+            ):
                 origin = tuple(map(self._extra, origins.record(self.trace.start)))
                 self._homes[home] = Chosen(Result(self._add(home)), origin, sources)
         return self._homes[home]

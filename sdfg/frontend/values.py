@@ -7,7 +7,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from functools import partial
+from itertools import chain
 from types import BuiltinMethodType
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
@@ -33,7 +33,8 @@ from sdfg.symbolic import (
     numpy_dtype,
 )
 from sdfg.symbolic.dtypes import BOOL, UINT64, kind
-from sdfg.symbolic.magnitudes import LARGEST
+from sdfg.symbolic.expr import Poly
+from sdfg.symbolic.magnitudes import LARGEST, in_range
 
 if TYPE_CHECKING:
     from sdfg.frontend.mixed import Mixed
@@ -73,6 +74,13 @@ def title(original: Any) -> str:
     return f"{module}.{name}" if module and module != "builtins" else name
 
 
+def _mixed_in(values: Any) -> Mixed | None:
+    """The types of the first number that has several, among some values or else in the lists among them."""
+    own = (x.mixed for x in values if type(x) is Scalar)
+    inner = (_mixed_in(x) for x in values if type(x) in (list, tuple))
+    return next(filter(None, chain(own, inner)), None)
+
+
 def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a function of NumPy or Python."""
     function = FUNCTIONS.get(original)
@@ -81,8 +89,8 @@ def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
             f"{title(original)} cannot be compiled; call it outside the function, or write it as a loop"
         )
     try:
-        if mixed := next((x.mixed for x in args if type(x) is Scalar and x.mixed), None):
-            return mixed.call(original, partial(function, **kwargs), args)
+        if current().tags and (mixed := _mixed_in([*args, *kwargs.values()])):
+            return mixed.call(original, function, args, kwargs)
         return function(*args, **kwargs)
     except TypeError as error:
         try:
@@ -214,7 +222,10 @@ class Traced(Operators, Sealed):
 
     @property
     def size(self) -> Any:
-        return number(index.multiply(*self.extents))
+        size, trace = index.multiply(*self.extents), current()
+        if isinstance(size, Poly) and trace.guards.closed(size) is None and not trace.fits(size):
+            trace.require(in_range(size), IntegerOverflow, "the size of an array needs more than 64 bits")
+        return number(size)
 
     @property
     def nbytes(self) -> Any:

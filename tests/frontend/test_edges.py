@@ -172,3 +172,16 @@ def test_weights_along_several_axes():
 
 def test_a_range_too_narrow_for_its_bins():
     assert check(lambda a: np.histogram(a, 8), np.array([1, 1 + 2e-16])) is ValueError
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_round_trip_through_an_integer_loses_the_sign_of_zero(dtype):
+    for whole in ("int32", "int64"):
+        f = sdfg.jit(lambda x, whole=whole: x.astype(whole).astype(x.dtype))
+        assert not np.signbit(f(np.full(37, -0.25, dtype))).any()
+
+
+def test_the_first_complex_nan_is_the_extreme():
+    z = np.ones(300, complex)
+    z[7], z[130], z[131] = complex(3, np.nan), complex(np.nan, 1), complex(5, np.nan)
+    assert [x.real for x in sdfg.jit(lambda z: (z.max(), z.min()))(z)] == [3, 3]

@@ -1,6 +1,7 @@
 """Python's numbers under jit: exact or refused, with Python's errors, in Python's order."""
 
 import cmath
+import contextlib
 import itertools
 import math
 import operator
@@ -463,3 +464,26 @@ def test_an_unsigned_integer_wraps_only_where_it_is_converted():
     u = np.uint64(2**64 - 2)
     check(lambda x, u: x[np.int64(u)], np.arange(4.0), u, native=True)
     assert refused(sdfg.jit(lambda k: len(range(k[0]))), np.array([u]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda v, x: np.full(2, v),
+        lambda v, x: np.array([v, v]),
+        lambda v, x: np.where(x > 0, v, 0),
+        lambda v, x: np.clip(x.astype("int8"), a_min=v, a_max=None),
+        lambda v, x: np.full(2, v, float),
+    ],
+)
+def test_a_new_array_has_the_dtype_of_the_path_or_is_refused(make):
+    f, x = sdfg.jit(lambda c, x: make(x[0] if c[0] else 1e30, x)), np.array([0.1, 2], "float32")
+    check(f, np.array([True]), x)
+    with contextlib.suppress(sdfg.Unsupported):
+        check(f, np.array([False]), x)
+
+
+def test_a_type_of_another_path_is_no_error():
+    check(lambda a, b: max(a, b), -1, np.uint64(1), types=False)
+    for c in (0, 1):
+        check(lambda c, z: int(z if c[0] else 2), np.array([c]), 1j)

@@ -103,3 +103,15 @@ def test_two_results_share_one_array():
     tail, steps, whole = sdfg.jit(f)(np.arange(6.0), np.array([2]))
     whole[2] = -1
     assert tail[1] == steps[0] == -1 and steps.tolist() == [-1, 8]
+
+
+def test_an_argument_that_traded_names_comes_back_itself():
+    def f(a):
+        b = a.copy()
+        for i in range(3):
+            if b[0] < i:
+                a, b = b, a
+        return b
+
+    a = np.full(2, -1.0)
+    assert sdfg.jit(f)(a) is a

@@ -51,7 +51,7 @@ _EITHER_ZERO = words("""
     """)
 _ORDERING = words("median sort argsort searchsorted digitize")
 _STORES = words("stored setitem at copyto fill fill_diagonal")
-_UPDATES = ("iadd", "isub", "imul")
+_UPDATES = ("iadd", "isub", "imul", "add", "sub")
 _OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
@@ -96,6 +96,12 @@ class _Routed(ast.NodeTransformer):
         if isinstance(target := node.targets[0], ast.Subscript):
             array = ast.parse(ast.unparse(target.value), mode="eval").body
             node.value = ast.Call(ast.Name("stored", ast.Load()), [array, node.value], [])
+        sides = (node.value.left, node.value.right) if isinstance(node.value, ast.BinOp) else ()
+        if self.loops and ast.unparse(target) in map(ast.unparse, sides):
+            node.value = self._applied(
+                self._operator(node.value), *map(self.visit, sides), through="accumulate"
+            )
+            return node
         return self.generic_visit(node)
 
     def visit_For(self, node):
@@ -355,7 +361,8 @@ class Run:
             bound = np.inf if overflows else 0
         else:
             bound = np.float64(largest) ** degree * terms
-        whole = name in _EXACT_IF_WHOLE and all(np.array_equal(x, np.rint(x)) for x in before)
+        start = [widened(x) for x in _numbers(args[1:])] if function is sum else []
+        whole = name in _EXACT_IF_WHOLE and all(np.array_equal(x, np.rint(x)) for x in (*before, *start))
         if not (whole and bound * float(limits.eps) < 0.5):
             error = (4 + terms / 2) * float(limits.eps) * self.reach / 4
             again = self._again(function, args, kwargs, error, result) if "out" not in kwargs else None

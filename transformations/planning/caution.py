@@ -38,8 +38,10 @@ def _is_fragile(node: ir.Node) -> bool:
     """Whether another order could do more to an update than round it differently.
 
     Partial products of floats overflow where the whole does not, and so do terms that are narrowed alone.
+    Of complex NaNs, whose other parts may differ, the first is the extreme.
     """
     if not isinstance(node, ir.Tasklet) or node.reduce or dtypes.kind(node.target.dtype) not in "fc":
         return False
     narrows = isinstance(node.value, Op) and node.value.name == "cast"
-    return (update := as_reduction(node)) is not None and (update.reduce == "product" or narrows)
+    fragile = ("product", "min", "max") if dtypes.kind(node.target.dtype) == "c" else ("product",)
+    return (update := as_reduction(node)) is not None and (update.reduce in fragile or narrows)
