@@ -109,15 +109,15 @@ class Access:
 def as_reduction(tasklet: ir.Tasklet, reorder: bool | None = True) -> ir.Tasklet | None:
     """An update such as `x = x + y` as a reducing tasklet; None if the tasklet is no reduction.
 
-    Without `reorder`, a sum or product that rounds counts only if it is marked as a reduction already;
-    if `reorder` is None, that goes for all updates.
+    Without `reorder`, an update whose order shows in its result counts only if it is marked as a reduction
+    already; if `reorder` is None, that goes for all updates.
     """
     target = tasklet.target
     value, old = _unnarrowed(tasklet.value, target)
     if tasklet.reduce or reorder is None or not isinstance(value, Op) or value.name not in _KINDS:
         return tasklet if tasklet.reduce else None
     kind = _KINDS[value.name]
-    if not reorder and kind in ("sum", "product") and dtypes.kind(target.dtype) in "fc":
+    if not reorder and dtypes.kind(target.dtype) in ("fc" if kind in ("sum", "product") else "c"):
         return None
     rest = _without(value, old, kind)
     return None if rest is None or target in loads(rest) else tasklet.edit(value=rest, reduce=kind)
