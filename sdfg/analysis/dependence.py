@@ -291,7 +291,9 @@ class Dependences:
                     {name: point[variable] for name, variable in side.items()}
                     for side in (trial.symbols, here, there)
                 )
-                symbols = dict(sorted({**symbols, **trial.fixed}.items()))
+                # A factor that both subscripts have, such as a stride, has cancelled and may be anything.
+                cancelled = dict.fromkeys(free_symbols(*first.indices) - at_first.keys(), 1)
+                symbols = dict(sorted({**cancelled, **symbols, **trial.fixed}.items()))
                 element = tuple(evaluate(at, symbols | at_first) for at in first.indices)
                 return Conflict(first, second, Witness(symbols, at_first, at_second, element))
         return Conflict(first, second, None)

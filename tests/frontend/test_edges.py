@@ -185,3 +185,12 @@ def test_the_first_complex_nan_is_the_extreme():
     z = np.ones(300, complex)
     z[7], z[130], z[131] = complex(3, np.nan), complex(np.nan, 1), complex(5, np.nan)
     assert [x.real for x in sdfg.jit(lambda z: (z.max(), z.min()))(z)] == [3, 3]
+
+
+def test_iterations_that_meet_in_a_view_with_a_symbolic_step():
+    def f(a, step, count):
+        part = a[::step]
+        for i in range(count):
+            part[i % 3] = i
+
+    check(f, np.zeros(9), 2, 5, native=True)
