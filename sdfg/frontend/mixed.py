@@ -30,7 +30,7 @@ from sdfg.frontend.values import (
     traced,
 )
 from sdfg.symbolic import Const, DType, Expr, as_dtype, as_expr, coerce, eq, numpy_dtype, transform, where
-from sdfg.symbolic.dtypes import DTYPES, INT64, UINT64, category, convert, kind
+from sdfg.symbolic.dtypes import BOOL, DTYPES, INT64, UINT64, category, convert, kind
 from sdfg.symbolic.values import any_of
 
 TAG = DType("int8")
@@ -172,12 +172,23 @@ class Mixed:
 
     def as_integer(self, value: Scalar, error: type[Exception]) -> Scalar:
         """The number where an integer is needed, which on other paths is an error."""
+        # As a subscript, where the error is an IndexError, Python's bool too is a mask and no integer.
+        if truths := [
+            x for x in self.holder.kinds if x.dtype == BOOL and (error is IndexError or not x.weak)
+        ]:
+            message = "a variable is a bool on this path, and is needed as an integer; convert it with int()"
+            current().require(~self.is_among(truths), Unsupported, message)
         whole = [x for x in self.holder.kinds if kind(x.dtype) in "iu"]
         if not whole or kind(value.type) in "iu":
             return value
         self.require_exact()
         current().require(self.is_among(whole), error, "an integer is needed, and the number is a float")
         return Scalar(current().pending((), coerce(value.at(), INT64)), all(x.weak for x in whole))
+
+    def settled(self, value: Scalar) -> Scalar:
+        """The number with one type, for an array that is made of it."""
+        found: Scalar = _settled(value, False)
+        return found
 
     def require_exact(self) -> None:
         """Refuse a run in which the number is an integer that its holder has rounded."""

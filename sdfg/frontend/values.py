@@ -470,6 +470,8 @@ def traced(value: Any) -> Traced:
 def as_array(value: Any) -> Array:
     """Anything array-like as a stand-in for an array, with no copy."""
     held = traced(value)
+    if isinstance(held, Scalar) and held.mixed:
+        held = held.mixed.settled(held)
     return held if isinstance(held, Array) else array_of((), held.at())
 
 

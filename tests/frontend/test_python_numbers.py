@@ -474,6 +474,7 @@ def test_an_unsigned_integer_wraps_only_where_it_is_converted():
         lambda v, x: np.where(x > 0, v, 0),
         lambda v, x: np.clip(x.astype("int8"), a_min=v, a_max=None),
         lambda v, x: np.full(2, v, float),
+        lambda v, x: np.atleast_1d(v),
     ],
 )
 def test_a_new_array_has_the_dtype_of_the_path_or_is_refused(make):
@@ -487,3 +488,9 @@ def test_a_type_of_another_path_is_no_error():
     check(lambda a, b: max(a, b), -1, np.uint64(1), types=False)
     for c in (0, 1):
         check(lambda c, z: int(z if c[0] else 2), np.array([c]), 1j)
+
+
+def test_a_number_that_may_be_a_bool_is_no_subscript_on_that_path():
+    f = sdfg.jit(lambda x, k: x[min(k[0], k[1] > 0)])
+    check(f, np.arange(3), np.array([-1, 0]))
+    assert refused(f, np.arange(3), np.array([2, 0]))
