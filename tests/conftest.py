@@ -17,6 +17,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh-golden", action="store_true", help="write tests/golden/expected again")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache():
     if "SDFG_CACHE_DIR" in os.environ:
