@@ -17,7 +17,7 @@ import numpy as np
 import scipy.special
 
 import sdfg
-from sdfg.frontend import elementwise
+from sdfg.frontend.numpy import elementwise
 from sdfg.symbolic import dtypes, numpy_dtype
 from sdfg.symbolic.operations import APPROXIMATE
 

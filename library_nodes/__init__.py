@@ -2,17 +2,15 @@
 
 from sdfg.ir import Formula, LibraryNode, Requirement
 from sdfg.ir.library import register
-from sdfg.library_nodes import gpu_products, product_loops  # noqa: F401 (registers expansions)
-from sdfg.library_nodes.blas import Dot, Gemm, Gemv
-from sdfg.library_nodes.elementwise import Copy, Elementwise, Fill
-from sdfg.library_nodes.linalg import Cholesky, Inverse, Solve
-from sdfg.library_nodes.matmul import MatMul, MatMulKind
-from sdfg.library_nodes.reduce import Reduce
-from sdfg.library_nodes.scan import Scan
-from sdfg.library_nodes.search import Histogram, Search
-from sdfg.library_nodes.softmax import Softmax
-from sdfg.library_nodes.sort import Sort
-from sdfg.library_nodes.transpose import Transpose
+from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
+from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
+from sdfg.library_nodes.ordering.search import Histogram, Search
+from sdfg.library_nodes.ordering.sort import Sort
+from sdfg.library_nodes.pointwise.elementwise import Copy, Elementwise, Fill
+from sdfg.library_nodes.pointwise.transpose import Transpose
+from sdfg.library_nodes.reductions.reduce import Reduce
+from sdfg.library_nodes.reductions.scan import Scan
+from sdfg.library_nodes.reductions.softmax import Softmax
 
 __all__ = [
     "Cholesky",

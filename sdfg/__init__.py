@@ -43,7 +43,9 @@ __all__ = [
 ]  # fmt: skip
 
 if _TYPE_CHECKING:
-    from sdfg.frontend import einsum, jit, matmul, matrix_transpose, tensor, tensordot, vecdot
+    from sdfg.frontend.array_api import einsum, matmul, matrix_transpose, tensordot, vecdot
+    from sdfg.frontend.jit import jit
+    from sdfg.frontend.lazy import tensor
 else:
 
     def __getattr__(name: str) -> object:
@@ -52,7 +54,8 @@ else:
             return _import_module("sdfg.serialization")
         if name not in __all__:
             raise AttributeError(f"module 'sdfg' has no attribute {name!r}")
-        return globals().setdefault(name, getattr(_import_module("sdfg.frontend"), name))
+        module = {"jit": "jit", "tensor": "lazy"}.get(name, "array_api")
+        return globals().setdefault(name, getattr(_import_module(f"sdfg.frontend.{module}"), name))
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

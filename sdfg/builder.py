@@ -9,8 +9,8 @@ from typing import Any
 from sdfg.errors import InvalidGraph
 from sdfg.handle import SDFG
 from sdfg.ir import Array, Emitter, Graph, Loop, Scope
+from sdfg.ir.block_builder import BlockBuilder
 from sdfg.ir.containers import Storage
-from sdfg.ir.dataflow import BlockBuilder
 from sdfg.symbolic import Load, Symbol, as_name
 from sdfg.symbolic.expr import check_name
 

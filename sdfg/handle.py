@@ -15,8 +15,8 @@ from sdfg.runtime import Compiled, source
 from sdfg.serialization import files
 from sdfg.transformations import Expand, Specialize, Transformation
 from sdfg.transformations.applicable import applicable
+from sdfg.transformations.auto.pipeline import optimize
 from sdfg.transformations.base import Version
-from sdfg.transformations.pipeline import optimize
 
 # The viewer, the tuner and the converters are loaded on first use.
 if TYPE_CHECKING:

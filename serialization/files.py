@@ -18,9 +18,10 @@ from sdfg.analysis.validation import validate
 from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
 from sdfg.ir import Graph
 from sdfg.ir.validate import validate_structure
-from sdfg.serialization import native, validation
 from sdfg.serialization.document import Json, quoted
-from sdfg.serialization.overlaps import with_ordered_overlaps
+from sdfg.serialization.foreign.overlaps import with_ordered_overlaps
+from sdfg.serialization.native import graphs as native
+from sdfg.serialization.native import validation
 from sdfg.serialization.text import MAX_BYTES, parse_json
 from sdfg.transformations.base import Version, without_collection
 

@@ -7,14 +7,14 @@ except to add a parameter with a default at the end.
 import enum
 import inspect
 import re
-from pathlib import Path
 
 import sdfg
 from sdfg import library_nodes, serialization, transformations
-from sdfg.frontend import Jitted, Tensor
+from sdfg.frontend.jit import Jitted
+from sdfg.frontend.lazy import Tensor
 from sdfg.runtime import Compiled
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 SNAPSHOT = ROOT / "tests" / "data" / "api.txt"
 MODULES = (sdfg, library_nodes, transformations, serialization)
 PAGE = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")

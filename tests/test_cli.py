@@ -10,9 +10,9 @@ import pytest
 import sdfg
 from sdfg.cli import main
 from sdfg.library_nodes import Gemm
-from tests.support import assert_close, product_graph, random_array, triple_loop
+from tests.support import ROOT, assert_close, product_graph, random_array, triple_loop
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 A, B = random_array((2, 3, 4), "float32"), random_array((4, 5), "float32", 1)
 
 

@@ -3,14 +3,13 @@
 import re
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
 from sdfg.ir.library import NODES
 from sdfg.transformations.base import TRANSFORMATIONS
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 

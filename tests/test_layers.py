@@ -17,7 +17,7 @@ LAYERS = [
     "transformations",
     "serialization codegen",
     "runtime",
-    "tuning",
+    "tuning distributed",
     "viewer",
     "handle builder",
     "frontend",

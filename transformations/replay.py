@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from sdfg import ir
 from sdfg.analysis.independence import is_independent
 from sdfg.ir.traverse import evaluated
-from sdfg.library_nodes.product import Product
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Const
 from sdfg.symbolic.dtypes import kind
 from sdfg.symbolic.rewrite import parts

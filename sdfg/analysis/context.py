@@ -7,7 +7,7 @@ from functools import cached_property
 
 from sdfg import ir
 from sdfg.analysis.accesses import Constraint, Span, passing
-from sdfg.analysis.constraints import System, is_affine
+from sdfg.analysis.isl.constraints import System, is_affine
 from sdfg.symbolic import Expr, Index, Op, Symbol, free_symbols, op
 
 

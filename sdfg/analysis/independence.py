@@ -8,8 +8,8 @@ from dataclasses import replace
 from sdfg import ir
 from sdfg.analysis.accesses import Access
 from sdfg.analysis.context import Context
-from sdfg.analysis.dependence import Dependences, facts_at
 from sdfg.analysis.gpu import has_schedule
+from sdfg.analysis.isl.dependence import Dependences, facts_at
 from sdfg.analysis.races import is_elementwise
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.scope import without_remainders

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from sdfg import ir
 from sdfg.analysis.accesses import Access, accesses, arrays_of
-from sdfg.analysis.constraints import System, all_of
 from sdfg.analysis.context import Context, ancestry
-from sdfg.analysis.dependence import matching_subscripts, precedes, sides
+from sdfg.analysis.isl.constraints import System, all_of
+from sdfg.analysis.isl.dependence import matching_subscripts, precedes, sides
 from sdfg.ir.base import in_order
 
 

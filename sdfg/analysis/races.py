@@ -6,8 +6,8 @@ from itertools import islice
 
 from sdfg import ir
 from sdfg.analysis.accesses import Access
-from sdfg.analysis.constraints import System, can_avoid, is_affine
-from sdfg.analysis.dependence import Conflict, Dependences, sides
+from sdfg.analysis.isl.constraints import System, can_avoid, is_affine
+from sdfg.analysis.isl.dependence import Conflict, Dependences, sides
 from sdfg.errors import InvalidGraph
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import evaluated, scoped_children

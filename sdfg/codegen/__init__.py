@@ -1,6 +1,9 @@
 """Code generation."""
 
-from sdfg.codegen import blas, lapack  # noqa: F401 (registers leaves)
-from sdfg.codegen.cpu import Program, generate
+from sdfg.codegen.c import (
+    blas,  # noqa: F401 (registers leaves)
+    lapack,  # noqa: F401 (registers leaves)
+)
+from sdfg.codegen.c.program import Program, generate
 
 __all__ = ["Program", "generate"]

@@ -26,7 +26,8 @@ _VALUE_TYPES = {
     "complex128": "sdfg_complex128",
 }
 
-ARITHMETIC = Path(__file__).with_name("arithmetic.h")
+INCLUDE = Path(__file__).with_name("include")
+ARITHMETIC = INCLUDE / "arithmetic.h"
 
 
 def value_type(dtype: str) -> str:

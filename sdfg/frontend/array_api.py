@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from sdfg.frontend import products, views
-from sdfg.frontend.dask import is_dask
-from sdfg.frontend.inputs import as_leaf
-from sdfg.frontend.jitted import Jitted
-from sdfg.frontend.values import FUNCTIONS, Operators
+from sdfg.distributed.dask import is_dask
+from sdfg.frontend.jit import Jitted
+from sdfg.frontend.numpy import products, views
+from sdfg.frontend.tracing.inputs import as_leaf
+from sdfg.frontend.tracing.values import FUNCTIONS, Operators
 
 
 def _symbolic(*operands: Any) -> Operators | None:

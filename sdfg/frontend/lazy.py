@@ -13,11 +13,11 @@ import numpy as np
 
 from sdfg.analysis.pytorch import tensor_of
 from sdfg.errors import InvalidGraph, Unsupported
-from sdfg.frontend.arithmetic import OPERATORS
-from sdfg.frontend.inputs import as_leaf, dtype_of
-from sdfg.frontend.jitted import Jitted
-from sdfg.frontend.trace import ACTIVE, Trace
-from sdfg.frontend.values import Operators, Traced, call, is_number, traced, whole
+from sdfg.frontend.jit import Jitted
+from sdfg.frontend.python.arithmetic import OPERATORS
+from sdfg.frontend.tracing.inputs import as_leaf, dtype_of
+from sdfg.frontend.tracing.trace import ACTIVE, Trace
+from sdfg.frontend.tracing.values import Operators, Traced, call, is_number, traced, whole
 from sdfg.handle import SDFG
 from sdfg.symbolic import numpy_dtype
 

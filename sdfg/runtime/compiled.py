@@ -11,8 +11,8 @@ from sdfg.analysis.signature import Signature
 from sdfg.codegen import generate
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import check_target, expand
-from sdfg.runtime.function import Function
-from sdfg.runtime.kernel import lower
+from sdfg.runtime.cpu.function import Function
+from sdfg.runtime.cpu.kernel import lower
 
 
 def _trusted(graph: ir.Graph, target: str) -> ir.Graph:

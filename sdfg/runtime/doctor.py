@@ -11,7 +11,8 @@ import numpy as np
 
 from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
-from sdfg.runtime import blas, cache, dispatch, toolchain
+from sdfg.runtime import cache
+from sdfg.runtime.cpu import blas, dispatch, toolchain
 from sdfg.runtime.cuda import driver
 
 

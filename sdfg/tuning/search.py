@@ -15,16 +15,16 @@ from sdfg.analysis.memory import is_on_device
 from sdfg.analysis.signature import Signature
 from sdfg.errors import Error, Refused
 from sdfg.library_nodes.expansion import check_target
-from sdfg.library_nodes.product import Product
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.runtime import Compiled, cache
 from sdfg.runtime.cuda import driver
 from sdfg.serialization import files
 from sdfg.symbolic import as_name
 from sdfg.transformations import Interchange, LiftMatMul, Parallelize, Tile, Transformation, Unroll, Vectorize
+from sdfg.transformations.auto.pipeline import optimize
 from sdfg.transformations.base import Version
-from sdfg.transformations.loops import nested_pairs
-from sdfg.transformations.parallelize import schedulable
-from sdfg.transformations.pipeline import optimize
+from sdfg.transformations.loops.edits import nested_pairs
+from sdfg.transformations.loops.parallelize import schedulable
 from sdfg.transformations.prefer import Prefer
 from sdfg.tuning.trials import Trials, agree
 

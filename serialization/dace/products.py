@@ -6,9 +6,9 @@ from sdfg import ir
 from sdfg.errors import Refused, Unsupported
 from sdfg.ir import Call, Container, Emitter, Graph, Scope
 from sdfg.library_nodes import Gemm
-from sdfg.library_nodes.blas import BLAS_DTYPES
 from sdfg.library_nodes.expansion import expand, operand_container
-from sdfg.library_nodes.product import Product
+from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.serialization.dace.spelling import is_plain
 from sdfg.symbolic import Index, index
 

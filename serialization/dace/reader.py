@@ -13,7 +13,6 @@ from sdfg.analysis.independence import is_independent
 from sdfg.errors import FormatError, Unsupported
 from sdfg.ir.traverse import map_nodes, rebuild
 from sdfg.ir.validate import validate_structure
-from sdfg.serialization.checks import as_assert, negation
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.dataflow import Dataflow
 from sdfg.serialization.dace.flow import Assignment, Flow
@@ -26,6 +25,7 @@ from sdfg.serialization.dace.syntax import UNDEFINED, Code
 from sdfg.serialization.dace.tasklets import refuse_native_code
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign.checks import as_assert, negation
 from sdfg.symbolic import Expr, Index, IndexExpr, Op, Symbol, as_expr, eq, free_symbols, index, loads, ne, op
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.values import FALSE, TRUE

@@ -15,12 +15,12 @@ from sdfg.errors import Unsupported
 from sdfg.ir import Scope
 from sdfg.ir.traverse import substitute_symbols
 from sdfg.library_nodes import Gemm
-from sdfg.serialization.checks import as_branch, with_all_checks
 from sdfg.serialization.dace import cpp, spelling
 from sdfg.serialization.dace.model import FLAT
 from sdfg.serialization.dace.output import Access, Bounds, Data, Object, Region, State, Unit, python
 from sdfg.serialization.dace.products import matrix_layout, prepare
 from sdfg.serialization.dace.spelling import TaskletCode, is_plain, legal_name
+from sdfg.serialization.foreign.checks import as_branch, with_all_checks
 from sdfg.symbolic import Expr, Index, Load, Symbol, as_expr, free_symbols, index, op
 from sdfg.symbolic.dtypes import itemsize, kind
 from sdfg.symbolic.values import FALSE

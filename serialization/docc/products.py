@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.library_nodes import MatMul
-from sdfg.library_nodes.blas import BlasRoutine
 from sdfg.library_nodes.expansion import expand
-from sdfg.library_nodes.product import Product
+from sdfg.library_nodes.matmul.blas import BlasRoutine
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.serialization.docc import types
 from sdfg.serialization.docc.lowering import Lowering
 from sdfg.serialization.docc.output import Operand

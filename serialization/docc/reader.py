@@ -11,7 +11,6 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.nodes import Schedule
 from sdfg.ir.traverse import map_nodes
-from sdfg.serialization.checks import as_assert
 from sdfg.serialization.docc import library, operations, pointer_nodes, tensor_nodes  # noqa: F401 (they register)
 from sdfg.serialization.docc.expressions import conjuncts, divisors, meaning
 from sdfg.serialization.docc.memory import Memory, identifier
@@ -20,6 +19,7 @@ from sdfg.serialization.docc.syntax import Statement, Syntax, walk
 from sdfg.serialization.docc.types import read_type
 from sdfg.serialization.docc.variables import place_variables
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign.checks import as_assert
 from sdfg.symbolic import Expr, Index, IndexExpr, Symbol, coerce, dtypes, eq, index, loads, values
 from sdfg.symbolic.dtypes import BOOL, DType
 from sdfg.symbolic.facts import inequalities

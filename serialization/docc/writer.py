@@ -7,11 +7,11 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.ir.traverse import scoped_children
-from sdfg.serialization.checks import as_branch, with_all_checks
 from sdfg.serialization.docc import types
 from sdfg.serialization.docc.lowering import Lowering
 from sdfg.serialization.docc.output import Operand, Output
 from sdfg.serialization.docc.products import without_other_calls, write_product
+from sdfg.serialization.foreign.checks import as_branch, with_all_checks
 from sdfg.symbolic import Index, IndexExpr, cast, dtypes, free_symbols
 from sdfg.symbolic.dtypes import INT64
 from sdfg.symbolic.values import FALSE, TRUE

@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as hnp
 
 import sdfg
 from sdfg import ir
-from sdfg.frontend.jitted import Jitted
+from sdfg.frontend.jit import Jitted
 from sdfg.library_nodes import MatMul
 from tests.frontend.support import LAYOUTS, any_dtype, arrays, assert_same, laid_out, numpy_dtype, outcome
 from tests.support import assert_close, random_array
@@ -74,7 +74,7 @@ def test_matmul_out():
 
 def test_twenty_shapes_share_one_graph(monkeypatch):
     sdfg.matmul(np.ones((2, 3)), np.ones((3, 4)))
-    monkeypatch.setattr("sdfg.frontend.jitted.Program", None)
+    monkeypatch.setattr("sdfg.frontend.jit.Program", None)
     for n in range(20):
         a, b = random_array((n % 5, n % 3 + 1), "float64"), random_array((n % 3 + 1, n), "float64")
         assert_close(sdfg.matmul(a, b), a @ b)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sdfg.frontend import array_api  # noqa: F401 (it completes the table)
-from sdfg.frontend.values import FUNCTIONS, title
+from sdfg.frontend.tracing.values import FUNCTIONS, title
 from tests.fuzz import templates
 from tests.fuzz.data import Argument, Call
 from tests.fuzz.oracle import Failure, Trial

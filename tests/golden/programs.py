@@ -1,16 +1,12 @@
 """Small programs that between them take every route through the compiler."""
 
-from pathlib import Path
-
 import numpy as np
 
 import sdfg
 from sdfg import library_nodes as nodes
 from sdfg import transformations as steps
-from tests import gpu_cases
-from tests.support import K, M, N, P, product_graph, triple_loop
+from tests.support import DATA, K, M, N, P, gpu_cases, product_graph, triple_loop
 
-DATA = Path(__file__).parents[1] / "data"
 # For each name: the target, and a function of the target that makes the graph.
 PROGRAMS = {}
 

@@ -25,7 +25,7 @@ from sdfg.symbolic import (
     values,
 )
 from sdfg.symbolic.operations import identity
-from sdfg.transformations.loops import guarded
+from sdfg.transformations.loops.edits import guarded
 
 # A map with fewer iterations is not worth a warp, and one with more is worth a block.
 _SHORT, _LONG = 16, 1024

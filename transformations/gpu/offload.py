@@ -17,7 +17,7 @@ from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
 from sdfg.transformations.gpu.limits import check_limits
-from sdfg.transformations.keep_order import KeepOrder
+from sdfg.transformations.loops.keep_order import KeepOrder
 
 
 @register

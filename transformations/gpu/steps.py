@@ -11,7 +11,7 @@ from sdfg.symbolic import loads
 from sdfg.transformations.base import Version
 from sdfg.transformations.gpu.offload import Offload, offload
 from sdfg.transformations.gpu.tile import GpuTile
-from sdfg.transformations.loops import find_loop
+from sdfg.transformations.loops.edits import find_loop
 
 
 def finish(version: Version) -> Version:

@@ -16,12 +16,12 @@ from sdfg.ir.base import evaluating
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import map_nodes, substitute_symbols
 from sdfg.symbolic import Expr, Index, Symbol, index, substitute, values
-from sdfg.transformations import loops
 from sdfg.transformations.base import register
 from sdfg.transformations.gpu.limits import check_limits
-from sdfg.transformations.local_storage import LocalStorage
-from sdfg.transformations.loops import LoopName, LoopStep, find_loop
-from sdfg.transformations.tile import Tile
+from sdfg.transformations.loops import edits
+from sdfg.transformations.loops.edits import LoopName, LoopStep, find_loop
+from sdfg.transformations.loops.local_storage import LocalStorage
+from sdfg.transformations.loops.tile import Tile
 
 
 @register
@@ -118,7 +118,7 @@ class GpuTile(LoopStep):
 
     @classmethod
     def candidates(cls, graph: Graph) -> Iterator[GpuTile]:
-        for name, loop in loops.named_loops(graph).items():
+        for name, loop in edits.named_loops(graph).items():
             scope = graph.scope_of(loop.id)
             if isinstance(loop, ir.For) and any(outer.schedule == "gpu_block" for outer in scope.loops):
                 for array in sorted(loop.effects.reads - loop.effects.writes):
@@ -184,7 +184,7 @@ class _InThreads:
                 inner = ir.sequence(inner, containers=node.containers)
         threads = gpu.around(self.original, inner)
         together = [node for node in path if isinstance(node, ir.For)]
-        probe = loops.nested(together, ir.sequence(threads)) if together else threads
+        probe = edits.nested(together, ir.sequence(threads)) if together else threads
         result, buffer, home, scope = step.buffered(self.graph.replace(threads.id, probe), threads)
         self.names.taken |= result.names
         copy = next(child for child in home.body if buffer.name in child.effects.writes)
@@ -206,7 +206,7 @@ class _InThreads:
     def _guarded(self, path: list[Node], guard: Expr, fill: list[Any], loop: Node) -> Node:
         """The first node of a path, with the guard around all but the way to the new barriers."""
         if not path:
-            return ir.sequence(*fill, loops.guarded([guard], ir.sequence(loop)))
+            return ir.sequence(*fill, edits.guarded([guard], ir.sequence(loop)))
         node, *rest = path
         if isinstance(node, ir.IfElse):
             return self._guarded(rest, values.all_of(guard, node.condition), fill, loop)
@@ -227,7 +227,7 @@ class _InThreads:
             # The copy of an earlier step ends here, so this one joins it between the same two barriers.
             before, inner = before[:-1], inner.edit(body=inner.body[1:])
         first, last = (
-            [loops.guarded([guard], ir.sequence(*part))] if part else [] for part in (before, after)
+            [edits.guarded([guard], ir.sequence(*part))] if part else [] for part in (before, after)
         )
         return ir.sequence(*first, inner, *last, containers=node.containers)
 
@@ -249,5 +249,5 @@ class _InThreads:
         for header, at in zip(headers, unravel(element, tuple(counts)), strict=True):
             inside.append(substitute(header.count, places) - 1 - at)
             places[header.index] = substitute(header.start + at * header.step, places)
-        body = loops.guarded(inside, ir.sequence(substitute_symbols(copy, places)))
+        body = edits.guarded(inside, ir.sequence(substitute_symbols(copy, places)))
         return ir.For(element.name, thread, math.prod(counts), index.multiply(*sizes), body, pinned=True)

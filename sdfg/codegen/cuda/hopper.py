@@ -17,7 +17,7 @@ from sdfg.codegen.cuda.tiles import TilePrinter, dimensions, flag, is_flipped, p
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
 from sdfg.ir import Array, Call, Map, Scope
-from sdfg.library_nodes.gpu_tiles import PANEL, TileLoad, TileMma, TileStore
+from sdfg.library_nodes.instructions.tiles import PANEL, TileLoad, TileMma, TileStore
 from sdfg.symbolic import dtypes, index
 
 _WARPGROUP = 128

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.codegen.cuda.device import Kernel
 from sdfg.codegen.cuda.hopper import pipelined_kernel
 from sdfg.codegen.cuda.tiles import TilePrinter, with_tiles_like_sources
-from sdfg.codegen.helpers import ARITHMETIC, definitions
+from sdfg.codegen.helpers import ARITHMETIC, INCLUDE, definitions
 
 DEFAULT_ARCHITECTURE = "sm_90a"
 
-_HEADERS = (ARITHMETIC, Path(__file__).with_name("device.h"), Path(__file__).with_name("tiles.h"))
+_HEADERS = (ARITHMETIC, INCLUDE / "device.h", INCLUDE / "tiles.h")
 _PREAMBLE = """\
 // With --fmad=false, arithmetic rounds as NumPy's does.
 #ifdef __CUDACC_RTC__

@@ -12,7 +12,7 @@ from sdfg.codegen.expressions import c_name
 from sdfg.errors import Unsupported
 from sdfg.ir import Array, Call, Scope, describe
 from sdfg.ir.traverse import map_nodes
-from sdfg.library_nodes.gpu_tiles import PANEL, TileLoad, TileMma, TileStore
+from sdfg.library_nodes.instructions.tiles import PANEL, TileLoad, TileMma, TileStore
 from sdfg.symbolic import Index, free_symbols, substitute
 
 PANEL_BYTES = 2 * PANEL * PANEL

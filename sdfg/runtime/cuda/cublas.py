@@ -17,7 +17,7 @@ import numpy as np
 from sdfg import ir
 from sdfg.errors import Error
 from sdfg.interpreter.core import Environment
-from sdfg.library_nodes.cublas import CublasGemm
+from sdfg.library_nodes.matmul.cuda.cublas import CublasGemm
 from sdfg.runtime.cuda import driver
 from sdfg.runtime.cuda.arrays import DeviceArray
 from sdfg.runtime.cuda.copies import Workspace, placed

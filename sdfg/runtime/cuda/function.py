@@ -16,13 +16,13 @@ from sdfg.analysis.memory import NDArray, device_of, is_immutable, overlap, over
 from sdfg.analysis.signature import Signature
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
+from sdfg.runtime.cpu.kernel import lower
 from sdfg.runtime.cuda import arrays, driver
 from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
 from sdfg.runtime.cuda.copies import Workspace
 from sdfg.runtime.cuda.host import SECONDS, Host
 from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.cuda.plans import Plan, Repeater, outline
-from sdfg.runtime.kernel import lower
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
 from sdfg.symbolic import index, numpy_dtype
 

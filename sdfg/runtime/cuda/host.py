@@ -16,7 +16,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import Unsupported
 from sdfg.interpreter.core import Environment, Interpreter, Locator, Runner
 from sdfg.ir import Scope, describe
-from sdfg.library_nodes.cublas import CublasGemm
+from sdfg.library_nodes.matmul.cuda.cublas import CublasGemm
 from sdfg.runtime.cuda.copies import Workspace
 from sdfg.runtime.cuda.cublas import GemmCall
 from sdfg.runtime.cuda.driver import Device

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from sdfg.codegen.cuda.device import Tensor
 from sdfg.errors import Unsupported
 from sdfg.interpreter.core import Environment
-from sdfg.library_nodes.gpu_tiles import MAX_RANK, PANEL
+from sdfg.library_nodes.instructions.tiles import MAX_RANK, PANEL
 from sdfg.runtime.cuda import driver
 from sdfg.runtime.cuda.copies import Workspace, placed
 from sdfg.runtime.cuda.launch import STREAM, TENSOR_BYTES, Launch

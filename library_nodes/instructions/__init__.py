@@ -1,0 +1,1 @@
+"""Nodes that stand for instructions of the hardware."""

@@ -1,0 +1,95 @@
+"""The products that cuBLAS computes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sdfg.analysis.gpu import in_kernel
+from sdfg.errors import InvalidGraph, Refused
+from sdfg.ir import Call, Container, Emitter, Scope
+from sdfg.ir.library import register
+from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
+from sdfg.library_nodes.matmul.cuda import layouts
+from sdfg.library_nodes.matmul.product import Problem, Product, flops
+from sdfg.symbolic import Index, as_dtype, as_expr, dtypes, ne, values
+
+
+def _supported(left: str, right: str, result: str, acc: str) -> bool:
+    if left in dtypes.HALF:
+        return right == left and acc == "float32" and result in (left, acc)
+    return left in BLAS_DTYPES and left == right == result == acc
+
+
+@register
+@dataclass(frozen=True)
+class CublasGemm(Product):
+    """`Y = alpha * (A @ B) + beta * Y`, with batch axes that broadcast to those of Y and are never copied.
+
+    `tf32` lets the card round float32 operands to 11 bits, which the interpreter does not do.
+    """
+
+    tf32: bool = False
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        left, right, result = (operands[name].shape for name in "ABY")
+        fits = min(len(left), len(right)) >= 2 and max(len(left), len(right)) <= len(result)
+        fits = fits and (left[-2], left[-1], right[-1]) == (result[-2], right[-2], result[-1])
+        pairs = (pair for x in (left, right) for pair in zip(x[-3::-1], result[-3::-1], strict=False))
+        if not fits or any(own not in (1, full) for own, full in pairs):
+            raise InvalidGraph(
+                f"the product of the shapes {left} and {right} does not have the shape {result}"
+            )
+        self.check_dtypes(*(operands[name].dtype for name in "ABY"))
+
+    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+        return ("Y",)
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        *batch, m, n = operands["Y"].shape
+        return flops(tuple(batch), m, n, operands["A"].shape[-1])
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        arrays["Y"][...] = self.compute(arrays["A"], arrays["B"], arrays["Y"], as_dtype(arrays["Y"].dtype))
+
+    def matrices(self, b: Emitter, **operands: Container) -> Iterable[Container]:
+        return [operands[name] for name in "ABY"]
+
+    def is_leaf(self, target: str, scope: Scope, call: Call) -> bool:
+        left, right, result = (scope[memlet.container].dtype for memlet in call.memlets)
+        usable = _supported(left, right, result, self.accumulator(left, right))
+        return target == "cuda" and usable and not in_kernel(scope) and all(map(scope.layout, call.memlets))
+
+
+def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:
+    """Emit the call, after converting operands that need it, and a map for what cuBLAS cannot finish."""
+    if problem.acc not in BLAS_DTYPES or (tf32 and problem.acc != "float32"):
+        why = f"{'TF32' if tf32 else 'cuBLAS'} does not sum in {problem.acc}"
+        raise Refused("unsupported-dtype", why=why, hint='use "gpu_tiled"')
+    half = _supported(problem.A.dtype, problem.B.dtype, problem.acc, problem.acc)
+    dtype = problem.A.dtype if half else problem.acc
+    left, right = (
+        x if x.dtype == dtype and layouts.strides_of(b, x) else layouts.dense_copy(b, x, dtype)
+        for x in (problem.A, problem.B)
+    )
+    node = CublasGemm(tf32)
+
+    def directly() -> None:
+        b.library(replace(node, alpha=problem.alpha, beta=problem.beta), A=left, B=right, Y=problem.Y)
+
+    def through_sums() -> None:
+        rounded = problem.alpha == 1 and problem.beta == 0 and problem.product_dtype == dtype
+        sums = b.local("sums", problem.Y.shape, dtype if rounded else problem.acc, "gpu_global", zeroed=False)
+        b.library(node, A=left, B=right, Y=sums)
+        with b.maps("i", sums.shape) as at:
+            problem.store(b, at, sums.at(*at))
+
+    suits = (
+        problem.epilogue is None
+        and problem.Y.dtype in (dtype, problem.acc)
+        and layouts.strides_of(b, problem.Y)
+    )
+    # If alpha is 0, cuBLAS skips the product, and with it any NaN.
+    direct = as_expr(ne(problem.alpha, 0)) if suits else values.FALSE
+    layouts.choose(b, [(direct, directly), (values.TRUE, through_sums)])

@@ -1,0 +1,130 @@
+"""What the GPU expansions of a product share: layouts, orientation, and choices by size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from sdfg.analysis.gpu import in_kernel
+from sdfg.errors import Refused
+from sdfg.ir import Container, Emitter
+from sdfg.library_nodes.matmul.product import Problem, Product
+from sdfg.symbolic import Expr, Index, as_expr, index, loads, op, values
+
+# Blocks that keep a large card busy. With fewer, a smaller tile is better.
+ENOUGH_BLOCKS = 96
+VECTOR_BYTES = 16
+
+
+def launched_problem(node: Product, b: Emitter, operands: dict[str, Container]) -> Problem:
+    """The problem of a product that becomes kernels of its own."""
+    if in_kernel(b.scope):
+        raise Refused(
+            "inside-kernel", why="it stands in a kernel, which cannot launch another", hint='use "loops"'
+        )
+    problem = node.problem(b, **operands)
+    output = b.scope.array(problem.Y.name).name
+    for name in ("alpha", "beta"):
+        factor = getattr(problem, name)
+        if any(b.scope.array(load.container).name == output for load in loads(factor)):
+            held = b.local(name, (), factor.dtype, "gpu_global", zeroed=False).at()
+            b.assign(held, factor)
+            problem = replace(problem, **{name: held})  # type: ignore[arg-type]
+    return problem
+
+
+def strides_of(b: Emitter, container: Container) -> tuple[Index, ...] | None:
+    """The strides in memory, with 0 for an axis of extent 1; None if the elements are not evenly spaced."""
+    layout = b.scope.layout(container.whole)
+    return None if layout is None else layout[2]
+
+
+def is_column_major(b: Emitter, matrix: Container) -> bool:
+    """Whether neighbours in memory lie in one column."""
+    strides = strides_of(b, matrix)
+    return strides is not None and strides[-2] in (1, -1) and strides[-1] not in (1, -1)
+
+
+def transposed(b: Emitter, x: Container) -> Container:
+    """A view with the last two axes swapped. A vector is taken as a row, as in broadcasting."""
+    if len(x.shape) < 2:
+        return b.view(f"{x.name}_t", x, (*x.shape, 1), subscripts=lambda i, _: (i,)) if x.shape else x
+    shape = (*x.shape[:-2], x.shape[-1], x.shape[-2])
+    return b.view(f"{x.name}_t", x, shape, subscripts=lambda *at: (*at[:-2], at[-1], at[-2]))
+
+
+def with_row_major_result(b: Emitter, problem: Problem) -> Problem:
+    """The problem, or else its transpose, so that the rows of Y are what threads write together."""
+    if not is_column_major(b, problem.Y):
+        return problem
+    left, right, result, *extras = (
+        transposed(b, x) for x in (problem.B, problem.A, problem.Y, *problem.extras)
+    )
+    return replace(problem, A=left, B=right, Y=result, extras=tuple(extras))
+
+
+def dense_copy(b: Emitter, source: Container, dtype: Any) -> Container:
+    """A row-major copy in global memory."""
+    copy = b.local(f"{source.name}_dense", source.shape, dtype, "gpu_global", zeroed=False)
+    b.copy(copy, source)
+    return copy
+
+
+def tile_count(problem: Problem, rows: int, columns: int) -> Index:
+    """How many tiles cover the result."""
+    return index.multiply(
+        *problem.batch, index.ceil_divide(problem.m, rows), index.ceil_divide(problem.n, columns)
+    )
+
+
+def at_most(*pairs: tuple[Index, Index]) -> Expr:
+    """The condition that in each pair the first does not exceed the second."""
+    return values.all_of(*(as_expr(op("less_equal", low, high)) for low, high in pairs))
+
+
+def choose(b: Emitter, options: Iterable[tuple[Expr, Callable[[], None]]]) -> None:
+    """Emit the first option whose condition holds, deciding now where the sizes are known."""
+    with ExitStack() as stack:
+        for condition, emit in options:
+            if condition == values.TRUE:
+                emit()
+                return
+            if condition != values.FALSE:
+                with b.if_(condition):
+                    emit()
+                stack.enter_context(b.else_())
+
+
+@contextmanager
+def scheduled(b: Emitter, schedule: Any, **extents: Index) -> Iterator[tuple[Any, ...]]:
+    """Nested pinned maps, named by the keywords. An extent of 1 gets no map, but for the first."""
+    with ExitStack() as stack:
+        yield tuple(
+            0 if extent == 1 and at else stack.enter_context(b.map(name, 0, extent, 1, schedule, True))
+            for at, (name, extent) in enumerate(extents.items())
+        )
+
+
+def batch_extents(problem: Problem) -> dict[str, Index]:
+    """The batch axes as keywords for `scheduled`."""
+    return {f"p{axis}": extent for axis, extent in enumerate(problem.batch)}
+
+
+def store_guarded(
+    b: Emitter, problem: Problem, at: tuple[Index, ...], width: int, total: Callable[[Index], Expr]
+) -> None:
+    """Emit the writes of those of `width` neighbours in a row, from `at` on, that lie inside Y."""
+    *batch, i, j = at
+
+    def whole() -> None:
+        with scheduled(b, "vector", v=width) as (v,):
+            problem.store(b, (*batch, i, j + v), total(v))
+
+    def partly() -> None:
+        with scheduled(b, "unroll", v=width) as (v,), b.if_(at_most((j + v + 1, problem.n))):
+            problem.store(b, (*batch, i, j + v), total(v))
+
+    with b.if_(at_most((0, i), (i + 1, problem.m), (0, j))):
+        choose(b, [(at_most((j + width, problem.n)), whole), (values.TRUE, partly)])

@@ -1,0 +1,216 @@
+"""The batched, strided matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from sdfg.analysis.independence import clearances
+from sdfg.analysis.memory import overlaps_itself
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Container, Emitter, Formula, Requirement
+from sdfg.ir.containers import as_shape, normalise
+from sdfg.ir.library import register
+from sdfg.library_nodes.matmul.product import Problem, Product, flops
+from sdfg.symbolic import Index, as_dtype, as_index, as_indices, dtypes, evaluate, index
+
+
+class MatMulKind(Enum):
+    """What a product is, by which of m, n and k are the literal 1."""
+
+    GENERAL = "general"
+    MAT_VEC = "matrix-vector"
+    VEC_MAT = "vector-matrix"
+    INNER_PRODUCT = "inner product"
+    OUTER_PRODUCT = "outer product"
+    SCALAR_VEC = "scalar-vector"
+    VEC_SCALAR = "vector-scalar"
+    SCALAR_PRODUCT = "scalar product"
+
+
+_KINDS = {
+    (False, False, False): MatMulKind.GENERAL,
+    (False, True, False): MatMulKind.MAT_VEC,
+    (True, False, False): MatMulKind.VEC_MAT,
+    (True, True, False): MatMulKind.INNER_PRODUCT,
+    (False, False, True): MatMulKind.OUTER_PRODUCT,
+    (True, False, True): MatMulKind.SCALAR_VEC,
+    (False, True, True): MatMulKind.VEC_SCALAR,
+    (True, True, True): MatMulKind.SCALAR_PRODUCT,
+}
+
+
+@register
+@dataclass(frozen=True)
+class MatMul(Product):
+    """`Y = alpha * (A @ B) + beta * Y`, with batch axes that broadcast as in NumPy.
+
+    Element `idx` of A is `memlet.ravel()[offset_a + sum(idx * strides_a)]`, and so for B and Y. Strides
+    are row-major by default, and may be zero or negative; those of Y must keep its elements apart.
+
+    An `epilogue` is applied to each element before it is stored. Its first parameter is the product,
+    rounded to that parameter's dtype. Each further one is an input connector, which broadcasts to Y.
+    """
+
+    shape_a: tuple[Index, ...]
+    shape_b: tuple[Index, ...]
+    strides_a: tuple[Index, ...] | None = None
+    strides_b: tuple[Index, ...] | None = None
+    offset_a: Index = 0
+    offset_b: Index = 0
+    strides_y: tuple[Index, ...] | None = None
+    offset_y: Index = 0
+    epilogue: Formula | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        normalise(self, shape_a=as_shape(self.shape_a, "shape_a"), shape_b=as_shape(self.shape_b, "shape_b"))
+        shapes = f"MatMul of {self.shape_a} by {self.shape_b}"
+        if min(len(self.shape_a), len(self.shape_b)) < 2:
+            raise InvalidGraph(
+                f"{shapes}: each operand needs rank 2 or more; give a vector an axis of extent 1"
+            )
+        if self.shape_a[-1] != self.shape_b[-2]:
+            raise InvalidGraph(f"{shapes}: K is {self.shape_a[-1]} in A but {self.shape_b[-2]} in B")
+        for left, right in zip(reversed(self.shape_a[:-2]), reversed(self.shape_b[:-2]), strict=False):
+            if left != right and 1 not in (left, right):
+                raise InvalidGraph(f"{shapes}: the batch extents {left} and {right} do not broadcast")
+        for letter, shape in zip("aby", (self.shape_a, self.shape_b, self.shape_y), strict=True):
+            given = getattr(self, f"strides_{letter}")
+            strides = index.dense_strides(shape) if given is None else as_indices(given)
+            if len(strides) != len(shape):
+                raise InvalidGraph(
+                    f"{shapes}: strides_{letter} needs {len(shape)} entries, not {len(strides)}"
+                )
+            offset = as_index(getattr(self, f"offset_{letter}"))
+            normalise(self, **{f"strides_{letter}": strides, f"offset_{letter}": offset})
+        if self.epilogue and (not self.epilogue.parameters or {"A", "B", "Y"} & set(self.inputs[2:])):
+            raise InvalidGraph(
+                "an epilogue takes the product first, then inputs that are not named A, B or Y"
+            )
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("A", "B", *(name for name, _ in (self.epilogue.parameters[1:] if self.epilogue else ())))
+
+    @property
+    def m(self) -> Index:
+        return self.shape_a[-2]
+
+    @property
+    def n(self) -> Index:
+        return self.shape_b[-1]
+
+    @property
+    def k(self) -> Index:
+        return self.shape_a[-1]
+
+    @property
+    def batch_shape(self) -> tuple[Index, ...]:
+        """The batch axes of the result."""
+        pairs = zip_longest(reversed(self.shape_a[:-2]), reversed(self.shape_b[:-2]), fillvalue=1)
+        return tuple(right if left == 1 else left for left, right in pairs)[::-1]
+
+    @property
+    def shape_y(self) -> tuple[Index, ...]:
+        return (*self.batch_shape, self.m, self.n)
+
+    @property
+    def kind(self) -> MatMulKind:
+        return _KINDS[self.m == 1, self.n == 1, self.k == 1]
+
+    def placement(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index]:
+        """The shape, strides and offset of A, B or Y."""
+        letter = connector.lower()
+        return (
+            getattr(self, f"shape_{letter}"),
+            getattr(self, f"strides_{letter}"),
+            getattr(self, f"offset_{letter}"),
+        )
+
+    def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
+        return self.placement(connector) if connector in ("A", "B", "Y") else None
+
+    def _is_dense(self, connector: str) -> bool:
+        shape, strides, offset = self.placement(connector)
+        triples = zip(shape, strides, index.dense_strides(shape), strict=True)
+        return offset == 0 and all(extent == 1 or stride == dense for extent, stride, dense in triples)
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        result = self.epilogue.parameters[0][1] if self.epilogue else operands["Y"].dtype
+        self.check_dtypes(operands["A"].dtype, operands["B"].dtype, result)
+        for name in self.inputs[2:]:
+            shape = operands[name].shape
+            pairs = zip(reversed(shape), reversed(self.shape_y), strict=False)
+            if len(shape) > len(self.shape_y) or any(own not in (1, full) for own, full in pairs):
+                raise InvalidGraph(
+                    f"{name} has the shape {shape}, which does not broadcast to {self.shape_y}"
+                )
+        for need in self.requirements(**operands):
+            if all(isinstance(x, int) and x >= 0 for x in (*need.when, -1 - need.goal)):
+                raise InvalidGraph(need.explain(operands))
+
+    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+        for extent in dict.fromkeys((*self.shape_a, *self.shape_b)):
+            yield Requirement(extent, f"the extent {extent} is negative")
+        for name in "ABY":
+            shape, strides, offset = self.placement(name)
+            filled = tuple(extent - 1 for extent in shape)
+            low = offset + index.dot(filled, (index.minimum(stride, 0) for stride in strides))
+            high = offset + index.dot(filled, (index.maximum(stride, 0) for stride in strides))
+            if self._is_dense(name):
+                low, high = 0, index.multiply(*shape) - 1
+            what = f"its operand {name}, of shape {shape}, strides {strides} and offset {offset},"
+            size = operands[name].size
+            yield Requirement(low, f"{what} starts before the first element of {{{name}}}", filled)
+            yield Requirement(
+                size - 1 - high, f"{{{name}}} is too small: {what} needs more than {size} elements", filled
+            )
+        if not self._is_dense("Y"):
+            yield from self._apart()
+
+    def _apart(self) -> Iterator[Requirement]:
+        """That no two elements of Y coincide: exactly for numbers, and else by how the strides nest."""
+        shape, strides, _ = self.placement("Y")
+        message = f"the strides {strides} make elements of the output {{Y}}, of shape {shape}, overlap"
+        numbers = tuple(x for x in (*shape, *strides) if isinstance(x, int))
+        if len(numbers) == 2 * len(shape):
+            yield Requirement(-overlaps_itself(numbers[: len(shape)], numbers[len(shape) :]), message)
+            return
+        for axis, clearance in enumerate(clearances(shape, strides)):
+            when = (shape[axis] - 2, *(extent - 1 for extent in shape))
+            yield Requirement(clearance, message, when)
+
+    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+        return ("Y",) if operands["Y"].size == index.multiply(*self.shape_y) else ()
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        return flops(self.batch_shape, self.m, self.n, self.k)
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        places: dict[str, Any] = {}
+        for name in "ABY":
+            shape, strides, offset = self.placement(name)
+            grid = np.indices([evaluate(extent, {}) for extent in shape], sparse=True)
+            places[name] = offset + sum(at * stride for at, stride in zip(grid, strides, strict=True))
+        left, right, old = (arrays[name].reshape(-1)[places[name]] for name in "ABY")
+        stored = as_dtype(old.dtype)
+        value = self.compute(left, right, old, self.epilogue.parameters[0][1] if self.epilogue else stored)
+        if self.epilogue:
+            value = dtypes.convert(self.epilogue.apply(value, *(arrays[n] for n in self.inputs[2:])), stored)
+        arrays["Y"].flat[places["Y"].reshape(-1)] = value.reshape(-1)
+
+    def matrices(self, b: Emitter, **operands: Container) -> Iterable[Container]:
+        for name in "ABY":
+            operand, (shape, strides, offset) = operands[name], self.placement(name)
+            plain = self._is_dense(name) and operand.shape == shape
+            yield operand if plain else b.view(f"{operand.name}_view", operand, shape, strides, offset)
+
+    def problem(self, b: Emitter, **operands: Container) -> Problem:
+        extras = tuple(operands[name] for name in self.inputs[2:])
+        return replace(super().problem(b, **operands), epilogue=self.epilogue, extras=extras)

@@ -1,0 +1,1 @@
+"""Nodes that compute each element of the result on its own."""

@@ -1,0 +1,60 @@
+"""A copy with the axes in another order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Container, Emitter
+from sdfg.ir.containers import normalise
+from sdfg.ir.library import register
+from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.pointwise.elementwise import copy_in_tiles
+from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, over, resolve_axes
+from sdfg.symbolic import Index, Load
+
+
+@register
+@dataclass(frozen=True)
+class Transpose(Function):
+    """`Y = X.transpose(axes)`; by default the axes are reversed."""
+
+    axes: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        normalise(self, axes=None if self.axes is None else as_axes(self.axes))
+
+    def permutation(self, rank: int) -> tuple[int, ...]:
+        """For each axis of Y, the axis of X."""
+        if self.axes is None:
+            return tuple(reversed(range(rank)))
+        if len(self.axes) != rank:
+            raise InvalidGraph(f"X has {rank} axes, but the permutation {self.axes} has {len(self.axes)}")
+        return resolve_axes(self.axes, rank)
+
+    def source(self, operand: Container, at: Place) -> Load:
+        """The element of X that goes to `Y[at]`."""
+        return operand.at(*(at[self.permutation(len(at)).index(axis)] for axis in range(len(at))))
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        shape = operands["X"].shape
+        check_shape("Y", operands["Y"], tuple(shape[axis] for axis in self.permutation(len(shape))))
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        return 0
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        return arrays[0].transpose(self.axes)
+
+
+@Transpose.expansion("tiled", "cpu")
+def _tiled(node: Transpose, b: Emitter, X: Container, Y: Container) -> None:
+    turned = b.view(f"{X.name}_turned", X, Y.shape, subscripts=lambda *at: node.source(X, at).indices)
+    copy_in_tiles(b, turned, Y)
+
+
+@Transpose.expansion("loops")
+def _loops(node: Transpose, b: Emitter, X: Container, Y: Container) -> None:
+    with over(b, Y.shape, memory_order(b, Y.shape, [Y])) as at:
+        b.assign(Y.at(*at), node.source(X, at))

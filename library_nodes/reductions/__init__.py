@@ -1,0 +1,1 @@
+"""Nodes that combine the elements along some axes."""

@@ -1,0 +1,161 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Container, Emitter, Formula, Requirement
+from sdfg.ir.containers import check_choice, normalise
+from sdfg.ir.library import register
+from sdfg.library_nodes.function import Function, formula_inputs, formula_work
+from sdfg.library_nodes.reductions.arg_reduce import Extreme, emit_search
+from sdfg.library_nodes.reductions.sweep import Values, sum_dtype, sweep, total_of
+from sdfg.library_nodes.shapes import (
+    Place,
+    Shape,
+    as_axes,
+    broadcast_shape,
+    check_shape,
+    element,
+    memory_order,
+    resolve_axes,
+)
+from sdfg.symbolic import DType, Expr, Index, as_dtype, cast, dtypes, index
+
+Operation = Literal["sum", "product", "min", "max", "mean", "any", "all", "argmin", "argmax"]
+
+_NO_IDENTITY = {
+    "min": "zero-size array to reduction operation minimum which has no identity",
+    "max": "zero-size array to reduction operation maximum which has no identity",
+    "argmin": "attempt to get argmin of an empty sequence",
+    "argmax": "attempt to get argmax of an empty sequence",
+}
+
+
+def _single(dtype: DType) -> DType:
+    return dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+
+
+@register
+@dataclass(frozen=True)
+class Reduce(Function):
+    """`Y = operation(X, axes)`, by default over all axes. Y either drops those axes or has them as 1.
+
+    The dtype of Y acts as NumPy's `dtype=`. Over several axes, "argmin" and "argmax" count in row-major
+    order. With a `formula`, its parameters are the inputs in place of X, and its values are reduced.
+    """
+
+    operation: Operation
+    axes: tuple[int, ...] | None = None
+    formula: Formula | None = None
+
+    def __post_init__(self) -> None:
+        check_choice(self.operation, Operation, "a reduction")
+        normalise(self, axes=None if self.axes is None else as_axes(self.axes))
+        if not self.inputs:
+            raise InvalidGraph("the formula of a Reduce needs a parameter, from which the shape comes")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("X",) if self.formula is None else formula_inputs(self.formula)
+
+    def domain(self, operands: dict[str, Any]) -> tuple[Shape, tuple[int, ...]]:
+        """The shape of what is reduced, and the reduced axes in ascending order."""
+        shape = broadcast_shape({name: operands[name] for name in self.inputs})
+        return shape, tuple(sorted(resolve_axes(self.axes, len(shape))))
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        shape, axes = self.domain(operands)
+        dropped = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
+        kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
+        check_shape("Y", operands["Y"], dropped, kept)
+        if self.operation.startswith("arg") and dtypes.kind(operands["Y"].dtype) not in "iu":
+            raise InvalidGraph(f"{self.operation} gives integers, but Y is {operands['Y'].dtype}")
+
+    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+        if self.operation in _NO_IDENTITY:
+            shape, axes = self.domain(operands)
+            yield from (Requirement(shape[axis] - 1, _NO_IDENTITY[self.operation]) for axis in axes)
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        each = 1 + (formula_work(self.formula) if self.formula else 0)
+        return index.multiply(each, *self.domain(operands)[0])
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        data = np.asarray(self.formula.apply(*arrays) if self.formula else arrays[0])
+        axes, dtype = sorted(resolve_axes(self.axes, data.ndim)), as_dtype(result.dtype)
+        count = math.prod(data.shape[axis] for axis in axes)
+        rows = np.moveaxis(data, axes, range(-len(axes), 0)).reshape(*result.shape, count)
+        if self.operation not in ("sum", "mean", "product"):
+            return getattr(np, self.operation)(dtypes.convert(rows, _single(as_dtype(rows.dtype))), axis=-1)
+        wide = _single(dtype) if self.operation == "product" else sum_dtype(dtype)
+        rows = np.ascontiguousarray(dtypes.convert(dtypes.convert(rows, self.term_dtype(dtype)), wide))
+        total = (np.prod if self.operation == "product" else np.sum)(rows, axis=-1, dtype=wide)
+        return total / count if self.operation == "mean" else total
+
+    def term_dtype(self, result: DType) -> DType:
+        """The dtype to which the terms of a sum or the factors of a product are rounded."""
+        return _single(result) if self.operation == "mean" else result
+
+
+def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: bool) -> None:
+    shape, axes = node.domain(operands)
+    inputs, result, operation = [operands[name] for name in node.inputs], operands["Y"], node.operation
+    own = _single(node.formula.value.dtype if node.formula else inputs[0].dtype)
+
+    def values(dtype: DType) -> Values:
+        def value(at: Place) -> Expr:
+            elements = [element(operand, at) for operand in inputs]
+            return cast(node.formula(*elements) if node.formula else elements[0], dtype)
+
+        return value
+
+    def store(at: Place, value: Expr) -> None:
+        if len(result.shape) < len(shape):
+            at = tuple(position for axis, position in enumerate(at) if axis not in axes)
+        b.assign(result.at(*at), value)
+
+    extreme: Extreme = "min" if operation.endswith("min") else "max"
+    if operation.startswith("arg"):
+        emit_search(b, extreme, shape, axes, inputs, own, values(own), store, blocked)
+        return
+    with sweep(b, shape, axes, memory_order(b, shape, inputs) if blocked else None) as place:
+        term = node.term_dtype(result.dtype)
+        if operation in ("sum", "mean") and blocked:
+            total = total_of(place, term, values(term))
+        elif operation in ("sum", "mean"):
+            total = place.fold("sum", sum_dtype(term), values(term))
+        elif operation == "product" and dtypes.kind(term) in "fc":
+            # Partial products could overflow or vanish where the running product does not.
+            total = place.fold_in_order("product", _single(term), values(term))
+        elif operation == "product":
+            total = place.fold("product", term, values(term))
+        elif operation in ("any", "all"):
+            total = place.fold("max" if operation == "any" else "min", dtypes.BOOL, values(dtypes.BOOL))
+        elif dtypes.kind(own) == "c":  # of several NaNs, whose other parts may differ, the first counts
+            total = place.fold_in_order(extreme, own, values(own))
+        else:
+            total = place.fold(extreme, own, values(own))
+        with place.results() as at:
+            value = total(at)
+            if operation == "mean":
+                value = value / cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
+            store(at, value)
+
+
+@Reduce.expansion("blocked", "cpu")
+def _blocked(node: Reduce, b: Emitter, /, **operands: Container) -> None:
+    """Walks memory in order, and keeps long sums accurate."""
+    _emit(node, b, operands, blocked=True)
+
+
+@Reduce.expansion("loops")
+def _loops(node: Reduce, b: Emitter, /, **operands: Container) -> None:
+    """Maps over the kept axes, around maps that reduce into a scalar."""
+    _emit(node, b, operands, blocked=False)

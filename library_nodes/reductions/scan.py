@@ -1,0 +1,56 @@
+"""Running sums, products, minima and maxima."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from sdfg.ir import Container, Emitter
+from sdfg.ir.containers import check_choice, normalise
+from sdfg.ir.library import register
+from sdfg.ir.nodes import Reduction
+from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.reductions.sweep import sweep
+from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, resolve_axes
+from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, eq, op, where
+from sdfg.symbolic.operations import REDUCTIONS, UFUNCS, identity
+
+
+@register
+@dataclass(frozen=True)
+class Scan(Function):
+    """`Y = ufunc.accumulate(X, axis)` for "sum", "product", "min" or "max", in the dtype of Y."""
+
+    operation: Reduction = "sum"
+    axis: int = -1
+
+    def __post_init__(self) -> None:
+        check_choice(self.operation, Reduction, "a reduction")
+        normalise(self, axis=as_axes([self.axis])[0])
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        resolve_axes([self.axis], len(operands["X"].shape))
+        check_shape("Y", operands["Y"], operands["X"].shape)
+
+    def work(self, *_: Any, **operands: Any) -> Index:
+        size: Index = operands["X"].size
+        return size
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        data = dtypes.convert(arrays[0], as_dtype(result.dtype))
+        return UFUNCS[REDUCTIONS[self.operation]].accumulate(data, self.axis, result.dtype)
+
+
+@Scan.expansion("loops")
+def _loops(node: Scan, b: Emitter, X: Container, Y: Container) -> None:
+    order = memory_order(b, X.shape, [X, Y]) if b.target == "cpu" else None
+    (axis,) = resolve_axes([node.axis], len(X.shape))
+    with sweep(b, X.shape, [axis], order) as place:
+        total = place.accumulators(node.operation, as_expr(identity(node.operation, Y.dtype)))
+        with place.in_order() as at:
+            value = cast(X.at(*at), Y.dtype)
+            combined = op(REDUCTIONS[node.operation], total(at), value)
+            # No complex number is neutral: 1 * (inf + 0j) has a NaN.
+            is_complex = dtypes.kind(Y.dtype) == "c"
+            b.assign(total(at), where(as_expr(eq(at[axis], 0)), value, combined) if is_complex else combined)
+            b.assign(Y.at(*at), total(at))

@@ -1,0 +1,1 @@
+"""The questions that isl answers: systems of constraints, and dependences."""

@@ -1,0 +1,178 @@
+"""`sdfg.jit`: a function that is traced and compiled when it is called."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+import sys
+import threading
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple, overload
+
+from sdfg.analysis.memory import is_on_device
+from sdfg.distributed.dask import is_dask, run_lazily
+from sdfg.errors import Unsupported
+from sdfg.frontend.tracing.inputs import describe
+from sdfg.frontend.tracing.program import Program
+from sdfg.frontend.tracing.results import assemble
+from sdfg.handle import SDFG
+from sdfg.library_nodes.expansion import check_target
+
+# The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
+_MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
+_lock = threading.RLock()
+
+
+def _unlock() -> None:
+    global _lock
+    _lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_unlock)
+
+
+class Call(NamedTuple):
+    """A call that is ready to run: its program, the graph's arguments, the call's leaves and its sizes."""
+
+    program: Program
+    values: list[Any]
+    leaves: list[Any]
+    sizes: list[int]
+
+
+class Jitted:
+    """A function that runs as native code. `function` is the original."""
+
+    _traceable = True
+
+    def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
+        if not callable(function):
+            raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+        if target is not None:
+            check_target(target)
+        function = function.function if isinstance(function, Jitted) else function
+        functools.update_wrapper(self, function, updated=())
+        self.function: Callable[..., Any] = function
+        self.target = target
+        self._programs: dict[Any, list[Program]] = {}
+        self._recent: dict[Any, tuple[Program, Callable[..., Any]]] = {}
+        self._shortcut: Callable[[tuple[Any, ...]], Any] | None = None
+
+    def __repr__(self) -> str:
+        return f"<jit of {self.function!r}>"
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Jitted, (self._importable, self.target)
+
+    @functools.cached_property
+    def _importable(self) -> Callable[..., Any]:
+        """The function under a name by which pickle finds it, also if this object has taken its own."""
+        own: Any = self.function
+        found = sys.modules.get(getattr(own, "__module__", ""))
+        for name in getattr(own, "__qualname__", "").split("."):
+            found = getattr(found, name, None)
+        if not isinstance(found, Jitted) or found.function is not own or not isinstance(own, FunctionType):
+            return self.function
+        if found is not self:
+            return found._importable
+        twin = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        twin.__kwdefaults__, twin.__qualname__ = own.__kwdefaults__, f"{own.__qualname__}._importable"
+        return twin
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._shortcut:
+            if not kwargs and (result := self._shortcut(args)) is not NotImplemented:
+                return result
+            self._shortcut = None
+        leaves: list[Any] = []
+        sizes: list[int] = []
+        kinds = [describe(value, leaves, sizes) for value in args]
+        if kwargs:
+            kinds.append(describe(kwargs, leaves, sizes))
+        key = (len(args), *kinds, *sizes)
+        if recent := self._recent.get(key):
+            program, compiled = recent
+            if (values := program.arguments(leaves, sizes)) is not None:
+                if program.is_direct and not kwargs and len(args) == len(values):
+                    flat = all(map(operator.is_, args, values))
+                    self._shortcut = getattr(compiled, "shortcut", None) if flat else None
+                return program.run(compiled, values, leaves)
+        with _lock:
+            program, values, leaves, _ = self.prepare(args, kwargs)
+            if any(map(is_dask, leaves)):
+                return self._lazily(Call(program, values, leaves, sizes))
+            compiled = program.compiled(self._target(leaves))
+            _bounded(self._recent, _MAX_RECENT)[key] = program, compiled
+        return program.run(compiled, values, leaves)
+
+    def _lazily(self, call: Call) -> Any:
+        program, values, leaves, sizes = call
+        graph = program.graph
+        known = program.symbols(leaves, sizes) or {}
+        given = {name: known[name] for name in graph.symbols}
+        given |= {argument.name: value for argument, value in zip(graph.arguments, values, strict=False)}
+        results = run_lazily(graph, given, self.target or "cpu", program.failures)
+        return assemble(program.template, [results[name] for name in program.results], leaves)
+
+    def _target(self, leaves: list[Any]) -> str:
+        return self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
+
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        """Find the trace that fits a call, or make it."""
+        leaves: list[Any] = []
+        sizes: list[int] = []
+        kind = describe((args, kwargs), leaves, sizes)
+        with _lock:
+            programs = self._programs.get(kind) or _bounded(self._programs, _MAX_KINDS).setdefault(kind, [])
+            for program in programs:
+                if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
+                    return Call(program, values, leaves, sizes)
+            for merge in (False, True):
+                program = Program(self.function, args, kwargs, merge)
+                if (values := program.arguments(leaves, sizes)) is not None:
+                    programs[:] = [program, *programs[: _MAX_PROGRAMS - 1]]
+                    return Call(program, values, leaves, sizes)
+        code = getattr(self.function, "__code__", None)
+        place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+        if len(leaves) == len(program.names) + len(program.aliases) and (pair := program.overlapping(leaves)):
+            raise Unsupported(
+                f"{place}{pair[0]} is written and shares memory with {pair[1]}; pass a copy of one"
+            )
+        raise Unsupported(
+            f"{place}a global or an attribute is another object each time it is read; pass its value in"
+        )
+
+    def to_sdfg(self, /, *args: Any, **kwargs: Any) -> SDFG:
+        """The graph for arguments like these, not yet optimised."""
+        return SDFG(self.prepare(args, kwargs).program.standalone)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """How a call with these arguments would run, with its optimised graph."""
+        program, values, leaves, _ = self.prepare(args, kwargs)
+        return program.compiled(self._target(leaves)).explain(*values)
+
+    def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Make a call with the interpreter, which needs no compiler."""
+        program, values, leaves, _ = self.prepare(args, kwargs)
+        return program.run(SDFG(program.graph).interpret, values, leaves)
+
+
+def _bounded(cache: dict[Any, Any], limit: int) -> dict[Any, Any]:
+    """A cache, with room for one more entry."""
+    while len(cache) >= limit:
+        del cache[next(iter(cache))]
+    return cache
+
+
+@overload
+def jit(function: Callable[..., Any], /, target: str | None = None) -> Jitted: ...
+@overload
+def jit(*, target: str | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, /, target: str | None = None) -> Any:
+    """Compile a NumPy function, unchanged. By default it runs where its arrays are."""
+    return functools.partial(Jitted, target=target) if function is None else Jitted(function, target)

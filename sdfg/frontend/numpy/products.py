@@ -1,0 +1,406 @@
+"""Products of arrays. Each contraction of two operands is one MatMul, over views of them."""
+
+from __future__ import annotations
+
+import operator
+import string
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Unsupported
+from sdfg.frontend.numpy.broadcasting import agree, assign, broadcast, show
+from sdfg.frontend.numpy.elementwise import apply, astype, result_type
+from sdfg.frontend.numpy.views import flattened, library, moveaxis, one_axis, regrouped, reshaped, some_axes
+from sdfg.frontend.tracing.trace import current, gathers
+from sdfg.frontend.tracing.values import (
+    FUNCTIONS,
+    Array,
+    Traced,
+    as_array,
+    call,
+    implements,
+    returned,
+    traced,
+    whole,
+)
+from sdfg.library_nodes import MatMul
+from sdfg.symbolic import DType, Index, as_dtype, dtypes, index
+from sdfg.symbolic.expr import Op
+
+Labels = Sequence[Hashable]
+
+
+class Factor(NamedTuple):
+    """An array with a label for each axis. Axes with one label have one extent, also between factors."""
+
+    array: Array
+    labels: Labels
+
+    def over(self, labels: Labels, extents: dict[Hashable, Index]) -> Array:
+        """The view with these axes; one that the factor lacks has the extent 1."""
+        own = dict(zip(labels, ir.axes(len(labels)), strict=True))
+        shape = tuple(extents[label] if label in self.labels else 1 for label in labels)
+        return self.array.viewed(shape, tuple(own[label] for label in self.labels))
+
+    def part(self, labels: Labels) -> Array:
+        """The view with only these axes, the others having the extent 1."""
+        return _labelled(self.array, [label if label in labels else None for label in self.labels]).array
+
+
+def _adjacent(factor: Factor, first: Hashable, second: Hashable, extents: dict[Hashable, Index]) -> bool:
+    """Whether two axes can be seen as one."""
+    view = factor.over(
+        [*(label for label in factor.labels if label not in (first, second)), first, second], extents
+    )
+    merged = regrouped(view, (*view.extents[:-2], extents[first] * extents[second]))
+    return isinstance(merged, Array) and (factor.array.buffer.row_major or not merged.flat_)
+
+
+def _group(labels: list[Hashable], factors: list[Factor], extents: dict[Hashable, Index]) -> list[Hashable]:
+    """The last run of labels that can be seen as one axis in all of some factors."""
+    start = len(labels) - 1
+    while start > 0 and all(_adjacent(x, labels[start - 1], labels[start], extents) for x in factors):
+        start -= 1
+    return labels[max(start, 0) :]
+
+
+def _is_swept(factor: Factor, kept: Labels, other: Factor) -> bool:
+    """Whether a factor is a formula whose elements are each used once, so that it needs no memory."""
+    buffer = factor.array.buffer
+    lazy = not (buffer.container or buffer.name or buffer.used) and (
+        gathers(buffer.formula) or isinstance(buffer.formula, Op)
+    )
+    return lazy and len(factor.labels) > len(kept) and {*other.labels} <= {*factor.labels}
+
+
+def contract(
+    left: Factor,
+    right: Factor,
+    kept: Labels,
+    extents: dict[Hashable, Index],
+    dtype: DType,
+    out: Array | None = None,
+) -> Array:
+    """The sum of products over the labels that are not kept, each of which both factors have."""
+    if (
+        out is None
+        and dtype not in (*dtypes.HALF, dtypes.BOOL)
+        and (_is_swept(left, kept, right) or _is_swept(right, kept, left))
+    ):
+        labels = [*kept, *(label for label in left.labels if label not in kept)]
+        terms = apply(np.multiply, left.over(labels, extents), right.over(labels, extents), dtype=dtype)
+        return as_array(call(np.sum, terms, tuple(range(len(kept), len(labels))), dtype))
+    shape = tuple(extents[label] for label in kept)
+    result = Factor(whole(current().allocate(shape, dtype)) if out is None else out, kept)
+    if (
+        kept
+        and kept[-1] not in right.labels
+        and any(x in right.labels and x not in left.labels for x in kept)
+    ):
+        left, right = right, left
+    rows = _group([x for x in kept if x not in right.labels], [left, result], extents)
+    columns = _group([x for x in kept if x not in left.labels], [right, result], extents)
+    batch = [label for label in kept if label not in rows + columns]
+    summed = [label for label in left.labels if label not in kept]
+
+    def matrices(factor: Factor, *groups: list[Hashable]) -> Array:
+        view = factor.over([*batch, *groups[0], *groups[1]], extents)
+        sizes = (index.multiply(*(extents[label] for label in group)) for group in groups)
+        return reshaped(view, (*view.extents[: len(batch)], *sizes))
+
+    a, b = matrices(left, rows, summed), matrices(right, summed, columns)
+    natural = dtypes.promote(a.type, b.type) == dtype
+    node = MatMul(
+        a.extents, b.extents, acc_dtype=None if natural else dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+    )
+    library(node, A=a, B=b, Y=matrices(result, rows, columns))
+    return result.array
+
+
+def _finish(result: Array) -> Traced:
+    return result if result.ndim else returned(result.buffer)
+
+
+def _prepared(ufunc: Any, x1: Any, x2: Any, out: Any, dtype: Any, casting: Any) -> tuple[Array, Array, DType]:
+    """The operands of a generalised ufunc, and the dtype in which it works."""
+    if out is not None and not isinstance(out, Array):
+        raise TypeError("return arrays must be of ArrayType")
+    first, second = as_array(x1), as_array(x2)
+    for at, x in enumerate((first, second)):
+        if not x.ndim:
+            raise ValueError(f"{ufunc.__name__}: Input operand {at} does not have enough dimensions")
+    wanted: Any = {} if dtype is None else {"signature": (None, None, np.dtype(dtype))}
+    given = (first.dtype, second.dtype, None if out is None else out.dtype)
+    # bfloat16 has no loop of its own in matmul, but has one in multiply.
+    judge = np.multiply if "bfloat16" in (first.type, second.type) else ufunc
+    working = as_dtype(judge.resolve_dtypes(given, casting=casting, **wanted)[-1])
+    if working == "bfloat16" and dtype is None and out is not None and out.type != working:
+        working = dtypes.FLOAT32
+    return _as_factor(first, working), _as_factor(second, working), working
+
+
+def _as_factor(array: Array, dtype: DType) -> Array:
+    """An operand of a product in `dtype`. MatMul itself converts, unless that would lose something."""
+    return array if dtypes.promote(array.type, dtype) == dtype else as_array(astype(array, dtype))
+
+
+def _batched(first: Array, second: Array, cores: tuple[str, str], kept: str, dtype: DType, out: Any) -> Any:
+    """A contraction of the last axes, labelled by `cores`, while the others broadcast."""
+    leads = [x.extents[: x.ndim - len(core)] for x, core in zip((first, second), cores, strict=True)]
+    shape, places = broadcast(*leads)
+    extents: dict[Hashable, Index] = dict(zip(ir.axes(len(shape)), shape, strict=True))
+    factors = []
+    for x, core, place in zip((first, second), cores, places, strict=True):
+        for label, extent in zip(core, x.extents[len(place) :], strict=True):
+            message = f"mismatch in the core dimension of {show(first.extents)} and {show(second.extents)}"
+            extents[label] = agree(extents.get(label, extent), extent, message)
+        factors.append(_labelled(x, [*(None if i == 0 else i for i in place), *core]))
+    present = [i for i in ir.axes(len(shape)) if any(i in factor.labels for factor in factors)]
+    labels, every = [*present, *kept], [*ir.axes(len(shape)), *kept]
+    if out is not None:
+        full = tuple(extents[label] for label in every)
+        message = f"the output has the shape {show(out.extents)}, not {show(full)}"
+        if not out.writable:
+            raise ValueError("output array is read-only")
+        if out.ndim < len(kept):
+            raise ValueError(message)
+        for label, given in zip(kept, out.extents[out.ndim - len(kept) :], strict=True):
+            agree(extents[label], given, message)
+        fits = out.ndim == len(labels) == len(every) and all(map(current().equal, full, out.extents))
+        if fits and out.type == dtype and out.buffer not in (first.buffer, second.buffer):
+            contract(factors[0], factors[1], labels, extents, dtype, out)
+            current().wrote(current().store(out.buffer).name)
+            return out
+    result = Factor(contract(factors[0], factors[1], labels, extents, dtype), labels).over(every, extents)
+    if out is None:
+        return _finish(result)
+    assign(out, result)
+    return out
+
+
+def _labelled(array: Array, labels: list[Any]) -> Factor:
+    """A factor without the axes labelled None, which are 1, and with a diagonal for a repeated label."""
+    distinct = list(dict.fromkeys(label for label in labels if label is not None))
+    own = dict(zip(distinct, ir.axes(len(distinct)), strict=True))
+    shape = tuple(array.extents[labels.index(label)] for label in distinct)
+    return Factor(
+        array.viewed(shape, tuple(0 if label is None else own[label] for label in labels)), distinct
+    )
+
+
+@implements(np.matmul, np.linalg.matmul, operator.matmul)
+def matmul(
+    x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind", order: str = "K"
+) -> Any:
+    out = out[0] if isinstance(out, tuple) else out
+    first, second, working = _prepared(np.matmul, x1, x2, out, dtype, casting)
+    cores = "mk"[-first.ndim :], "kn"[: second.ndim]
+    result = _batched(first, second, cores, "".join(cores).replace("k", ""), working, out)
+    if out is None and result.ndim > 1 and order.upper() != "C":
+        result.buffer.row_major = order.upper() == "K" and result.ndim == 2
+    return result
+
+
+@implements(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
+    first, second, working = _prepared(np.vecdot, x1, x2, None, None, "same_kind")
+    first, second = moveaxis(first.conj(), axis, -1), moveaxis(second, axis, -1)
+    return _batched(first, second, ("k", "k"), "", working, None)
+
+
+@implements(np.tensordot, np.linalg.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    first, second = as_array(a), as_array(b)
+    if not isinstance(axes, tuple | list):
+        count = operator.index(axes)
+        axes = list(range(-count, 0)), list(range(count))
+    given = [list(side) if isinstance(side, tuple | list | range) else [side] for side in axes]
+    left, right = (some_axes(side, x.ndim) for side, x in zip(given, (first, second), strict=True))
+    if len(left) != len(right):
+        raise ValueError("shape-mismatch for sum")
+    extents: dict[Hashable, Index] = dict(enumerate((*first.extents, *second.extents)))
+    labels = list(range(first.ndim, first.ndim + second.ndim))
+    for mine, theirs in zip(left, right, strict=True):
+        extents[mine] = agree(first.extents[mine], second.extents[theirs], "shape-mismatch for sum")
+        labels[theirs] = mine
+    kept = [label for label in (*range(first.ndim), *labels) if label not in left]
+    return contract(
+        Factor(first, range(first.ndim)), Factor(second, labels), kept, extents, result_type(first, second)
+    )
+
+
+@implements(np.dot, "dot")
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    first, second = as_array(a), as_array(b)
+    if first.ndim and second.ndim:
+        result = _finish(tensordot(first, second, (-1, max(second.ndim - 2, 0))))
+    else:
+        result = apply(np.multiply, first, second)
+    if out is None:
+        return result
+    message = "output array is not acceptable (must have the right datatype and shape)"
+    if (out.type, out.ndim) != (result.type, result.ndim):
+        raise ValueError(message)
+    for mine, given in zip(result.extents, out.extents, strict=True):
+        agree(mine, given, message)
+    assign(out, result)
+    return out
+
+
+@implements(np.inner)
+def _inner(a: Any, b: Any) -> Any:
+    return _finish(tensordot(a, b, (-1, -1))) if traced(a).ndim and traced(b).ndim else dot(a, b)
+
+
+FUNCTIONS[np.vdot] = lambda a, b: dot(flattened(a).conj(), flattened(b))
+
+
+@implements(np.outer, np.linalg.outer)
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    return apply(np.multiply, flattened(a)[:, None], flattened(b), out=out)
+
+
+@implements(np.kron)
+def _kron(a: Any, b: Any) -> Array:
+    rank = max(traced(a).ndim, traced(b).ndim)
+    first, second = (call(np.array, x, copy=False, ndmin=rank) for x in (a, b))
+    product = first[(slice(None), None) * rank] * second[(None, slice(None)) * rank]
+    return reshaped(
+        as_array(product), tuple(m * n for m, n in zip(first.extents, second.extents, strict=True))
+    )
+
+
+@implements(np.cross)
+def _cross(a: Any, b: Any, *, axis: Any = -1) -> Any:
+    u, v = moveaxis(a, axis, -1), moveaxis(b, axis, -1)
+    for x in (u, v):
+        if not current().equal(x.extents[-1], 3):
+            raise Unsupported("numpy.cross is compiled for vectors of 3 elements only; write out the formula")
+    parts = [u[..., i] * v[..., j] - u[..., j] * v[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return call(np.stack, parts, one_axis(axis, traced(parts[0]).ndim + 1))
+
+
+def _spelled(term: str, rank: int | None, widest: int) -> list[Hashable]:
+    """The labels of one term. The axes under an ellipsis are numbered from the right."""
+    before, dots, after = term.partition("...")
+    if not set(before + after) <= set(string.ascii_letters):
+        raise ValueError(f"invalid subscript in the einsum term {term!r}; subscripts must be letters")
+    hidden = widest * bool(dots) if rank is None else rank - len(before + after)
+    if hidden < 0 or (hidden and not dots):
+        raise ValueError(f"the einsum term {term!r} does not fit an operand with {rank} dimensions")
+    return [*before, *range(-hidden, 0), *after]
+
+
+def parse_einsum(args: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+    """The subscripts and the operands of a call, which may give lists of integers instead of text."""
+    if not args:
+        raise ValueError("must specify the einstein sum subscripts string and at least one operand")
+    if isinstance(text := args[0].decode() if isinstance(args[0], bytes) else args[0], str):
+        return text.replace(" ", ""), args[1:]
+    letters = string.ascii_uppercase + string.ascii_lowercase
+
+    def term(labels: Any) -> str:
+        if not all(label is ... or 0 <= label < len(letters) for label in labels):
+            raise ValueError(f"subscript is not within the valid range [0, {len(letters)})")
+        return "".join("..." if label is ... else letters[label] for label in labels)
+
+    output = f"->{term(args[-1])}" if len(args) % 2 else ""
+    return ",".join(map(term, args[1::2])) + output, args[: len(args) // 2 * 2 : 2]
+
+
+def _factors(text: str, arrays: list[Array]) -> tuple[list[Factor], list[Hashable], dict[Hashable, Index]]:
+    inputs, arrow, output = text.partition("->")
+    if len(inputs.split(",")) != len(arrays):
+        raise ValueError(f"the einsum subscripts {text!r} do not fit {len(arrays)} operand(s)")
+    terms = [_spelled(term, x.ndim, 0) for term, x in zip(inputs.split(","), arrays, strict=True)]
+    every = [label for term in terms for label in term]
+    widest = len({label for label in every if isinstance(label, int)})
+    once = sorted(label for label in every if isinstance(label, str) and every.count(label) == 1)
+    kept = _spelled(output if arrow else "..." + "".join(once), None, widest)
+    if len(set(kept)) != len(kept) or not set(kept) <= set(every) or (widest and -1 not in kept):
+        raise ValueError(
+            f"the einsum output of {text!r} must name axes of the inputs, once each, and keep any ellipsis"
+        )
+    extents: dict[Hashable, Index] = {}
+    marks: list[list[Any]] = [list(term) for term in terms]
+    for label in dict.fromkeys(every):
+        holders = []
+        for term, x, mark in zip(terms, arrays, marks, strict=True):
+            if own := [x.extents[axis] for axis, name in enumerate(term) if name == label]:
+                for extent in own[1:]:
+                    agree(
+                        own[0],
+                        extent,
+                        f"dimensions in one operand for collapsing index {label!r} don't match",
+                    )
+                holders.append((own[0], mark))
+        (extents[label],), places = broadcast(*((extent,) for extent, _ in holders))
+        for (_, mark), place in zip(holders, places, strict=True):
+            if place == (0,):
+                mark[:] = [None if name == label else name for name in mark]
+    return [_labelled(x, mark) for x, mark in zip(arrays, marks, strict=True)], kept, extents
+
+
+def _path(factors: list[Factor], kept: Labels, extents: dict[Hashable, Index]) -> list[tuple[int, ...]]:
+    """The order of the contractions, which NumPy finds for the present sizes."""
+    if len(factors) < 3:
+        return [(0, 1)] * (len(factors) - 1)
+    guards, numbers = current().guards, {label: at for at, label in enumerate(extents)}
+    sizes = {
+        x: 16 if guards.closed(extent) is None else guards.value(extent) for x, extent in extents.items()
+    }
+    arguments: list[Any] = []
+    for factor in factors:
+        arguments += [
+            np.broadcast_to(0.0, [sizes[x] for x in factor.labels]),
+            [numbers[x] for x in factor.labels],
+        ]
+    strategy = "optimal" if len(factors) < 6 else "greedy", 2**62
+    return list(np.einsum_path(*arguments, [numbers[x] for x in kept], optimize=strategy)[0][1:])
+
+
+def _summed(factor: Factor, needed: set[Hashable], dtype: DType) -> Factor:
+    """A factor after the sum over those of its labels that nothing else needs."""
+    axes = tuple(axis for axis, label in enumerate(factor.labels) if label not in needed)
+    if not axes:
+        return factor
+    return Factor(
+        as_array(call(np.sum, factor.array, axes, dtype)), [x for x in factor.labels if x in needed]
+    )
+
+
+@implements(np.einsum)
+def einsum(
+    *args: Any, out: Any = None, dtype: Any = None, casting: Any = "safe", optimize: Any = False
+) -> Any:
+    text, operands = parse_einsum(args)
+    arrays = [as_array(x) for x in operands]
+    factors, output, extents = _factors(text, arrays)
+    working = result_type(*arrays, *([] if out is None else [out])) if dtype is None else as_dtype(dtype)
+    for x in arrays:
+        astype(x, working, casting=casting, copy=False)
+    kept = [label for label in output if any(label in factor.labels for factor in factors)]
+    is_view = len(factors) == 1 and len(kept) == len(factors[0].labels) and factors[0].array.type == working
+    factors = [Factor(_as_factor(factor.array, working), factor.labels) for factor in factors]
+    for step in _path(factors, kept, extents):
+        chosen = [factors.pop(at) for at in sorted(step, reverse=True)]
+        while len(chosen) > 1:
+            left, right = chosen.pop(), chosen.pop()
+            needed = {*kept, *(label for factor in factors + chosen for label in factor.labels)}
+            left = _summed(left, {*needed, *right.labels}, working)
+            right = _summed(right, {*needed, *left.labels}, working)
+            labels = [x for x in dict.fromkeys((*left.labels, *right.labels)) if x in needed]
+            labels = labels if factors or chosen else kept
+            chosen.append(Factor(contract(left, right, labels, extents, working), labels))
+        factors += chosen
+    result = _summed(factors[0], set(kept), working).over(output, extents)
+    if out is not None:
+        if out.ndim != result.ndim:
+            raise ValueError(f"the output has the shape {show(out.extents)}, not {show(result.extents)}")
+        assign(out, astype(result, out.dtype, casting=casting))
+        return out
+    result = result if is_view else astype(result, working, copy=False)
+    return result if result.ndim else result[()]

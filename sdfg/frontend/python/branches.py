@@ -1,0 +1,264 @@
+"""Two-way choices: tracing both sides, and the expressions that choose, such as `and` and `or`."""
+
+from __future__ import annotations
+
+import operator
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from types import BuiltinFunctionType
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Error, Unsupported
+from sdfg.frontend.numpy.reductions import reduction
+from sdfg.frontend.python import syntax, text
+from sdfg.frontend.python.inquiries import identical
+from sdfg.frontend.python.iteration import Counted
+from sdfg.frontend.python.libraries import is_library, wrapped
+from sdfg.frontend.python.merging import Conflict, Edge, State, is_scalar, join, restore, state_of
+from sdfg.frontend.python.mixed import choose, nth, rebuilt
+from sdfg.frontend.python.snapshots import Snapshot
+from sdfg.frontend.tracing.outsiders import Record, is_users
+from sdfg.frontend.tracing.regions import Place, Region, contents
+from sdfg.frontend.tracing.sealed import Stream
+from sdfg.frontend.tracing.trace import UserGlobals, current
+from sdfg.frontend.tracing.values import (
+    FUNCTIONS,
+    Array,
+    Scalar,
+    Traced,
+    call,
+    is_python,
+    number,
+    scalar_of,
+    to_index,
+    truth,
+)
+from sdfg.symbolic import Expr, as_expr, where
+from sdfg.symbolic.dtypes import BOOL
+from sdfg.symbolic.values import FALSE, all_of, any_of
+
+Thunk = Callable[[], Any]
+# Each item of a generator that `any` or `all` may skip lies one branch deeper.
+_MAX_NESTED = 100
+
+
+class DeadEnd(BaseException):
+    """Control cannot come to this point: every path has jumped away or failed."""
+
+
+@contextmanager
+def conditionally() -> Iterator[None]:
+    """Around code that may run any number of times. An error in it happens only if the run gets there."""
+    trace = current()
+    before = Snapshot(*trace.frames)
+    location = trace.location
+    try:
+        yield
+    except DeadEnd:
+        pass
+    except Exception as error:
+        if isinstance(error, Error):
+            raise
+        if not isinstance(error, ValueError | LookupError | ArithmeticError | StopIteration | text.Raised):
+            raise Unsupported(
+                f"{type(error).__name__}: {error}. All paths of a loop or a branch are compiled, so give "
+                "each variable a value of its final type before it"
+            ) from error
+        if isinstance(error.__cause__, Unsupported):
+            raise error.__cause__ from None
+        trace.fail(FALSE, text.cleaned(error))
+    trace.location = location
+    if changed := before.changed():
+        raise Unsupported(
+            f"a {changed.__name__} is changed in a loop or a branch that depends on the run; "
+            "allocate an array before it, and write into that"
+        )
+
+
+def both_ways(
+    condition: Expr, sides: tuple[Callable[[], State], Callable[[], State]]
+) -> tuple[Place, list[Edge]]:
+    """Trace the sides of an IfElse. Gives the place before it, and the end of each side that has one."""
+    trace = current()
+    before, header = trace.mark(), ir.IfElse(condition, ir.Sequence(), location=trace.where())
+    edges, regions = [], list[Region]()
+    alive = []
+    for holds, side in zip((True, False), sides, strict=True):
+        knowledge = trace.knowledge.given(condition, holds)
+        with trace.region(knowledge, rival=regions[0] if regions else None) as region, conditionally():
+            regions.append(region)
+            state = side()
+            edges.append(Edge(trace.mark(), state))
+            alive.append(holds)
+    trace.nest(header, *regions)
+    if not edges:
+        raise DeadEnd
+    if len(alive) == 1:
+        trace.here.region.knowledge = trace.knowledge.given(condition, alive[0])
+    return before, edges
+
+
+def settled(condition: Expr) -> bool | None:
+    """The truth of a condition that the sizes and integer arguments decide; else None."""
+    guards = current().guards
+    known = guards.closed(condition)
+    return None if known is None or known.reads else guards.decide(known)
+
+
+def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:
+    """`yes() if test else no()`."""
+    trace, condition = current(), truth(test)
+    if (known := settled(condition)) is not None:
+        return yes() if known else no()
+    makers = []
+
+    def side(thunk: Thunk) -> State:
+        value = thunk()
+        if is_scalar(value):
+            makers.append(rebuilt(scalar_of(value)))
+            value = makers[-1]() if isinstance(value, Scalar) else value
+        return state_of({"choice": value}, ["choice"])
+
+    count = len(trace.here.items)
+    before, edges = both_ways(condition, (lambda: side(yes), lambda: side(no)))
+    if len(makers) == 2 and not any(True for edge in edges for _ in contents(edge.place.region.items)):
+        trace.discard(count)
+        first, second = (make() for make in makers)
+        are_truths = first.type == second.type == BOOL
+        return choose(condition, first, second, partial(_either, condition) if are_truths else None)
+    result: dict[str, Any] = {}
+    restore(result, ["choice"], join(before, edges, lambda _: None)[0])
+    if isinstance(result["choice"], Conflict):
+        raise Unsupported(f"the value of this expression {result['choice'].why}")
+    return result["choice"]
+
+
+def _either(condition: Expr, yes: Expr, no: Expr) -> Expr:
+    if no in (condition, FALSE):
+        return as_expr(condition & yes)
+    return as_expr(condition | no if yes in (condition, ~FALSE) else where(condition, yes, no))
+
+
+def _connect(is_and: bool, first: Any, *others: Thunk) -> Any:
+    if not others:
+        return first
+    own = first
+    if isinstance(first, Traced) and first.type == BOOL and not first.ndim:
+        own = not is_and if is_python(first) else np.bool_(not is_and)
+    sides = (lambda: _connect(is_and, others[0](), *others[1:])), lambda: own
+    return conditional(first, *(sides if is_and else sides[::-1]))
+
+
+def _quantified(name: str, items: Any, /) -> Any:
+    """Python's `any` or `all`. A generator is run only as far as the answer is open."""
+    if isinstance(items, Array) and items.ndim == 1:
+        return call(bool, reduction(name, items))
+    decisive, rest = name == "any", iter(items)
+    if not isinstance(items, Iterator):
+        found = []
+        for item in rest:
+            found.append(truth(item))
+            if not isinstance(item, Traced) and bool(item) == decisive:
+                break
+        return number((any_of if decisive else all_of)(*found))
+
+    def among_rest(depth: int) -> Any:
+        for item in rest:
+            condition = truth(item)
+            if (known := settled(condition)) is None:
+                if depth == _MAX_NESTED:
+                    raise Unsupported(f"{name}() of so many items cannot be compiled; use numpy.{name}")
+                sides = (lambda: decisive), partial(among_rest, depth + 1)
+                return conditional(number(condition), *(sides if decisive else sides[::-1]))
+            if known == decisive:
+                return decisive
+        return not decisive
+
+    if isinstance(items, Stream):
+        return among_rest(0)
+    # It was made by code without source, whose variables no branch watches.
+    before = Snapshot(items)
+    result = among_rest(0)
+    if isinstance(result, Traced) and (before.changed() or _is_named(items)):
+        raise Unsupported(f"{name}() may leave this generator half run; give it a list")
+    return result
+
+
+def _is_named(value: Any) -> bool:
+    """Whether a variable of the user's running functions holds a value."""
+    frames = (frame for frame, _ in traceback.walk_stack(None) if isinstance(frame.f_globals, UserGlobals))
+    return any(x is value for frame in frames for x in frame.f_locals.values())
+
+
+FUNCTIONS[any], FUNCTIONS[all] = partial(_quantified, "any"), partial(_quantified, "all")
+
+
+def _in(item: Any, holder: Any) -> Any:
+    if isinstance(holder, Array | Counted):
+        return call(operator.contains, holder, item)
+    if isinstance(holder, Record) and not is_users(holder._defined("__contains__")):
+        holder = tuple(holder)
+    if type(holder) in (tuple, list, set, frozenset) and any(isinstance(x, Traced) for x in (item, *holder)):
+        return number(any_of(*(truth(x is item or x == item) for x in holder)))
+    return item in holder
+
+
+def _not(value: Any) -> Any:
+    return number(~truth(value))
+
+
+_COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "Lt": operator.lt, "LtE": operator.le, "Gt": operator.gt, "GtE": operator.ge, "Eq": operator.eq,
+    "NotEq": operator.ne, "Is": identical, "IsNot": lambda a, b: _not(identical(a, b)), "In": _in,
+    "NotIn": lambda a, b: _not(_in(a, b)),
+}  # fmt: skip
+
+
+def _chain(left: Any, name: str, later: Thunk, *rest: Any) -> Any:
+    right = later()
+    result = _COMPARISONS[name](left, right)
+    return _connect(True, result, lambda: _chain(right, *rest)) if rest else result
+
+
+def _item(holder: Any, key: Any) -> Any:
+    """`holder[key]`, where a list of numbers may be subscripted by a value of the run."""
+    if (
+        isinstance(holder, list | tuple)
+        and isinstance(key, Scalar)
+        and holder
+        and all(map(is_scalar, holder))
+        and current().guards.closed(key.buffer.formula) is None
+    ):
+        return nth(holder, number(to_index(key)))
+    return holder[key]
+
+
+def _callee(function: Any) -> Any:
+    """A function as it is called. A class may have come from a real object, with no stand-in."""
+    owner = function.__self__ if type(function) is BuiltinFunctionType else None
+    if function is str or (type(owner) is str and function.__name__ in ("format", "format_map")):
+        return partial(text.composed, function)
+    if type(owner) is str and function.__name__ == "join":
+        return lambda parts, /: text.joined(*parts, separator=owner)
+    return wrapped(function) if isinstance(function, type) and is_library(function) else function
+
+
+HELPERS: dict[str, Callable[..., Any]] = {
+    syntax.AND: partial(_connect, True),
+    syntax.OR: partial(_connect, False),
+    syntax.NOT: _not,
+    syntax.TRUTH: lambda value: number(truth(value)),
+    syntax.IF: conditional,
+    syntax.CHAIN: _chain,
+    syntax.ITEM: _item,
+    syntax.CALLEE: _callee,
+    syntax.JOIN: text.joined,
+    syntax.FIELD: text.field,
+    syntax.MOD: text.remainder,
+    syntax.STREAM: Stream,
+}

@@ -1,0 +1,323 @@
+"""Python's built-in functions, among them `range` and the others that a loop can run over."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import Unsupported
+from sdfg.frontend.numpy.broadcasting import at_most, count_of
+from sdfg.frontend.numpy.reductions import count_along, reduction
+from sdfg.frontend.python.arithmetic import extreme
+from sdfg.frontend.python.mixed import choose
+from sdfg.frontend.tracing.sealed import SingleUse, as_user
+from sdfg.frontend.tracing.trace import current
+from sdfg.frontend.tracing.values import (
+    FUNCTIONS,
+    Array,
+    Scalar,
+    Traced,
+    array_of,
+    call,
+    implements,
+    is_number,
+    number,
+    to_index,
+    traced,
+    truth,
+    whole,
+)
+from sdfg.symbolic import Index, coerce, eq, index, ne
+from sdfg.symbolic.dtypes import HALF, kind
+
+MAX_LISTED = 64
+
+
+def _in_for_statement(frame: FrameType | None) -> bool:
+    """Whether a frame is asking for the iterator of a `for` statement, rather than of a comprehension."""
+    if frame is None or frame.f_code.co_name.startswith("<"):
+        return False
+    following = (step for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti)
+    return next(step.opname for step in following if step.opname != "EXTENDED_ARG") == "FOR_ITER"
+
+
+class Counted(SingleUse):
+    """The items `item(i)` for each i in `range(start, stop, step)`.
+
+    It stands for an object of the class `kind`: a range, or an iterator that can be run through once.
+    """
+
+    def __init__(
+        self,
+        start: Index,
+        stop: Index,
+        step: Index = 1,
+        item: Callable[[Any], Any] | None = None,
+        kind: type = range,
+    ) -> None:
+        super().__init__()
+        self.start_, self.stop_, self.step_, self.kind = start, stop, step, kind
+        self.is_plain, self.item = item is None, item or (lambda at: at)
+        self._is_spent = False
+
+    def _classes(self) -> tuple[type, ...]:
+        return (self.kind,)
+
+    def _attribute(self, name: str) -> Any:
+        if self.kind is range and name in ("start", "stop", "step"):
+            return number(getattr(self, f"{name}_"))
+        return super()._attribute(name)
+
+    def use(self) -> Counted:
+        """Note that the items are run through."""
+        if self.kind is not range:
+            self._advance()
+            if self._is_spent:
+                raise Unsupported(
+                    f"a {self.kind.__name__} object is used twice; make it again, or make a list of it"
+                )
+            self._is_spent = True
+        return self
+
+    def rest(self) -> Counted:
+        """All items but the first."""
+        return Counted(self.start_ + self.step_, self.stop_, self.step_, None if self.is_plain else self.item)
+
+    def _range(self) -> range:
+        """The real range, whose bounds are pinned."""
+        if self.kind is not range:
+            self._refuse()
+        return range(*(operator.index(number(x)) for x in (self.start_, self.stop_, self.step_)))
+
+    @property
+    def count(self) -> Index:
+        return count_of(self.start_, self.stop_, self.step_)
+
+    def nth(self, at: Any) -> Any:
+        return self.item(number(self.start_ + to_index(at) * self.step_))
+
+    def listed(self, caller: FrameType | None) -> Iterator[Any]:
+        """The items one by one, as unpacking and comprehensions need them."""
+        if _in_for_statement(caller):
+            raise Unsupported(
+                "this loop cannot be compiled, because the function is a generator or its source cannot be "
+                "read; define a plain function in a file or a notebook cell, and reload it after editing"
+            )
+        count = current().guards.pin(self.count)
+        if count is None or count > MAX_LISTED:
+            raise Unsupported(
+                f"only up to {MAX_LISTED} items, whose number the arguments decide, can be unpacked or "
+                "put in a list; fill an array in a `for` loop"
+            )
+        return (self.nth(at) for at in range(count))
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.use().listed(sys._getframe(1))
+
+    def __getitem__(self, at: Any) -> Any:
+        if self.kind is range and isinstance(at, slice) and at == slice(None, None, -1):
+            return self.backwards(range)
+        return self._range()[at]
+
+    def backwards(self, kind: type) -> Counted:
+        last = self.start_ + (index.ceil_divide(self.stop_ - self.start_, self.step_) - 1) * self.step_
+        item = None if self.is_plain else self.item
+        return Counted(last, self.start_ - self.step_, -self.step_, item, kind)
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(_contains(self, value))
+
+    def __bool__(self) -> bool:
+        return self.kind is not range or bool(number(self.count) > 0)
+
+    def __eq__(self, other: object) -> bool:
+        return self._range() == (other._range() if isinstance(other, Counted) else other)
+
+    def __hash__(self) -> int:
+        return hash(self._range())
+
+    def __repr__(self) -> str:
+        return repr(self._range())
+
+    def as_traced(self) -> Traced:
+        if self.kind is not range:
+            self._refuse()
+        return array_of((self.count,), self.start_ + self.step_ * ir.axes(1)[0])
+
+
+def counted(value: Any) -> Counted | None:
+    """What a loop in the graph can run over; None for lists and the like, whose items are written out."""
+    if isinstance(value, range):
+        return Counted(value.start, value.stop, value.step)
+    if isinstance(value, Array):
+        if not value.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return Counted(0, value.extents[0], 1, value.__getitem__)
+    return value.use() if isinstance(value, Counted) else None
+
+
+def _all_counted(iterables: tuple[Any, ...]) -> list[Counted]:
+    """Some iterables as a loop in the graph runs over them, or nothing if it cannot for one."""
+    if not all(isinstance(x, range | Array | Counted) for x in iterables):
+        return []
+    return [found for x in iterables if (found := counted(x)) is not None]
+
+
+FUNCTIONS["__iter__"] = lambda array, caller: _all_counted((array,))[0].listed(caller)
+
+
+@implements(operator.contains)
+def _contains(holder: Any, item: Any, /) -> Any:
+    if isinstance(holder, Array | Counted) and (isinstance(item, Traced) or is_number(item)):
+        return call(bool, call(np.any, traced(holder) == item))
+    if isinstance(holder, Counted):
+        return item in holder._range()
+    return item in holder
+
+
+@implements(range)
+def _range(*bounds: Any) -> Counted:
+    if not 1 <= len(bounds) <= 3:
+        raise TypeError(f"range expected 1 to 3 arguments, got {len(bounds)}")
+    start, stop, step = (*(to_index(x) for x in ((0, *bounds) if len(bounds) == 1 else bounds)), 1)[:3]
+    current().require(ne(step, 0), ValueError, "range() arg 3 must not be zero")
+    return Counted(start, stop, step)
+
+
+@implements(reversed)
+def _reversed(items: Any) -> Any:
+    if isinstance(items, Counted) and items.kind is not range:
+        raise TypeError(f"{items.kind.__name__!r} object is not reversible")
+    own = counted(items)
+    if own is None:
+        return reversed(items)
+    return own.backwards(reversed if isinstance(items, Array) else type(reversed(range(0))))
+
+
+@implements(enumerate)
+def _enumerate(iterable: Any, start: Any = 0) -> Any:
+    own, start = counted(iterable), number(to_index(start))
+    if own is None:
+        return ((start + at, item) for at, item in enumerate(iterable))
+    return Counted(0, own.count, 1, lambda at: (start + at, own.nth(at)), enumerate)
+
+
+@implements(zip)
+def _zip(*iterables: Any, strict: bool = False) -> Any:
+    own = _all_counted(iterables)
+    if not own:
+        return zip(*iterables, strict=strict)
+    for other in own[1:] if strict else ():
+        current().require(eq(own[0].count, other.count), ValueError, "zip() arguments differ in length")
+    count = reduce(at_most, (x.count for x in own))
+    return Counted(0, count, 1, lambda at: tuple(x.nth(at) for x in own), zip)
+
+
+@implements(itertools.product)
+def _product(*iterables: Any, repeat: int = 1) -> Any:
+    own = _all_counted(iterables) * repeat
+    if not own:
+        return itertools.product(*iterables, repeat=repeat)
+    counts = [x.count for x in own]
+
+    def item(at: Any) -> tuple[Any, ...]:
+        steps = zip(own, index.dense_strides(tuple(counts)), counts, strict=True)
+        return tuple(
+            x.nth(number(index.remainder(index.floor_divide(to_index(at), step), n))) for x, step, n in steps
+        )
+
+    return Counted(0, index.multiply(*counts), 1, item, itertools.product)
+
+
+@implements(np.ndindex)
+def _ndindex(*shape: Any) -> Any:
+    made = _product(*map(_range, shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape))
+    if isinstance(made, Counted):
+        made.kind = np.ndindex
+    return made
+
+
+@implements(len)
+def _len(value: Any) -> Any:
+    if isinstance(value, Traced) and not value.ndim:
+        raise TypeError("len() of unsized object")
+    if isinstance(value, Array):
+        return count_along(value, 0)
+    if isinstance(value, Counted) and value.kind is not range:
+        raise TypeError(f"object of type {value.kind.__name__!r} has no len()")
+    return number(value.count) if isinstance(value, Counted) else len(value)
+
+
+def _total(start: Any, items: Array) -> Any:
+    """`start + items[0] + items[1] + ...`, added up in the type that the first sum has."""
+    sample = start if is_number(start) else np.zeros((), traced(start).dtype)
+    if isinstance(start, Scalar) and start.weak:
+        sample = sample.item()
+    dtype = np.result_type(sample, items.dtype)
+    if dtype.kind == "b":
+        return start | reduction("any", items, 0)
+    if dtype.name not in HALF:
+        return start + reduction("sum", items, 0, dtype)
+    # With so few digits, the order of the additions decides the result.
+    trace, first = current(), start + call(np.zeros, items.shape[1:], dtype)
+    total = whole(trace.allocate(first.extents, first.type))
+    trace.fill(total.extents, total.located(), first.at())
+    with trace.loop("at", 0, items.extents[0]) as at:
+        term = call(np.broadcast_to, items[number(at)], total.shape).at()
+        trace.fill(total.extents, total.located(), total.located() + coerce(term, total.type))
+    return total if total.ndim else total[()]
+
+
+@implements(sum)
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    is_numeric = is_number(start) or isinstance(start, Traced)
+    is_range = isinstance(items, Counted) and items.is_plain and is_numeric and not traced(start).ndim
+    if is_range and traced(start).type in ("int64", "float64", "complex128"):
+        items.use()
+        count, first, step = (number(x) for x in (items.count, items.start_, items.step_))
+        return start + (count * first + count * (count - 1) // 2 * step)
+    if not (isinstance(items, Array) and items.ndim and is_numeric):
+        return reduce(operator.add, items, start)
+    has_items = truth(_len(items) > 0)
+    known = current().guards.decide(has_items)
+    if known is False:
+        return start
+    total = _total(start, items)
+    if known or isinstance(start, Array):
+        return total
+    if isinstance(total, Scalar):
+        return choose(has_items, total, start)
+    current().require(has_items, Unsupported, "sum() of no rows is a number, not a row; use .sum(axis=0)")
+    return total
+
+
+def _extreme(function: Any, *items: Any, **options: Any) -> Any:
+    """Python's `min` or `max`: the first item beyond which no later one lies."""
+    name, array = f"{function.__name__}imum", items[0] if len(items) == 1 else None
+    if isinstance(array, Array) and array.ndim == 1 and kind(array.type) != "c" and not options:
+        if kind(array.type) != "f":
+            return reduction(name[:3], array)
+        # A NaN counts only if it comes first, and of 0.0 and -0.0 the earlier one wins.
+        numbers = call(np.where, call(np.isnan, array), np.inf if function is min else -np.inf, array)
+        best = array[reduction(f"arg{name[:3]}", numbers)]
+        return extreme(name, array[0], best)
+    listed = list(items[0]) if len(items) == 1 else items
+    are_numbers = all(is_number(x) or (isinstance(x, Traced) and not x.ndim) for x in listed)
+    if listed and are_numbers and options.keys() <= {"default"}:
+        return reduce(partial(extreme, name), listed)
+    return as_user(function, listed, **options)
+
+
+FUNCTIONS[min], FUNCTIONS[max] = partial(_extreme, min), partial(_extreme, max)
+FUNCTIONS[np.iscomplexobj] = lambda x: kind(traced(x).type) == "c"
+FUNCTIONS[np.isrealobj] = lambda x: kind(traced(x).type) != "c"
+FUNCTIONS[operator.index] = lambda a: number(to_index(a))

@@ -1,0 +1,273 @@
+"""Loops. The body is traced again until the plan for the variables that it carries no longer changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import product
+from typing import Any
+
+from sdfg import ir
+from sdfg.frontend.python.branches import DeadEnd, both_ways, conditionally
+from sdfg.frontend.python.merging import (
+    BOUND,
+    ArrayPlan,
+    Conflict,
+    Edge,
+    Homes,
+    Path,
+    Plan,
+    State,
+    check_twins,
+    is_scalar,
+    is_visible,
+    join,
+    plan_for,
+    restore,
+    same,
+    share_flags,
+    state_of,
+)
+from sdfg.frontend.python.mixed import kinds_of, tag_of
+from sdfg.frontend.tracing.regions import Buffer, Place, Twins, related
+from sdfg.frontend.tracing.trace import current
+from sdfg.frontend.tracing.values import Array, Scalar, scalar_of, traced
+from sdfg.symbolic import Expr, Index, as_expr, eq, index, loads, where
+from sdfg.symbolic.values import TRUE
+
+# Arrays that only trade names, as two buffers do, stay in place: each arrangement gets a copy of the body.
+_MAX_PHASES = 6
+_PHASE: Path = ("<phase>",)
+
+
+@contextmanager
+def forever() -> Iterator[None]:
+    """A While, which only a jump can leave, around the statements of the `with`."""
+    trace = current()
+    header = ir.While(TRUE, ir.Sequence(), location=trace.where())
+    with trace.region(trace.knowledge, is_loop=True) as body:
+        yield
+    trace.nest(header, body)
+
+
+def _copies(buffer: Buffer, twins: list[Twins]) -> list[Buffer]:
+    """A buffer, and those inside a loop that has ended to which a chain of twins leads from it."""
+    found = [buffer]
+    for known in found:
+        for pair in (twin[:2] for twin in twins if known in twin[:2]):
+            found += [x for x in pair if x not in found and not current().sees(x.place.region)]
+    return found
+
+
+class Loop:
+    """One loop that carries some variables. `count` is the length of a `for`, and None for a `while`.
+
+    `enters` says whether the test of a `while` is certain to hold at first.
+    """
+
+    def __init__(
+        self,
+        variables: dict[str, Any],
+        names: frozenset[str],
+        count: Index | None,
+        earlier: Callable[[Path], Buffer | None],
+        enters: Callable[[], bool],
+    ) -> None:
+        self.enters = enters
+        self.variables, self.names, self.count, self.earlier = variables, names, count, earlier
+        self.entry = state_of(variables, names)
+        self.plans: dict[Path, Plan] = {path: plan_for([x]) for path, x in self.entry.items() if is_scalar(x)}
+        # The values of the other variables, which need no home, in each phase.
+        self.phases: list[State] = [{path: x for path, x in self.entry.items() if path not in self.plans}]
+        self.homes = Homes({}, earlier)
+        self.repeats: list[tuple[int, Edge]] = []
+        self.breaks: list[Edge] = []
+        # The places of those breaks that the test of a `while` makes.
+        self.tests: set[Place] = set()
+        self._phase = 0
+        self._decisive: list[Expr] = []
+
+    def jump(self, leaves: bool) -> None:
+        """Note that the path that is being traced ends here."""
+        edge = Edge(current().mark(), state_of(self.variables, self.names))
+        if leaves:
+            self.breaks.append(edge)
+        else:
+            self.repeats.append((self._phase, edge))
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [*(edge for _, edge in self.repeats), *self.breaks]
+
+    def run(self, enclose: Callable[[], AbstractContextManager[Any]], body: Callable[[Any], None]) -> State:
+        """Trace the loop, and give the variables after it. `body` gets what `enclose` gives."""
+        trace, outside = current(), dict(dict.items(self.variables))
+        count, twins = len(trace.here.items), len(trace.twins)
+        while True:
+            rotates = len(self.phases) > 1
+            self.homes = Homes(self.plans | ({_PHASE: plan_for([0])} if rotates else {}), self.earlier)
+            start, self.repeats, self.breaks = trace.mark(), [], []
+            decided = len(trace.decisive)
+            with enclose() as item:
+                phase = trace.store(self.homes.values()[_PHASE].buffer).at() if rotates else None
+                for at, arrays in enumerate(self.phases):
+                    self._phase = at
+                    self.variables.clear()
+                    self.variables.update(outside)
+                    with trace.branch(eq(phase, self._phase)) if rotates else nullcontext(), conditionally():
+                        restore(self.variables, self.names, arrays | self.homes.values())
+                        body(item)
+                        self.jump(False)
+            self.variables.clear()
+            self.variables.update(outside)
+            self._decisive = trace.decisive[decided:]
+            if not self._widen():
+                break
+            trace.discard(count)
+            del trace.twins[twins:]
+        edges = [Edge(start, self.entry), *self.edges]
+        self.homes.fill([Edge(edge.place, edge.state | {_PHASE: self._phase_of(edge)}) for edge in edges])
+        self._note_twins(edges, start.time or 0, twins)
+        if self.count is None and not self.breaks:
+            raise DeadEnd
+        after = self.homes.values()
+        for path in [path for path in after if path[-1] == BOUND]:
+            if all(edge.state[path] is True for edge in self._body_edges) and self._surely_runs():
+                del after[path]
+        after |= {path: self._typed(path, after[path]) for path in self.homes.tags if path in after}
+        return self._final_phase(after.pop(_PHASE, None)) | after
+
+    def _typed(self, path: Path, value: Scalar) -> Scalar:
+        """A mixed number after the loop, whose type may follow from whether the loop ran."""
+        assert value.mixed
+        holder, values = (
+            value.mixed.holder,
+            [edge.state[path] for edge in self._body_edges if path in edge.state],
+        )
+        if not values or len(values) < len(self._body_edges):
+            return value
+        kinds = tuple(
+            x for x in holder.kinds if x in {y for own in values for y in kinds_of(own, holder.dtype)}
+        )
+        if kinds != holder.kinds and self._surely_runs():
+            return holder._replace(kinds=kinds).scalar(value.at(), tag_of(value, holder.dtype))
+        if len(kinds) > 1 or self.count is None or path not in self.entry:
+            return value
+        first = tag_of(scalar_of(self.entry[path]), holder.dtype)
+        return holder.scalar(value.at(), as_expr(where(as_expr(self.count) > 0, kinds[0].code, first)))
+
+    @property
+    def _body_edges(self) -> list[Edge]:
+        return [edge for edge in self.edges if edge.place not in self.tests]
+
+    def _surely_runs(self) -> bool:
+        """Whether the body is entered at least once."""
+        if self.count is not None:
+            return current().nonnegative(self.count - 1)
+        return len(self._body_edges) == len(self.edges) or self.enters()
+
+    def _phase_of(self, edge: Edge) -> int | None:
+        for at, phase in enumerate(self.phases):
+            if all(same(value, edge.state.get(path, value)) for path, value in phase.items()):
+                return at
+        return None
+
+    def _may_stay(self, path: Path, value: Any) -> bool:
+        """Whether a variable can have a value without a home."""
+        if path in self.phases[0] and same(self.phases[0][path], value):
+            return True
+        return (
+            isinstance(value, Array)
+            and is_visible(value)
+            and value.buffer not in self.homes.buffers.values()
+            and path in self.phases[0]
+            and isinstance(self.phases[0][path], Array)
+        )
+
+    def _widen(self) -> bool:
+        """Make the plans fit what the paths brought. Returns whether they had to change."""
+        edges, plans = self.edges, dict(self.plans)
+        share_flags([self.entry, *(edge.state for edge in edges)])
+        for path in dict.fromkeys(path for edge in edges for path in edge.state):
+            values = [edge.state[path] for edge in edges if path in edge.state]
+            is_new = path not in self.entry and path not in plans
+            if is_new and all(
+                same(values[0], x) and not (is_scalar(x) or isinstance(x, Array)) for x in values
+            ):
+                self.entry[path] = values[0]
+                self.phases = [phase | {path: values[0]} for phase in self.phases]
+            if path in plans or not all(self._may_stay(path, value) for value in values):
+                plans[path] = plan_for(
+                    [*([self.entry[path]] if path in self.entry else []), *values], plans.get(path)
+                )
+        if plans == self.plans:
+            new = next((edge for edge in edges if self._phase_of(edge) is None), None)
+            if new is None:
+                return False
+            self.phases.append({path: new.state.get(path, value) for path, value in self.phases[0].items()})
+            if len(self.phases) <= _MAX_PHASES:
+                return True
+            for path in self.phases[0]:
+                values = [phase[path] for phase in self.phases]
+                if not all(same(values[0], value) for value in values):
+                    plans[path] = plan_for(values)
+        if plans.keys() != self.plans.keys():
+            self.phases = [{path: x for path, x in self.entry.items() if path not in plans}]
+        self.plans = plans
+        return True
+
+    def _note_twins(self, edges: list[Edge], since: int, known: int) -> None:
+        """Note what the homes may share memory with. The first `known` twins are older than the loop."""
+        trace = current()
+        if not any(isinstance(plan, ArrayPlan) for plan in self.plans.values()):
+            return
+        twins, inner, later = self.homes.twins(edges, since), trace.twins[known:], self._body_edges
+        # What the body has copied from a home may be whatever that home may be.
+        during = [
+            Twins(first, second, since, trace.now())
+            for twin in twins
+            for first, second in product(_copies(twin.first, inner), _copies(twin.second, inner))
+            if first is not second
+        ]
+        check_twins([*during, *inner])
+        # After a first iteration, only what the body brings can share memory.
+        brought = {x.buffer for edge in later for x in edge.state.values() if isinstance(x, Array)}
+        lasting = {x for buffer in brought for x in related(buffer, trace.twins)}
+        if lasting.isdisjoint(self.homes.buffers.values()) and self._surely_runs():
+            twins = self.homes.twins(later, since)
+        # A home that every path fills anew no longer holds what the body copied from it.
+        refilled = set(self.homes.buffers.values()) - brought
+        trace.twins[known:] = [
+            twin
+            for twin in inner
+            if refilled.isdisjoint(twin[:2]) or all(trace.sees(x.place.region) for x in twin[:2])
+        ]
+        trace.twins += [*dict.fromkeys(during), *twins]
+
+    def _final_phase(self, phase: Any) -> State:
+        if phase is None:
+            return self.phases[0]
+        trace, period = current(), len(self.phases)
+        cycles = all(self._phase_of(edge) == (at + 1) % period for at, edge in self.repeats)
+        if cycles and not self.breaks and self.count is not None:
+            known = trace.guards.pin(index.remainder(self.count, period))
+            if known is not None:
+                return self.phases[known]
+
+        def among(at: int) -> State:
+            if at == period - 1:
+                return self.phases[at]
+            sides = (lambda: self.phases[at]), lambda: among(at + 1)
+            return join(*both_ways(traced(phase == at).at(), sides), lambda _: None)[0]
+
+        return among(0)
+
+    @property
+    def has_conflict(self) -> bool:
+        """Whether a variable cannot be held, or only with a type that each iteration would have to test."""
+        tested = {current().buffers[x.container] for tag in self._decisive for x in loads(tag)}
+        return any(isinstance(plan, Conflict) for plan in self.plans.values()) or any(
+            home in tested
+            and not any(scalar_of(edge.state[path]).mixed for edge in self._body_edges if path in edge.state)
+            for path, home in self.homes.tags.items()
+        )

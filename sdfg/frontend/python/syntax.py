@@ -1,0 +1,282 @@
+"""A function made ready to run statement by statement: which variables matter where, and its expressions.
+
+Only the expressions that hide control flow or make text are rewritten, into calls of the names below.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from types import CodeType
+from typing import Any
+
+from sdfg.frontend.python.source import Definition
+
+AND, OR, NOT, IF, CHAIN = "<and>", "<or>", "<not>", "<if>", "<chain>"
+CALLEE, ITEM, SUM, TRUTH = "<callee>", "<item>", "<sum>", "<truth>"
+JOIN, FIELD, MOD, STREAM = "<join>", "<field>", "<mod>", "<stream>"
+# Hidden variables: the value to return, whether that has happened, and the item of a `for`.
+VALUE, DONE, NEXT = "<result>", "<done>", "<next>"
+_SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
+Names = frozenset[str]
+
+
+def own_nodes(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """All nodes under some nodes, but for those of inner functions and comprehensions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _SCOPES):
+            yield from own_nodes(ast.iter_child_nodes(node))
+
+
+def stored(*nodes: ast.AST) -> Names:
+    """The variables that some nodes may bind or delete."""
+    found = set()
+    for node in own_nodes(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            found.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            found.add(node.name)
+        elif isinstance(node, ast.alias):
+            found.add(node.asname or node.name.partition(".")[0])
+        elif isinstance(node, ast.Return):
+            found |= {VALUE, DONE}
+        elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
+            found |= {x.target.id for x in ast.walk(node) if isinstance(x, ast.NamedExpr)}
+    return frozenset(found)
+
+
+def loaded(*nodes: ast.AST) -> Names:
+    """The variables that some nodes may read."""
+    found = set()
+    for part in (part for node in nodes for part in ast.walk(node)):
+        if isinstance(part, ast.AugAssign) and isinstance(part.target, ast.Name):
+            found.add(part.target.id)
+        elif isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Store):
+            found.add(part.id)
+    return frozenset(found)
+
+
+def jumps(loop: ast.For | ast.While) -> bool:
+    """Whether the body of a loop may be left by `break`, `continue` or `return`."""
+
+    def holds(node: ast.AST, nested: bool) -> bool:
+        if isinstance(node, ast.Return) or (isinstance(node, ast.Break | ast.Continue) and not nested):
+            return True
+        inner = node.body if isinstance(node, ast.For | ast.While) else []
+        children = () if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
+        return any(holds(child, nested or child in inner) for child in children)
+
+    return any(holds(node, False) for node in loop.body)
+
+
+def _call(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Name(name, ast.Load()), list(args), [])
+
+
+def _no_arguments() -> ast.arguments:
+    return ast.arguments([], [], None, [], [], None, [])
+
+
+def _definition(arguments: ast.arguments, body: list[ast.stmt], like: ast.AST) -> ast.FunctionDef:
+    made: Any = ast.parse("def function(): pass").body[0]
+    made.args, made.body = arguments, body
+    result: ast.FunctionDef = ast.fix_missing_locations(ast.copy_location(made, like))
+    return result
+
+
+def _as_test(node: ast.expr) -> ast.expr:
+    """An expression of which only the truth matters, so the operands of `and` and `or` may differ in type."""
+    if isinstance(node, ast.BoolOp):
+        node.values = [ast.copy_location(_call(TRUTH, _as_test(value)), value) for value in node.values]
+    return node
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.depth = 0
+
+    def visit(self, node: ast.AST) -> Any:
+        self.depth += isinstance(node, _SCOPES)
+        new = super().visit(node)
+        self.depth -= isinstance(node, _SCOPES)
+        return ast.copy_location(new, node) if isinstance(node, ast.expr) else new
+
+    def later(self, node: ast.expr) -> ast.expr:
+        """An expression as a function that evaluates it."""
+        if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node)):
+            raise SyntaxError("`:=` in a part that may be skipped")
+        return ast.Lambda(_no_arguments(), self.visit(node))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        name = AND if isinstance(node.op, ast.And) else OR
+        return _call(name, self.visit(node.values[0]), *map(self.later, node.values[1:]))
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        return _call(IF, self.visit(_as_test(node.test)), self.later(node.body), self.later(node.orelse))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return (
+            _call(NOT, self.visit(_as_test(node.operand)))
+            if isinstance(node.op, ast.Not)
+            else self.generic_visit(node)
+        )
+
+    def visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot):
+            return self.generic_visit(node)
+        links: list[ast.expr] = []
+        for comparison, operand in zip(node.ops, node.comparators, strict=True):
+            links += [ast.Constant(type(comparison).__name__), self.later(operand)]
+        return _call(CHAIN, self.visit(node.left), *links)
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> ast.expr:
+        return _call(JOIN, *map(self.visit, node.values))
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        spec = self.visit(node.format_spec) if node.format_spec else ast.Constant("")
+        return _call(FIELD, self.visit(node.value), ast.Constant(node.conversion), spec)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        self.generic_visit(node)
+        return _call(MOD, node.left, node.right) if isinstance(node.op, ast.Mod) else node
+
+    def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.expr:
+        self.generic_visit(node)
+        return _call(STREAM, node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load) and not isinstance(
+            node.slice, ast.Slice | ast.Tuple | ast.Constant
+        ):
+            return _call(ITEM, node.value, node.slice)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        match node:
+            case ast.Call(ast.Name("sum"), [ast.GeneratorExp() | ast.ListComp() as terms], []) if (
+                not self.depth
+            ):
+                self.function.sums.append(Function(_summation(terms), self.function.file))
+                number = ast.Constant(len(self.function.sums) - 1)
+                return _call(SUM, node.func, number, self.later(terms))
+        self.generic_visit(node)
+        node.func = _call(CALLEE, node.func)
+        return node
+
+
+def _summation(terms: ast.GeneratorExp | ast.ListComp) -> ast.FunctionDef:
+    """A function that adds up the items of a comprehension in loops."""
+    terms = copy.deepcopy(terms)
+    total, target = ast.Name("<total>", ast.Load()), ast.Name("<total>", ast.Store())
+    body: list[ast.stmt] = [ast.Assign([target], ast.BinOp(total, ast.Add(), terms.elt))]
+    for clause in reversed(terms.generators):
+        for test in reversed(clause.ifs):
+            body = [ast.If(test, body, [])]
+        body = [ast.For(clause.target, clause.iter, body, [])]
+    return _definition(
+        _no_arguments(), [ast.Assign([target], ast.Constant(0)), *body, ast.Return(total)], terms
+    )
+
+
+class Function:
+    """A definition, with what is known of its variables and the code of its parts."""
+
+    def __init__(self, node: Definition, file: str) -> None:
+        self.node, self.file = node, file
+        last = ast.copy_location(ast.Return(node.body if isinstance(node, ast.Lambda) else None), node)
+        self.body: list[ast.stmt] = [last] if isinstance(node, ast.Lambda) else [*node.body, last]
+        self.sums: list[Function] = []
+        self._codes: dict[ast.AST, CodeType] = {}
+        self._inner: dict[ast.AST, Function] = {}
+        declared = (
+            name for x in own_nodes(self.body) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names
+        )
+        self._tests = {x.test for x in own_nodes(self.body) if isinstance(x, ast.If | ast.While | ast.Assert)}
+        self.outer_names = frozenset(declared)
+        parameters = {x.arg for x in own_nodes([node.args]) if isinstance(x, ast.arg)}
+        self.variables = (stored(*self.body) | parameters) - self.outer_names
+        # An inner function may read a variable at any time.
+        late = (
+            x for x in own_nodes(self.body) if isinstance(x, ast.FunctionDef | ast.Lambda | ast.GeneratorExp)
+        )
+        self.captured = frozenset({VALUE, DONE}).union(
+            *(loaded(x) - stored(*ast.iter_child_nodes(x)) for x in late)
+        )
+        # The variables that may be read after each statement, and for a loop also at its head.
+        self.live: dict[ast.AST, Names] = {}
+        self.carried: dict[ast.AST, Names] = {}
+        self._flow(self.body, frozenset(), frozenset(), frozenset())
+
+    def _flow(self, block: list[ast.stmt], live: Names, broken: Names, continued: Names) -> Names:
+        """The variables that may be read from the start of a block, given those after it and its jumps."""
+        for node in reversed(block):
+            self.live[node] = live = live | self.captured
+            if isinstance(node, ast.If):
+                live = loaded(node.test).union(
+                    *(self._flow(x, live, broken, continued) for x in (node.body, node.orelse))
+                )
+            elif isinstance(node, ast.For | ast.While):
+                is_for = isinstance(node, ast.For)
+                first = node.target if isinstance(node, ast.For) else node.test
+                head = self._flow(node.orelse, live, broken, continued) | loaded(first)
+                while (
+                    not (
+                        inner := self._flow(node.body, head, live, head)
+                        - (stored(first) if is_for else set())
+                    )
+                    <= head
+                ):
+                    head |= inner
+                self.carried[node] = (head | live) & stored(first, *node.body)
+                live = head | loaded(getattr(node, "iter", first))
+            elif isinstance(node, ast.With):
+                live = self._flow(node.body, live, broken, continued) | loaded(*node.items)
+            elif isinstance(node, ast.Break | ast.Continue):
+                live = broken if isinstance(node, ast.Break) else continued
+            elif isinstance(node, ast.Return | ast.Raise):
+                live = loaded(node)
+            else:
+                live = (live - stored(node)) | loaded(node)
+        return live
+
+    def code(self, node: ast.stmt | ast.expr) -> CodeType:
+        """The code of a simple statement, of an expression, or of storing the next item in a target."""
+        if node not in self._codes:
+            part: Any = copy.deepcopy(node)
+            if isinstance(getattr(node, "ctx", None), ast.Store):
+                part = ast.copy_location(ast.Assign([part], ast.Name(NEXT, ast.Load())), node)
+            elif isinstance(part, ast.AnnAssign):
+                plain = ast.Assign([part.target], part.value) if part.value else ast.Pass()
+                part = ast.copy_location(plain, node)
+            elif node in self._tests:
+                part = _as_test(part)
+            part = _Rewriter(self).visit(part)
+            is_value = isinstance(part, ast.expr)
+            tree: Any = ast.fix_missing_locations(
+                ast.Expression(part) if is_value else ast.Module([part], [])
+            )
+            self._codes[node] = compile(tree, self.file, "eval" if is_value else "exec", dont_inherit=True)
+        return self._codes[node]
+
+    def inner(self, node: ast.FunctionDef) -> Function:
+        """A function that is defined in this one."""
+        if node not in self._inner:
+            self._inner[node] = Function(node, self.file)
+        return self._inner[node]
+
+    @cached_property
+    def header(self) -> CodeType:
+        """The code of a lambda with the same parameters and defaults, which returns them by name."""
+        arguments = copy.deepcopy(self.node.args)
+        parameters = [x for x in own_nodes([arguments]) if isinstance(x, ast.arg)]
+        for parameter in parameters:
+            parameter.annotation = None
+        keys: list[ast.expr | None] = [ast.Constant(x.arg) for x in parameters]
+        value = ast.Lambda(arguments, ast.Dict(keys, [ast.Name(x.arg, ast.Load()) for x in parameters]))
+        tree = ast.fix_missing_locations(ast.Expression(ast.copy_location(value, self.node)))
+        return compile(tree, self.file, "eval", dont_inherit=True)

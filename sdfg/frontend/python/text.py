@@ -1,0 +1,185 @@
+"""Text that is made from values of the run.
+
+An integer that the arguments decide is pinned by a guard, so its text is exact. Any other value leaves a
+blank, and text with a blank is a `Message`, which is good for nothing but an exception.
+"""
+
+from __future__ import annotations
+
+import dis
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any, NoReturn
+
+from sdfg.frontend.tracing.sealed import NotConstant, Sealed, StandIn, as_user
+from sdfg.frontend.tracing.trace import ACTIVE, current
+
+# The blanks in the text that is being made, and whether that text is meant for an exception.
+_BLANKS: ContextVar[list[str] | None] = ContextVar("blanks", default=None)
+_FOR_ERROR: ContextVar[bool] = ContextVar("for_error", default=False)
+# How the instructions begin that put a message together and make an exception of it.
+_BUILDING = ("LOAD_", "FORMAT_", "CONVERT_", "BUILD_", "BINARY_OP", "PRECALL", "CALL", "EXTENDED_ARG")
+_CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
+
+
+def _refuse_text(*_: Any, **__: Any) -> NoReturn:
+    raise NotConstant(
+        "text that holds a value of the run can only be the message of `raise` or `assert`; "
+        "make the text outside the function"
+    )
+
+
+@contextmanager
+def for_error() -> Iterator[None]:
+    """Around the making of a message, which is not worth a trace for each value that it shows."""
+    token = _FOR_ERROR.set(current().here.region is not current().root)
+    try:
+        yield
+    finally:
+        _FOR_ERROR.reset(token)
+
+
+def may_pin() -> bool:
+    return not (_FOR_ERROR.get() and _BLANKS.get() is not None)
+
+
+def _is_raising(frame: FrameType | None) -> bool:
+    """Whether a function that Python runs by itself only makes an exception from here on, and raises it."""
+    if frame is None or type(frame.f_globals) is dict:
+        return False
+    following = [step.opname for step in dis.get_instructions(frame.f_code) if step.offset > frame.f_lasti]
+    if "RAISE_VARARGS" not in following:
+        return False
+    between = following[: following.index("RAISE_VARARGS")]
+    return between.count("CALL") <= 1 and all(name.startswith(_BUILDING) for name in between)
+
+
+def blank(text: str, caller: FrameType | None) -> str:
+    """Some text in place of a value that is not known, if it cannot be taken for that value."""
+    if (blanks := _BLANKS.get()) is not None:
+        blanks.append(text)
+    elif ACTIVE.get(None) and not _is_raising(caller):
+        _refuse_text()
+    return text
+
+
+class Message(Sealed):
+    """Text with blanks."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def _classes(self) -> tuple[type, ...]:
+        return (str,)
+
+    def _attribute(self, name: str) -> Any:
+        _refuse_text()
+
+    def __repr__(self) -> str:
+        return blank(self._text, None)
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+    def __add__(self, other: Any) -> Any:
+        return joined(self, other) if isinstance(other, str | Message) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return joined(other, self) if isinstance(other, str) else NotImplemented
+
+    __bool__ = __len__ = __iter__ = __getitem__ = __contains__ = __mod__ = __mul__ = _refuse_text
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __hash__ = _refuse_text
+    __int__ = __float__ = __array__ = _refuse_text
+
+
+def composed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """The text that one of Python's own functions makes of some values."""
+    blanks: list[str] = []
+    token = _BLANKS.set(blanks)
+    try:
+        text = as_user(function, *args, **kwargs)
+    finally:
+        _BLANKS.reset(token)
+    return Message(text) if blanks else text
+
+
+def joined(*parts: Any, separator: str = "") -> Any:
+    """Some texts as one."""
+    text = separator.join(part._text if isinstance(part, Message) else part for part in parts)
+    return Message(text) if any(isinstance(part, Message) for part in parts) else text
+
+
+def field(value: Any, conversion: int, spec: Any) -> Any:
+    """One `{value!conversion:spec}` of an f-string."""
+    if conversion in _CONVERSIONS:
+        value = composed(_CONVERSIONS[conversion], value)
+    return Message(spec._text) if isinstance(spec, Message) else composed(format, value, spec)
+
+
+def remainder(left: Any, right: Any) -> Any:
+    """`left % right`."""
+    if type(left) is not str:
+        return left % right
+    try:
+        return composed(left.__mod__, right)
+    except NotConstant:  # a field such as %d, which has no room for a blank
+        return Message(left)
+
+
+class _Blank(str):
+    """The text that an exception gets in place of a value of the run."""
+
+    def __format__(self, spec: str) -> str:
+        return str(self)
+
+
+def quoted(value: Any) -> Any:
+    """An argument of an exception, free of stand-ins."""
+    if type(value) in (tuple, list):
+        return type(value)(map(quoted, value))
+    if isinstance(value, StandIn):
+        return value._original
+    if not isinstance(value, Sealed | dict | set):
+        return value
+    with for_error():
+        text = composed(str, value)
+    if isinstance(text, Message):
+        return text._text if isinstance(value, Message) else _Blank(text._text)
+    known = value._pinned() if isinstance(value, Sealed) else None
+    return text if known is None else known
+
+
+class Raised(Sealed, Exception):
+    """An exception whose class has code of the user. That code runs each time that it is raised."""
+
+    def _classes(self) -> tuple[type, ...]:
+        return (self.args[0],)
+
+    def __str__(self) -> str:
+        if type(sys._getframe(1).f_globals) is not dict:
+            self._refuse()
+        cls, args, kwargs = self.args
+        return f"{cls.__qualname__}({', '.join(map(str, (*args, *kwargs.values())))})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return Raised, self.args
+
+    def __copy__(self) -> Any:
+        cls, args, kwargs = self.args
+        try:
+            return cls(*args, **kwargs)
+        except (TypeError, AttributeError, ValueError):
+            if not any(isinstance(x, _Blank) for x in (*args, *kwargs.values())):
+                raise
+            return cls.__new__(cls, *args)
+
+
+def cleaned(error: BaseException) -> BaseException:
+    """An exception, with no stand-in left among its arguments."""
+    if not isinstance(error, Raised):
+        error.args = quoted(error.args)
+        vars(error).update({name: quoted(value) for name, value in vars(error).items()})
+    return error

@@ -1,0 +1,434 @@
+"""What reaches a function from outside: its arguments, globals, closures and their attributes.
+
+`describe` reduces such a value to a key and its *leaves*, the arrays and numbers that a graph is called
+with. `Inputs` walks it in the same order to make stand-ins, and remembers where each value came from, so
+that every later call can check that it is still alike.
+"""
+
+from __future__ import annotations
+
+import gc
+import math
+import operator
+import weakref
+from collections import OrderedDict, defaultdict, namedtuple
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, singledispatch
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sdfg.analysis.memory import host_array, is_on_device
+from sdfg.distributed.dask import is_dask
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.frontend.python.libraries import is_library, wrapped
+from sdfg.frontend.python.properties import Properties
+from sdfg.frontend.python.snapshots import Snapshot, has_changed
+from sdfg.frontend.tracing.outsiders import (
+    MISSING,
+    Outsider,
+    Record,
+    is_container_method,
+    is_record,
+    is_users,
+    record_class,
+)
+from sdfg.frontend.tracing.regions import Buffer
+from sdfg.frontend.tracing.sealed import ATOMS, INQUIRIES, Routine, Sealed, original
+from sdfg.frontend.tracing.trace import current
+from sdfg.frontend.tracing.values import FOREIGN, Array, Scalar, is_number, traced, whole
+from sdfg.runtime.cuda.arrays import LIBRARIES
+from sdfg.symbolic import DType, Symbol, as_dtype, coerce
+
+_IMMUTABLE_TYPE = 1 << 8
+_MAKE = vars(namedtuple("Sample", ""))["_make"].__func__.__code__
+_DISPATCH: Any = singledispatch(abs)
+_GETTERS = (operator.itemgetter, operator.attrgetter)
+_DICTS = (dict, OrderedDict, defaultdict)
+# A larger integer argument is passed as data, so that arithmetic on it is checked for overflow.
+_MAX_SYMBOL = 2**40
+
+
+class Same:
+    """A part of a key that stands for one very object."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and self.value is other.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
+def as_leaf(value: Any) -> Any:
+    """An array of any kind as a graph is called with it, with no copy; None for other objects."""
+    if isinstance(value, np.matrix):
+        raise Unsupported("numpy.matrix gives its operators another meaning; pass numpy.asarray(matrix)")
+    if isinstance(value, Sealed | type | ModuleType):
+        return None
+    if hasattr(type(value), "_evaluated"):
+        return value._evaluated()
+    if is_dask(value) and any(map(math.isnan, value.shape)):
+        raise ValueError("the shape of a Dask array is unknown; call .compute_chunk_sizes() on it")
+    if is_on_device(value) or is_dask(value):
+        return value
+    return host_array(value, "an array") if hasattr(type(value), "__dlpack__") else None
+
+
+def dtype_of(array: Any) -> DType:
+    """The element type of an array of any kind."""
+    try:
+        return as_dtype(
+            array.dtype if isinstance(array.dtype, np.dtype) else str(array.dtype).removeprefix("torch.")
+        )
+    except InvalidGraph:
+        raise Unsupported(f"arrays of {array.dtype} cannot be compiled; convert with .astype()") from None
+
+
+def _is_row_major(leaf: Any) -> bool:
+    return leaf.flags.c_contiguous if isinstance(leaf, np.ndarray) else is_dask(leaf)
+
+
+def _is_symbol(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and -_MAX_SYMBOL < int(value) < _MAX_SYMBOL
+
+
+def _is_number(value: Any) -> bool:
+    """Whether a value is a number of Python or NumPy, rather than of a class derived from theirs."""
+    own = type(value)
+    return own in (float, int, complex) or (
+        isinstance(value, np.generic) and own is value.dtype.type and is_number(value)
+    )
+
+
+def _is_variable(value: Any) -> bool:
+    """Whether an argument is a number that a graph can take at run time."""
+    own = type(value)
+    return own not in ATOMS and _is_number(value) and not (own is int and abs(value) >= 2**63)
+
+
+def _is_sequence(value: Any) -> bool:
+    own = type(value)
+    if own is tuple or own is list:
+        return True
+    return issubclass(own, tuple) and is_record(own) and not (own.__dictoffset__ and vars(value))
+
+
+def _mapping_behind(proxy: MappingProxyType[Any, Any]) -> Any:
+    return gc.get_referents(proxy)[0]
+
+
+def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
+    """The key of a value. With `sizes`, extents and integers go there, and numbers are no part of the key."""
+    own = type(value)
+    if own is np.ndarray:
+        leaves.append(value)
+        if sizes is None:
+            return value.dtype, value.shape, value.flags.c_contiguous
+        sizes += value.shape
+        return value.dtype, value.ndim, value.flags.c_contiguous
+    if own in LIBRARIES and getattr(value, "is_cuda", True):
+        return _describe_foreign(value, leaves, sizes)
+    if own in ATOMS:
+        return own, value
+    if sizes is not None and (own is float or _is_variable(value)):
+        if _is_symbol(value):
+            leaves.append(int(value))
+            sizes.append(int(value))
+            return own
+        leaves.append(value)
+        return own, "data"
+    if _is_number(value):
+        return own, repr(value)
+    if _is_sequence(value):
+        return own, *[describe(item, leaves, sizes) for item in value]
+    if own in _DICTS:
+        entries = [
+            (key if type(key) is str else describe(key, leaves, None), describe(item, leaves, sizes))
+            for key, item in value.items()
+        ]
+        return own, own is defaultdict and describe(value.default_factory, leaves, None), *entries
+    if own is MappingProxyType:
+        return own, describe(_mapping_behind(value), leaves, sizes)
+    if own is set or own is frozenset:
+        return own, *[describe(item, leaves, None) for item in value]
+    if own is slice or own is range:
+        return own, describe((value.start, value.stop, value.step), leaves, None)
+    if isinstance(value, np.dtype):
+        return own, value
+    if own is MethodType:
+        owner = value.__self__
+        return Same(value.__func__), describe(owner, leaves, None) if _is_sequence(owner) else Same(owner)
+    if own is partial:
+        return own, describe((value.func, value.args, value.keywords), leaves, None)
+    if own in _GETTERS:
+        return own, describe(value.__reduce__()[1], leaves, None)
+    if own is BuiltinFunctionType:
+        return value
+    if (leaf := as_leaf(value)) is None:
+        return Same(value)
+    if isinstance(leaf, np.ndarray):
+        return own, describe(leaf, leaves, sizes)
+    return _describe_foreign(leaf, leaves, sizes)
+
+
+def _describe_foreign(array: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
+    """The key of an array on a GPU or of Dask."""
+    leaves.append(array)
+    shape = array.shape
+    if sizes is not None:
+        sizes += shape
+    return type(array), array.dtype, tuple(shape) if sizes is None else len(shape)
+
+
+def identical(first: Any, second: Any) -> bool:
+    """Whether two leaves are the very same elements in the same order."""
+    if first is second or not (isinstance(first, np.ndarray) and isinstance(second, np.ndarray)):
+        return first is second
+    mine, theirs = ((x.dtype, x.shape, x.strides, x.__array_interface__["data"][0]) for x in (first, second))
+    return mine == theirs
+
+
+def _hides_state(function: Any) -> bool:
+    """Whether a library's callable holds code or data of the user, as `numpy.vectorize(f)` does."""
+    if isinstance(function, np.ufunc):
+        return all("O" in types for types in function.types)
+    if isinstance(function, weakref.ref):
+        return True
+    is_inert = isinstance(function, type) or type(function).__module__ == "typing"
+    return not is_inert and isinstance(type(function).__call__, FunctionType)
+
+
+def _is_plain_error(cls: type) -> bool:
+    """Whether a class is an exception with no code and no data of the user."""
+    own = (vars(base).items() for base in cls.__mro__ if not is_library(base))
+    return issubclass(cls, BaseException) and not any(
+        is_users(getattr(found, "__func__", found)) or not name.startswith("__")
+        for entries in own
+        for name, found in entries
+    )
+
+
+def _set_of(kind: type, members: list[Any], value: Any) -> Any:
+    """A set that gives some members in their order, which depends on how the real one, `value`, was made."""
+    for made in (kind(members), kind(value)):
+        if not has_changed(made, members):
+            return made
+
+    def show(_: Any) -> str:
+        text = f"{{{repr(members)[1:-1]}}}"
+        return text if kind is set else f"frozenset({text})"
+
+    own = {"__iter__": lambda _: iter(members), "__repr__": show, "__class__": kind, "__slots__": ()}
+    return type(kind.__name__, (kind,), own)(members)
+
+
+class Source(NamedTuple):
+    """A value that the code read from outside: how to get it, and its key at the time."""
+
+    get: Callable[[], Any]
+    key: Any
+
+
+class Inputs:
+    """The stand-ins of one trace. `enter` runs one of the user's functions on stand-ins.
+
+    With `merge`, an array that is given twice becomes one buffer.
+    """
+
+    def __init__(self, enter: Callable[..., Any], merge: bool = False) -> None:
+        self.enter, self.merge = enter, merge
+        self.leaves: list[Any] = []
+        # For each leaf, its argument of the graph, or the number of an earlier leaf that is the same array.
+        self.arguments: list[Buffer | Symbol | int] = []
+        self.arrays: dict[int, Array] = {}
+        self.shapes: dict[int, tuple[Symbol, ...]] = {}
+        self.sources: list[Source] = []
+        self._read: dict[Any, Any] = {}
+        self._records: dict[type, type[Record]] = {}
+        # The copies of the caller's lists, dicts and sets.
+        self._copies = Snapshot()
+        # How many of the user's functions are running.
+        self.depth = 0
+        # How many of their callers may catch an error, as `hasattr` and `Mapping.get` do.
+        self.handlers = 0
+        self.properties = Properties(self)
+
+    def run(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.enter(self, function, args, kwargs)
+
+    def record(self, cls: type) -> type[Record]:
+        """The class that stands for a kind of named tuple."""
+        if cls not in self._records:
+            self._records[cls] = record_class(cls, self)
+        return self._records[cls]
+
+    def watch(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
+        """What `get` gives, which must be that very object in later calls."""
+        value, key = get(), (Same(origin), name, "watched")
+        if key not in self._read and not (isinstance(origin, type) and origin.__flags__ & _IMMUTABLE_TYPE):
+            self._read[key] = value
+            self.sources.append(Source(get, Same(value)))
+        return value
+
+    @contextmanager
+    def catching(self) -> Iterator[None]:
+        """Around code whose caller may catch an AttributeError or a LookupError."""
+        self.handlers += 1
+        try:
+            yield
+        finally:
+            self.handlers -= 1
+
+    def check_copies(self) -> None:
+        """Refuse a change that Python would have made to a container of the caller."""
+        if changed := self._copies.changed():
+            raise Unsupported(
+                f"changing a {changed.__name__} from outside the function cannot be compiled; "
+                "return the value, or write into an array"
+            )
+
+    def read(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
+        """The stand-in for what `get` gives: the variable or attribute `name` of `origin`."""
+        key = Same(origin), name
+        if key not in self._read:
+            value = get()
+            self.sources.append(Source(get, describe(value, [], None)))
+            self._read[key] = self.stand_in(value, name.strip("_<>") or "value", False)
+        return self._read[key]
+
+    def stand_in(self, value: Any, name: str, is_argument: bool) -> Any:
+        """A value as the traced code sees it."""
+        if is_argument and _is_variable(value):
+            return self._number(value, name)
+        own = type(value)
+        if value is MISSING or own in ATOMS or own is range or _is_number(value):
+            return value
+        if isinstance(value, np.dtype | np.finfo | np.iinfo) or value is np.s_ or value is np.index_exp:
+            return value
+        if own is slice:
+            return slice(*self.stand_in((value.start, value.stop, value.step), name, False))
+        if own is MappingProxyType:
+            return own(self.stand_in(_mapping_behind(value), name, is_argument))
+        if _is_sequence(value) or own in (*_DICTS, set, frozenset):
+            made = self._container(value, name, is_argument)
+            if not isinstance(made, tuple | frozenset):
+                self._copies.add(made)
+            return made
+        if (leaf := as_leaf(value)) is None:
+            return self._object(value)
+        if issubclass(own, np.ndarray) and own not in (np.ndarray, np.memmap):
+            raise Unsupported(f"{own.__name__} may change what an array does; pass numpy.asarray() of it")
+        array = self._array(leaf, name, is_argument)
+        array.given_class = own
+        if own is not np.ndarray:
+            FOREIGN.setdefault(current(), set()).add(own)
+        return array
+
+    def _container(self, value: Any, name: str, is_argument: bool) -> Any:
+        """A container of the same class, with stand-ins in it."""
+        own = type(value)
+        if own is set or own is frozenset:
+            return _set_of(own, [self._key(item, name) for item in value], value)
+        if own not in _DICTS:
+            items = [self.stand_in(item, f"{name}_{at}", is_argument) for at, item in enumerate(value)]
+            return own(items) if own in (list, tuple) else self.record(own)(*items)
+        made: Any = own()
+        for key, item in value.items():
+            known = self._key(key, name)
+            made[known] = self.stand_in(
+                item, key if type(key) is str and key.isidentifier() else name, is_argument
+            )
+        if own is defaultdict:
+            made.default_factory = self.stand_in(value.default_factory, name, False)
+        return made
+
+    def _object(self, value: Any) -> Any:
+        own = type(value)
+        if own is MethodType:
+            function, name = value.__func__, getattr(value.__func__, "__name__", None)
+            if getattr(function, "__code__", None) is _MAKE and is_record(value.__self__):
+                cls, made = value.__self__, self.record(value.__self__)
+                return Routine(lambda iterable: made(*cls._make(iterable)), MethodType, name)
+            run = Outsider(function, self) if is_container_method(function) else self._object(function)
+            owner = value.__self__
+            owner = self.stand_in(owner, "self", False) if _is_sequence(owner) else self._object(owner)
+            return Routine(partial(run, owner), MethodType, name)
+        if own is partial:
+            function, args, keywords = self.stand_in((value.func, value.args, value.keywords), "bound", False)
+            return partial(function, *args, **keywords)
+        if own is FunctionType and value.__code__ is _DISPATCH.__code__:
+            return self._generic(value)
+        if own in _GETTERS:
+            return own(*self.stand_in(value.__reduce__()[1], "key", False))
+        if isinstance(value, type) and _is_plain_error(value):
+            return value
+        is_code = callable(value) or isinstance(value, ModuleType)
+        if is_code and not hasattr(own, "_traceable") and is_library(value):
+            if callable(value) and _hides_state(value):
+                raise Unsupported(
+                    f"a {own.__name__} object may change unseen, and cannot be compiled; call a plain "
+                    "function, or pass in the values that it gives"
+                )
+            return wrapped(value)
+        if any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_)):
+            return wrapped(value)
+        return self._read.setdefault(Same(value), Outsider(value, self))
+
+    def _generic(self, function: Any) -> Routine:
+        """The stand-in for a function of `functools.singledispatch`."""
+
+        def run(first: Any, /, *args: Any, **kwargs: Any) -> Any:
+            choose = partial(function.dispatch, original(INQUIRIES[type](first)))
+            return self.read(choose, "function", choose)(first, *args, **kwargs)
+
+        return Routine(run, FunctionType, function.__name__)
+
+    def _key(self, value: Any, name: str) -> Any:
+        """The stand-in for a key. Its `__hash__` must not add leaves among those of the container."""
+        key, count = self.stand_in(value, name, False), len(self.leaves)
+        hash(key)
+        if len(self.leaves) != count:
+            raise Unsupported("a key whose hash is computed from an array cannot be compiled; use text")
+        return key
+
+    def _number(self, value: Any, name: str) -> Scalar:
+        trace, sample = current(), traced(value)
+        assert isinstance(sample, Scalar)
+        if _is_symbol(value):
+            argument: Any = Symbol(trace.names.fresh(name))
+            trace.guards.hints[argument.name] = value = int(value)
+            formula = coerce(argument, sample.type)
+        else:
+            argument = trace.argument((), sample.type, name)
+            formula = argument.container.at()
+            trace.guards.hints[formula.container] = sample.dtype.type(value)
+        self.leaves.append(value)
+        self.arguments.append(argument)
+        return Scalar(trace.pending((), formula), sample.weak)
+
+    def _array(self, leaf: Any, name: str, is_argument: bool) -> Array:
+        trace, at = current(), len(self.leaves)
+        self.leaves.append(leaf)
+        shape: Any = tuple(map(int, leaf.shape))
+        if is_argument:
+            names = [trace.names.fresh(f"{name}_{axis}") for axis in range(len(shape))]
+            trace.guards.hints.update(zip(names, shape, strict=True))
+            self.shapes[at] = shape = tuple(map(Symbol, names))
+            trace.assume(*shape)
+        twins = (other for other in self.arrays if self.merge and identical(leaf, self.leaves[other]))
+        if (earlier := next(twins, None)) is not None:
+            self.arguments.append(earlier)
+            return self.arrays[earlier]
+        buffer = trace.argument(shape, dtype_of(leaf), name)
+        buffer.row_major = _is_row_major(leaf)
+        self.arguments.append(buffer)
+        self.arrays[at] = array = whole(buffer)
+        array.is_callers = True
+        return array

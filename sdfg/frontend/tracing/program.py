@@ -1,0 +1,303 @@
+"""One trace of a function, finished: its graph, and the calls that it fits."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import linecache
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.analysis.memory import is_on_device, overlap
+from sdfg.errors import Error, InvalidGraph, Unsupported
+from sdfg.frontend.python.branches import DeadEnd
+from sdfg.frontend.python.control import enter
+from sdfg.frontend.python.growth import needless_checks
+from sdfg.frontend.python.libraries import is_library, is_ours
+from sdfg.frontend.python.merging import check_twins
+from sdfg.frontend.python.text import cleaned
+from sdfg.frontend.tracing.guards import reader
+from sdfg.frontend.tracing.inputs import Inputs, Same, describe, identical
+from sdfg.frontend.tracing.regions import Buffer, build, unread
+from sdfg.frontend.tracing.results import Result, Results, assemble
+from sdfg.frontend.tracing.trace import ACTIVE, Trace, UserGlobals, gathers
+from sdfg.frontend.tracing.values import is_number
+from sdfg.ir.traverse import evaluated, rename
+from sdfg.runtime import Compiled
+from sdfg.runtime.cuda.arrays import device_array
+from sdfg.symbolic import Expr, Facts, Symbol, eq, substitute
+from sdfg.symbolic.values import FALSE
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    rest = next((p.name for p in parameters if p.kind == p.VAR_POSITIONAL), "x")
+    return names + [f"{rest}{at}" for at in range(count - len(names))]
+
+
+def _place_of(error: BaseException, trace: Trace, function: Any) -> ir.Location | None:
+    """The line of the user's code at which tracing failed."""
+    place, step = trace.location, error.__traceback__
+    deepest = None
+    while step:
+        if isinstance(step.tb_frame.f_globals, UserGlobals):
+            deepest = ir.Location(step.tb_frame.f_code.co_filename, step.tb_lineno)
+        step = step.tb_next
+    code = getattr(function, "__code__", None)
+    own = ir.Location(code.co_filename, code.co_firstlineno) if code and not is_library(function) else None
+    return place or deepest or own
+
+
+class Program:
+    """The graph of a function for arguments like some given ones.
+
+    The graph takes the leaves of a call, then constants, then derived symbols, and last its results.
+    """
+
+    def __init__(
+        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], merge: bool = False
+    ) -> None:
+        trace, inputs = Trace(), Inputs(enter, merge)
+        token = ACTIVE.set(trace)
+        try:
+            results = self._record(trace, inputs, function, args, kwargs)
+            self._finish(trace, inputs, results, getattr(function, "__name__", "function").strip("<>"))
+        except (Unsupported, InvalidGraph) as error:
+            place = _place_of(error, trace, function)
+            if place is None or re.match(r".+:\d+: ", str(error)):
+                raise Unsupported(str(error)) from error
+            line = linecache.getline(place.file, place.line).strip()
+            raise Unsupported(f"{place}: {error}" + (f"\n    {line}" if line else "")) from error
+        finally:
+            ACTIVE.reset(token)
+        self._compiled: dict[str, Compiled] = {}
+
+    def _record(self, trace: Trace, inputs: Inputs, function: Any, args: Any, kwargs: Any) -> list[Buffer]:
+        named = [*zip(_parameter_names(function, len(args)), args, strict=True), *kwargs.items()]
+        trace.names.taken.update(name for name, _ in named)
+        given = []
+        for name, value in named:
+            trace.names.taken.discard(name)
+            given.append(inputs.stand_in(value, name if name.isidentifier() else "x", True))
+        self.count = len(inputs.leaves)
+        trace.guards.extents.update(extent for shape in inputs.shapes.values() for extent in shape)
+        if not is_ours(function):
+            # A row or a column is worth a graph of its own.
+            for extent in (x for shape in inputs.shapes.values() if len(shape) > 1 for x in shape):
+                trace.guards.holds(eq(extent, 1))
+        callee = (
+            function
+            if isinstance(function, FunctionType) and is_ours(function)
+            else inputs.stand_in(function, "function", False)
+        )
+        try:
+            value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
+        except DeadEnd:
+            value = None
+        except Exception as error:
+            if isinstance(error, TypeError) and re.search(r"'(Outsider|Library|Counted)'", str(error)):
+                raise Unsupported(
+                    "this use of an object cannot be compiled; pass arrays, numbers, and tuples, lists or "
+                    "dicts of them"
+                ) from error
+            if not _may_be_overtaken(error, trace):
+                raise
+            trace.fail(FALSE, cleaned(error))
+            value = None
+        results = Results(trace, inputs)
+        self.template = results.of(value)
+        check_twins(trace.twins)
+        trace.check_gathers()
+        self._extras = [results.buffers.index(x) for x in results.extras]
+        return results.buffers
+
+    def _finish(self, trace: Trace, inputs: Inputs, results: list[Buffer], name: str) -> None:
+        guards = trace.guards
+        self.sources, self.failures = inputs.sources, trace.failures
+        self.constants = [values for _, values in trace.constants]
+        self.aliases = [(at, x) for at, x in enumerate(inputs.arguments) if isinstance(x, int)]
+        own = {at: x for at, x in enumerate(inputs.arguments) if not isinstance(x, int)}
+        declared: list[Any] = [
+            *own.values(),
+            *(buffer for buffer, _ in trace.constants),
+            *guards.derived.values(),
+        ]
+        declared = [x.container if isinstance(x, Buffer) else x for x in declared]
+        # The name of each leaf's argument, and of the symbols that a call's sizes give, in their order.
+        self.names = {at: x.name for at, x in zip(own, declared, strict=False)}
+        self.sizes = [
+            symbol
+            for at in range(self.count)
+            for symbol in (
+                [inputs.arguments[at]]
+                if isinstance(inputs.arguments[at], Symbol)
+                else inputs.shapes.get(at, ())
+            )
+        ]
+        self.derived = [(symbol.name, reader(value)) for value, symbol in guards.derived.items()]
+        renamed = {
+            container: trace.names.fresh(buffer.name or "result")
+            for container, buffer in trace.buffers.items()
+            if buffer.anonymous
+            and buffer.container
+            and buffer.container.name == container
+            and (buffer.name or buffer in results)
+        }
+        containers = (buffer.container for buffer in results if buffer.container)
+        declared += [replace(x, name=renamed.get(x.name, x.name), result=True) for x in containers]
+        self.results = [x.name for x in declared[len(declared) - len(results) :]]
+        symbols = [x for x in declared if isinstance(x, Symbol)]
+        body = build(trace.root, results)
+        certain = needless_checks(body, set(self.names.values()), trace.overflows, guards.bounds)
+        tags = {x.container.name for x in trace.tags if x.container and x not in results}
+        needless: set[Expr | str] = {*certain, *unread(body, tags, certain)}
+        if needless:
+            body = build(trace.root, results, needless)
+        extents = [x.name for shape in inputs.shapes.values() for x in shape]
+        solved = guards.solved([*extents, *(x.name for x in symbols)])
+        conditions = guards.remaining(solved, Facts().assuming(*map(Symbol, extents)))
+        equalities = {name: eq(Symbol(name), value) for name, value in solved.items()}
+        checks = [*conditions, *equalities.values()]
+        self._fixed = [reader(check) for check in checks if not self._varies(check, guards)]
+        self._varying = [reader(check) for check in checks if self._varies(check, guards)]
+        self._needs_values = bool(self._varying or self.derived)
+        shown = [*conditions, *(equalities[x.name] for x in symbols if x.name in equalities)]
+        shown += [substitute(eq(symbol, value), solved) for value, symbol in guards.derived.items()]
+        graph = ir.Graph.of(name, declared, rename(body, renamed)).substitute(solved)
+        self.graph = _guarded(graph, [x for x in shown if not x.reads])
+        self._on_scalars = [x for x in shown if x.reads]
+        writes = self.graph.body.effects.writes
+        arrays = [at for at, x in own.items() if at in inputs.arrays]
+        self._written = [at for at in arrays if self.names[at] in writes]
+        self._pairs = [(a, b) for a in self._written for b in arrays if b not in self._written or b < a]
+        self._passed = list(own) if self.aliases else None
+
+    @cached_property
+    def standalone(self) -> ir.Graph:
+        """The graph for other callers. It asserts all guards, and gives only what the function returns."""
+        graph = _guarded(self.graph, self._on_scalars) if self._on_scalars else self.graph
+        if not (extras := {self.results[at] for at in self._extras}):
+            return graph
+        local = (replace(x, result=False) for name, x in graph.arrays.items() if name in extras)
+        body = graph.body.edit(containers=(*graph.body.containers, *local))
+        return graph.edit(body, [x for x in graph.arguments if x.name not in extras])
+
+    def _varies(self, condition: Expr, guards: Any) -> bool:
+        """Whether a condition may differ between calls with the same sizes and integers."""
+        return condition.reads or any(x.name in condition.symbols for x in guards.derived.values())
+
+    def fits_sizes(self, sizes: Any) -> bool:
+        """Whether the extents and integers of a call are as the trace assumed."""
+        values = {str(symbol): size for symbol, size in zip(self.sizes, sizes, strict=True)}
+        return all(check(values) for check in self._fixed)
+
+    def arguments(self, leaves: list[Any], sizes: Any) -> list[Any] | None:
+        """The arguments of the graph for a call whose sizes fit, or None if something else does not.
+
+        The leaves of what the function reads from outside are added to `leaves`.
+        """
+        del leaves[self.count :]
+        for get, key in self.sources:
+            value = get()
+            if (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
+                return None
+        for first, second in self._pairs:
+            if _shares(leaves[first], leaves[second]):
+                return None
+        values = leaves
+        if self._passed is not None:
+            if not all(identical(leaves[first], leaves[second]) for first, second in self.aliases):
+                return None
+            values = [leaves[at] for at in self._passed]
+        if self.constants:
+            values = values + self.constants
+        if self._needs_values:
+            known = self.symbols(leaves, sizes)
+            if known is None:
+                return None
+            values = values + [known[name] for name, _ in self.derived]
+        return values
+
+    def symbols(self, leaves: list[Any], sizes: Any) -> dict[str, Any] | None:
+        """The symbols and scalars of a call by name, or None if they break a guard."""
+        known: dict[str, Any] = {str(symbol): size for symbol, size in zip(self.sizes, sizes, strict=True)}
+        for at, name in self.names.items():
+            if is_number(leaves[at]) and name not in known:
+                known[name] = np.asarray(leaves[at])[()]
+        with np.errstate(all="ignore"):
+            for name, compute in self.derived:
+                known[name] = int(compute(known))
+            return known if all(check(known) for check in self._varying) else None
+
+    def overlapping(self, leaves: list[Any]) -> tuple[str, str] | None:
+        """The names of two arguments that share memory, of which the first is written."""
+        found = ((a, b) for a, b in self._pairs if _shares(leaves[a], leaves[b]))
+        return next(((self.names[a], self.names[b]) for a, b in found), None)
+
+    def compiled(self, target: str) -> Compiled:
+        if target not in self._compiled:
+            self._compiled[target] = Compiled(self.graph, target)
+        return self._compiled[target]
+
+    def run(self, compiled: Callable[..., Any], values: list[Any], leaves: list[Any]) -> Any:
+        """Call the graph, and return what the function would."""
+        try:
+            results = compiled(*values)
+        except ValueError as error:
+            if str(error) not in self.failures:
+                raise
+            raise copy.copy(self.failures[str(error)]) from None
+        if self._is_plain:
+            return results
+        return assemble(self.template, results if len(self.results) > 1 else (results,), leaves)
+
+    @cached_property
+    def is_direct(self) -> bool:
+        """Whether a call on a GPU is just a call of the graph, with nothing to check before or after it."""
+        checks = self.sources or self._pairs or self.aliases or self._needs_values or self.failures
+        return "cuda" in self._compiled and self._is_plain and not (checks or self.constants)
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return bool(self.template == Result(0)) or self.template is None
+
+
+def _shares(first: Any, second: Any) -> bool:
+    if first is second:
+        return True
+    if type(first) is not np.ndarray or type(second) is not np.ndarray:
+        mine, theirs = (device_array(x, "an array") if is_on_device(x) else None for x in (first, second))
+        return mine is not None and theirs is not None and mine.overlaps(theirs)
+    if first.base is None and second.base is None:
+        return False
+    return bool(np.may_share_memory(first, second)) and overlap(first, second)
+
+
+def _guarded(graph: ir.Graph, guards: list[Expr]) -> ir.Graph:
+    asserts = (ir.Assert(x, f"this graph was traced for arguments with {x}") for x in guards)
+    return graph.edit(graph.body.edit(body=(*asserts, *graph.body.body)))
+
+
+def _may_be_overtaken(error: Exception, trace: Trace) -> bool:
+    """Whether the run may raise another error before one that tracing has met."""
+    if isinstance(error, Error | RecursionError | Warning):
+        return False
+    trace.check_gathers()
+    nodes = list(ir.walk(build(trace.root)))
+    return any(
+        isinstance(node, ir.Assert | ir.Assign | ir.For)
+        or (isinstance(node, ir.Call) and node.node.may_fail)
+        or any(map(gathers, evaluated(node)))
+        for node in nodes
+    )

@@ -1,0 +1,162 @@
+"""The parts of a trace, which can still be added to, and how they become statements of the IR."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sdfg import ir
+from sdfg.frontend.tracing.guards import Knowledge
+from sdfg.ir.traverse import evaluated
+from sdfg.symbolic import DType, Expr, Index, loads
+from sdfg.symbolic.values import FALSE, TRUE
+
+Shape = tuple[Index, ...]
+
+
+@dataclass(eq=False)
+class Region:
+    """The body of the function, of a loop or of a branch. `rival` is the branch that ran instead."""
+
+    parent: Region | None
+    knowledge: Knowledge
+    start: int
+    is_loop: bool = False
+    rival: Region | None = None
+    end: int | None = None
+    # Nodes, containers, places and nests, in the order of the program.
+    items: list[Any] = field(default_factory=list)
+
+    def chain(self) -> Iterator[Region]:
+        region: Region | None = self
+        while region:
+            yield region
+            region = region.parent
+
+
+@dataclass(eq=False)
+class Place:
+    """A point in a region to which statements can be added later. Without a `time` it is the region's end."""
+
+    region: Region
+    items: list[Any]
+    time: int | None = None
+    location: ir.Location | None = None
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop or a branch: its node, still without bodies, and their regions."""
+
+    header: ir.Statement
+    regions: list[Region]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """The elements behind a stand-in: a formula in $0, $1, ..., a container, or both."""
+
+    shape: Shape
+    dtype: DType
+    place: Place
+    formula: Expr | None = None
+    container: ir.Array | None = None
+    # The variable that holds it, if any.
+    name: str | None = None
+    anonymous: bool = True
+    used: bool = False
+    is_argument: bool = False
+    # Whether NumPy would hold the elements in row-major order, which decides if a reshape is a view.
+    row_major: bool = True
+    flat_view: ir.View | None = None
+    index: Index | None = None
+    # If it holds a variable where paths meet: the end of each path, and the array that is copied there.
+    fillers: list[tuple[Place, Any]] = field(default_factory=list)
+    # When the container changed, and when and where the user's code wrote to it or touched it at all.
+    changes: list[int] = field(default_factory=list)
+    writes: list[tuple[int, Region, ir.Location | None]] = field(default_factory=list)
+    accesses: list[tuple[int, Region]] = field(default_factory=list)
+
+
+class Twins(NamedTuple):
+    """Two buffers that stand where NumPy might have one array, from one time on, or only `until` another."""
+
+    first: Buffer
+    second: Buffer
+    since: int
+    until: int | None = None
+
+
+def related(buffer: Buffer, twins: Iterable[Twins]) -> list[Buffer]:
+    """A buffer, and those that are still its twins."""
+    pairs = (twin[:2] for twin in twins if twin.until is None)
+    return [buffer, *(pair[pair[0] is buffer] for pair in pairs if buffer in pair)]
+
+
+def contents(items: list[Any]) -> Iterator[Any]:
+    """The items of a region, with those of its places spliced in."""
+    for item in items:
+        if isinstance(item, Place):
+            yield from contents(item.items)
+        else:
+            yield item
+
+
+def build(
+    region: Region, results: Iterable[Buffer] = (), needless: Container[Expr | str] = ()
+) -> ir.Sequence:
+    """The statements of a region. The containers of `results` are left to the caller to declare.
+
+    `needless` has the conditions of Asserts, and the names of scalars, that are left out.
+    """
+    emitter, skipped = ir.Emitter(), set(results)
+    for item in contents(region.items):
+        if isinstance(item, Buffer):
+            if item not in skipped and item.container and item.container.name not in needless:
+                emitter.declare(item.container)
+        elif isinstance(item, ir.View):
+            emitter.declare(item)
+        elif isinstance(item, Nest):
+            emitter.emit(_finished(item, needless))
+        elif not (isinstance(item, ir.Assert) and item.condition in needless) and not (
+            isinstance(item, ir.Tasklet) and item.target.container in needless
+        ):
+            emitter.emit(item)
+    return emitter.result()
+
+
+def unread(body: ir.Sequence, scalars: set[str], skipped: Container[Expr]) -> set[str]:
+    """Those of some scalars that nothing reads but the others, and Asserts whose conditions are `skipped`."""
+    sources: dict[str | None, set[str]] = defaultdict(set)
+    for node in ir.walk(body) if scalars else ():
+        if not (isinstance(node, ir.Assert) and node.condition in skipped):
+            name = node.target.container if isinstance(node, ir.Tasklet) else None
+            values = [node.value] if isinstance(node, ir.Tasklet) and name in scalars else evaluated(node)
+            sources[name if name in scalars else None].update(x.container for v in values for x in loads(v))
+    left, pending = set(scalars), [*sources[None]]
+    while pending:
+        if (name := pending.pop()) in left:
+            left.remove(name)
+            pending += sources[name]
+    return left
+
+
+def _finished(nest: Nest, needless: Container[Expr | str]) -> ir.Node:
+    bodies = [build(region, (), needless) for region in nest.regions]
+    node = nest.header.edit(**dict(zip(nest.header.nested, bodies, strict=False)))
+    if isinstance(node, ir.While) and node.condition == TRUE and node.body.body:
+        first, *rest = node.body.body
+        own = {container.name for container in node.body.containers}
+        leaves = isinstance(first, ir.IfElse) and first.then == ir.sequence(ir.Break())
+        if (
+            leaves
+            and isinstance(first, ir.IfElse)
+            and not first.otherwise.body
+            and not first.effects.reads & own
+        ):
+            test = first.condition
+            test = test.args[0] if test.label == "invert" else FALSE if test == TRUE else ~test
+            return node.edit(condition=test, body=node.body.edit(body=tuple(rest)))
+    return node

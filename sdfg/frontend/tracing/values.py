@@ -1,0 +1,513 @@
+"""The stand-ins for arrays and numbers. Their operators and methods go through one table of functions."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from itertools import chain
+from types import BuiltinMethodType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.errors import IntegerOverflow, Unsupported
+from sdfg.frontend.python.text import blank, may_pin
+from sdfg.frontend.tracing.regions import Buffer, Shape
+from sdfg.frontend.tracing.sealed import ARITHMETIC, ORDERINGS, NotConstant, Routine, Sealed
+from sdfg.frontend.tracing.trace import ACTIVE, Trace, bind, current, gathers
+from sdfg.symbolic import (
+    Const,
+    DType,
+    Expr,
+    Index,
+    Load,
+    as_dtype,
+    as_expr,
+    index,
+    ne,
+    numpy_dtype,
+)
+from sdfg.symbolic.dtypes import BOOL, UINT64, kind
+from sdfg.symbolic.expr import Poly
+from sdfg.symbolic.magnitudes import LARGEST, in_range
+
+if TYPE_CHECKING:
+    from sdfg.frontend.python.mixed import Mixed
+
+F = TypeVar("F", bound=Callable[..., Any])
+NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+# Stands in text for a value that is not known yet.
+PLACEHOLDER = "run-time"
+# The classes of the arrays that a trace was given, other than NumPy's.
+FOREIGN: WeakKeyDictionary[Trace, set[type]] = WeakKeyDictionary()
+# The attributes that a stand-in has in common with an array, besides the methods in the table.
+_SHOWN = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes"}
+_ARRAY_METHODS = {f"__{x}__" for x in (*ARITHMETIC, *ORDERINGS, "eq", "ne", "neg", "getitem", "setitem")}
+
+
+# What to do, while tracing, in place of a function of NumPy or Python. Methods are listed by name.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def implements(*originals: Any) -> Callable[[F], F]:
+    """A decorator that enters a function in the table."""
+
+    def enter(function: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        return function
+
+    return enter
+
+
+def title(original: Any) -> str:
+    """The name of a function, as a message gives it."""
+    if isinstance(original, str):
+        return f".{original}"
+    module = "numpy" if isinstance(original, np.ufunc) else getattr(original, "__module__", None)
+    name = getattr(original, "__name__", type(original).__name__)
+    return f"{module}.{name}" if module and module != "builtins" else name
+
+
+def _mixed_in(values: Any) -> Mixed | None:
+    """The types of the first number that has several, among some values or else in the lists among them."""
+    own = (x.mixed for x in values if type(x) is Scalar)
+    inner = (_mixed_in(x) for x in values if type(x) in (list, tuple))
+    return next(filter(None, chain(own, inner)), None)
+
+
+def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a call of a function of NumPy or Python."""
+    function = FUNCTIONS.get(original)
+    if function is None:
+        raise Unsupported(
+            f"{title(original)} cannot be compiled; call it outside the function, or write it as a loop"
+        )
+    try:
+        if current().tags and (mixed := _mixed_in([*args, *kwargs.values()])):
+            return mixed.call(original, function, args, kwargs)
+        return function(*args, **kwargs)
+    except TypeError as error:
+        try:
+            inspect.signature(function).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise Unsupported(
+                f"{title(original)} cannot be compiled with these arguments ({mismatch}); leave that one out"
+            ) from None
+        raise error
+
+
+def _forward(original: Any, reflected: bool = False) -> Any:
+    def method(self: Any, *others: Any) -> Any:
+        return self._call(original, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+class Operators:
+    """Python's operators and NumPy's protocols, each as a call of `_call` with the function meant."""
+
+    __hash__: Any = None
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return call(original, *args, **kwargs)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self._call(ufunc if method == "__call__" else (ufunc, method), *args, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._call(function, *args, **kwargs)
+
+    __getitem__ = _forward(operator.getitem)
+    __add__, __radd__ = _forward(operator.add), _forward(operator.add, True)
+    __sub__, __rsub__ = _forward(operator.sub), _forward(operator.sub, True)
+    __mul__, __rmul__ = _forward(operator.mul), _forward(operator.mul, True)
+    __truediv__, __rtruediv__ = _forward(operator.truediv), _forward(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _forward(operator.floordiv), _forward(operator.floordiv, True)
+    __mod__, __rmod__ = _forward(operator.mod), _forward(operator.mod, True)
+    __divmod__, __rdivmod__ = _forward(divmod), _forward(divmod, True)
+    __pow__, __rpow__ = _forward(operator.pow), _forward(operator.pow, True)
+    __matmul__, __rmatmul__ = _forward(np.matmul), _forward(np.matmul, True)
+    __and__, __rand__ = _forward(operator.and_), _forward(operator.and_, True)
+    __or__, __ror__ = _forward(operator.or_), _forward(operator.or_, True)
+    __xor__, __rxor__ = _forward(operator.xor), _forward(operator.xor, True)
+    __lshift__, __rlshift__ = _forward(operator.lshift), _forward(operator.lshift, True)
+    __rshift__, __rrshift__ = _forward(operator.rshift), _forward(operator.rshift, True)
+    __lt__, __le__, __eq__ = _forward(operator.lt), _forward(operator.le), _forward(operator.eq)
+    __gt__, __ge__, __ne__ = _forward(operator.gt), _forward(operator.ge), _forward(operator.ne)
+    __neg__, __pos__ = _forward(operator.neg), _forward(operator.pos)
+    __abs__, __invert__ = _forward(operator.abs), _forward(operator.invert)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not (name in FUNCTIONS or hasattr(np.ndarray, name)):
+            raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        if name in ("T", "mT", "real", "imag") or name not in FUNCTIONS:
+            return self._call(name, self)
+        return lambda *args, **kwargs: self._call(name, self, *args, **kwargs)
+
+
+class Traced(Operators, Sealed):
+    """Elements of a buffer: element ($0, $1, ...) is `buffer[subscripts]`, or with `flat` is counted."""
+
+    def __init__(self, buffer: Buffer, extents: Shape, subscripts: Shape, flat: bool = False) -> None:
+        self.buffer, self.extents, self.subscripts, self.flat_ = buffer, extents, subscripts, flat
+
+    def _attribute(self, name: str) -> Any:
+        own = self._classes()
+        if not any(hasattr(cls, name) for cls in ((*own, np.ndarray) if isinstance(self, Array) else own)):
+            raise AttributeError(f"{own[0].__name__!r} object has no attribute {name!r}")
+        if name in _SHOWN and callable(getattr(own[0], name, None)):  # as `size` is for PyTorch
+            return Sealed._attribute(self, name)
+        if name in _SHOWN or name in FUNCTIONS or (name in _ARRAY_METHODS and isinstance(self, Array)):
+            is_bool = self.type == BOOL and is_python(self)  # whose parts are integers
+            value = getattr(call(int, self) if is_bool else self, name)
+            return Routine(value, BuiltinMethodType, name) if callable(value) else value
+        if name == "__len__":
+            return Routine(lambda: call(len, self), BuiltinMethodType, name)
+        return Sealed._attribute(self, name) if name.startswith("_") else call(name, self)
+
+    def __getattr__(self, name: str) -> Any:
+        # Python comes here also after `_attribute` has found that the real value lacks a name.
+        is_ours = type(sys._getframe(1).f_globals) is dict
+        return super().__getattr__(name) if is_ours else self._attribute(name)
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = call(original, *args, **kwargs)
+        if (
+            result is not NotImplemented
+            or is_python(self)
+            or any(getattr(type(x), "__array_ufunc__", 0) is None for x in args)
+        ):
+            return result
+        # NumPy would make an array of objects. Of those, only text and None are known to equal no number.
+        if original not in (operator.eq, operator.ne) or not isinstance(args[1], str | None):
+            Sealed._refuse(self)
+        if args[1] is None and isinstance(self, Scalar):
+            return NotImplemented
+        return computed(self.extents, original is operator.ne)
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name != "shape" or not isinstance(self, Array):
+            raise Unsupported(f"assigning to .{name} cannot be compiled; assign to a slice of the array")
+        self.shape = value
+
+    @property
+    def type(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self.type)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(number(extent) for extent in self.extents)
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        call("shape=", self, shape)
+
+    @property
+    def size(self) -> Any:
+        size, trace = index.multiply(*self.extents), current()
+        if isinstance(size, Poly) and trace.guards.closed(size) is None and not trace.fits(size):
+            trace.require(in_range(size), IntegerOverflow, "the size of an array needs more than 64 bits")
+        return number(size)
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * self.itemsize
+
+    def _subscripts(self, indices: Shape | None) -> Shape:
+        own = ir.axes(self.ndim) if indices is None else indices
+        at = [0 if extent == 1 else i for extent, i in zip(self.extents, own, strict=True)]
+        return tuple(bind(subscript, at) for subscript in self.subscripts)
+
+    def at(self, indices: Shape | None = None, repeated: bool = False) -> Expr:
+        """The value of one element, by default of ($0, $1, ...)."""
+        used = {name for s in self.subscripts if isinstance(s, Expr) for name in s.symbols}
+        repeated |= any(extent != 1 and f"${axis}" not in used for axis, extent in enumerate(self.extents))
+        return current().read(self.buffer, self._subscripts(indices), self.flat_, repeated)
+
+    def located(self, indices: Shape | None = None) -> Load:
+        """One element in memory, by default ($0, $1, ...)."""
+        return current().locate(self.buffer, self._subscripts(indices), self.flat_)
+
+    def __bool__(self) -> bool:
+        known = current().guards.decide(truth(self))
+        if known is None:
+            raise NotConstant(
+                "a truth value that depends on data is needed where no branch can be recorded; use an `if` "
+                "statement in a function whose source file can be read, or numpy.where"
+            )
+        return known
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise NotConstant(
+            "a value that is computed at run time is handed to code that cannot be compiled; "
+            "use functions of numpy or math on it, or return it and go on outside"
+        )
+
+    __array__ = __complex__ = __reduce__ = _refuse
+
+    def __int__(self) -> int:
+        known = self._pinned()
+        return self._refuse() if known is None else int(known)
+
+    def __float__(self) -> float:
+        return float(int(self))
+
+    def _text(self, show: Callable[[Any], str]) -> str:
+        if (known := self._pinned()) is not None:
+            return show(known)
+        return blank(f"<{PLACEHOLDER} {self.type}{' array' * isinstance(self, Array)}>", sys._getframe(2))
+
+    def __repr__(self) -> str:
+        return self._text(repr)
+
+    def __str__(self) -> str:
+        return self._text(str)
+
+    def __format__(self, spec: str) -> str:
+        return self._text(lambda known: format(known, spec))
+
+
+class Scalar(Traced):
+    """A NumPy scalar, or if `weak` a Python number. A `mixed` one is either, by the path of the run."""
+
+    def __init__(self, buffer: Buffer, weak: bool = False, mixed: Mixed | None = None) -> None:
+        super().__init__(buffer, (), ())
+        self.weak, self.mixed = weak, mixed
+
+    def _classes(self) -> tuple[builtins.type, ...]:
+        kinds = [x[:2] for x in self.mixed.holder.kinds] if self.mixed else [(self.type, self.weak)]
+        return tuple(PYTHON_TYPES[kind(dtype)] if weak else numpy_dtype(dtype).type for dtype, weak in kinds)
+
+    def _call(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if self.weak and original is operator.getitem:
+            raise TypeError(f"{self._classes()[0].__name__!r} object is not subscriptable")
+        if self.weak and getattr(original, "__module__", None) == "_operator":
+            # A Python number leaves an operator with a sequence to the sequence.
+            has_sequence = any(isinstance(x, list | tuple | range) for x in args)
+            return NotImplemented if has_sequence else call(original, *args, **kwargs)
+        return super()._call(original, *args, **kwargs)
+
+    def _pinned(self) -> Any:
+        if (
+            self.mixed
+            or kind(self.type) not in "biu"
+            or self.type == UINT64
+            or not ACTIVE.get(None)
+            or not may_pin()
+        ):
+            return None
+        guards = current().guards
+        known = guards.decide(truth(self)) if self.type == BOOL else guards.pin(to_index(self))
+        return known if known is None or self.weak else np.array(known).astype(self.dtype)[()]
+
+    def __index__(self) -> int:
+        known = current().guards.pin(to_index(self))
+        if known is None:
+            raise NotConstant(
+                "an integer that changes during the run is needed as a constant, perhaps to index a list or "
+                "to name an axis; index an array instead, or loop over the items of the list"
+            )
+        return known
+
+    def __hash__(self) -> int:
+        return hash(operator.index(self) if kind(self.type) in "iu" else int(self))
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"a number of the type {self.type} is not iterable")
+
+    def __round__(self, digits: Any = None) -> Any:
+        return call(round, self, digits)
+
+
+def _in_place(ufunc: Any) -> Any:
+    return lambda self, other: call(ufunc, self, other, out=self)
+
+
+class Array(Traced):
+    """A NumPy array. `region` is where the object was made, unless it `is_callers` own."""
+
+    def __init__(
+        self, buffer: Buffer, extents: Shape, subscripts: Shape, flat: bool = False, writable: bool = True
+    ) -> None:
+        super().__init__(buffer, extents, subscripts, flat)
+        self.writable = writable
+        self.region = current().here.region
+        self.is_callers = False
+
+    # The class of the caller's own array, for which this one stands.
+    given_class: Any = None
+
+    def _classes(self) -> tuple[builtins.type, ...]:
+        return (self.given_class,) if self.given_class else (np.ndarray, *FOREIGN.get(current(), ()))
+
+    def viewed(self, extents: Shape, indices: Shape) -> Array:
+        """The view whose element ($0, $1, ...) is this array's element `indices`."""
+        return Array(self.buffer, extents, self._subscripts(indices), self.flat_, self.writable)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of its buffer, with the axes in their order."""
+        own = tuple(
+            0 if extent == 1 else axis for axis, extent in zip(ir.axes(self.ndim), self.extents, strict=True)
+        )
+        return not self.flat_ and self.extents == self.buffer.shape and self._subscripts(None) == own
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call(operator.setitem, self, key, value)
+
+    def __len__(self) -> int:
+        return operator.index(call(len, self))
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterator[Any] = call("__iter__", self, sys._getframe(1))
+        return items
+
+    def __index__(self) -> int:
+        return operator.index(scalar_of(self))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(call(np.any, self == value))
+
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
+    __imod__, __ipow__, __imatmul__ = _in_place(np.remainder), _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__, __ixor__ = (
+        _in_place(np.bitwise_and),
+        _in_place(np.bitwise_or),
+        _in_place(np.bitwise_xor),
+    )
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+
+
+def check_gathers(value: Any) -> None:
+    """Compute all of an array, of which only a part may be used, if that checks a subscript."""
+    if type(value) is Array and gathers(value.buffer.formula):
+        current().store(value.buffer)
+
+
+def whole(buffer: Buffer) -> Array:
+    """All elements of a buffer."""
+    return Array(buffer, buffer.shape, ir.axes(len(buffer.shape)))
+
+
+def array_of(shape: Shape, formula: Any) -> Array:
+    """A new array whose element ($0, $1, ...) is `formula`."""
+    buffer = current().pending(shape, as_expr(formula))
+    if not shape:  # a formula with no axes is taken for a number, which never changes
+        current().guards.definitions.pop(current().store(buffer).name, None)
+        buffer.formula = None
+    return whole(buffer)
+
+
+def computed(shape: Shape, formula: Any) -> Traced:
+    """Like `array_of`, but a scalar for the shape (), as NumPy's functions give."""
+    return array_of(shape, formula) if shape else Scalar(current().pending((), as_expr(formula)))
+
+
+def returned(buffer: Buffer) -> Traced:
+    """A buffer as an array, or as a scalar if its shape is ()."""
+    return whole(buffer) if buffer.shape else computed((), whole(buffer).at())
+
+
+def number(value: Any) -> Any:
+    """An index or a value as a Python number, or as a stand-in for one."""
+    if isinstance(value, Const):
+        return value.value.item()
+    return Scalar(current().pending((), value), weak=True) if isinstance(value, Expr) else value
+
+
+def constant(value: Any, dtype: DType) -> Const:
+    """A number as a constant of a dtype, converted as by NumPy's scalar types."""
+    with np.errstate(all="ignore"):
+        return Const(np.array(value, numpy_dtype(dtype))[()], dtype)
+
+
+def is_number(value: Any) -> bool:
+    """Whether a value is a number whose value is known."""
+    return isinstance(value, NUMBERS) or (isinstance(value, np.generic) and value.dtype.name == "bfloat16")
+
+
+def is_python(value: Any) -> bool:
+    """Whether a value is a Python number or stands for one."""
+    return (
+        value.weak
+        if isinstance(value, Scalar)
+        else isinstance(value, NUMBERS) and not isinstance(value, np.generic)
+    )
+
+
+def traced(value: Any) -> Traced:
+    """Anything array-like as a stand-in."""
+    if isinstance(value, Traced):
+        return value
+    if is_number(value):
+        if isinstance(value, int) and not -(2**63) <= value < 2**64:
+            raise Unsupported(f"the integer {value} does not fit in 64 bits; use a float")
+        held = np.asarray(value)
+        return Scalar(current().pending((), Const(held[()], as_dtype(held.dtype))), is_python(value))
+    made: Traced = call(np.array, value)
+    return made
+
+
+def as_array(value: Any) -> Array:
+    """Anything array-like as a stand-in for an array, with no copy."""
+    held = traced(value)
+    if isinstance(held, Scalar) and held.mixed:
+        held = held.mixed.settled(held)
+    return held if isinstance(held, Array) else array_of((), held.at())
+
+
+def scalar_of(value: Any) -> Scalar:
+    """A number or a 0-d array as a stand-in for a scalar."""
+    held = traced(value)
+    if isinstance(held, Scalar):
+        return held
+    if held.ndim:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    return Scalar(current().pending((), held.at()))
+
+
+def to_index(value: Any) -> Index:
+    """An integer, or a stand-in for one, as an index that reads no data."""
+    if not isinstance(value, Traced):
+        return operator.index(value)
+    held = scalar_of(value)
+    held = held.mixed.as_integer(held, TypeError) if held.mixed else held
+    if kind(held.type) not in "iu" and not (held.weak and held.type == BOOL):
+        raise TypeError(f"{held.type!r} object cannot be interpreted as an integer")
+    if held.type != UINT64:
+        return current().index(held.buffer)
+    current().require(held.at() <= LARGEST, IntegerOverflow, "an index or a size needs more than 64 bits")
+    current().assume(position := current().index(held.buffer))
+    return position
+
+
+def truth(value: Any) -> Expr:
+    """The condition that a value counts as true."""
+    if not isinstance(value, Traced):
+        return as_expr(bool(value))
+    for extent in value.extents:
+        message = (
+            "The truth value of an array with more than one element is ambiguous. Use a.any() or a.all()"
+        )
+        current().require(~as_expr(ne(extent, 1)), ValueError, message)
+    element = value.at((0,) * value.ndim)
+    return element if element.dtype == BOOL else as_expr(ne(element, constant(0, element.dtype)))

@@ -1,0 +1,136 @@
+"""Plans with which dispatch.c repeats a checked call without going through Python again."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import sys
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from sdfg.analysis.pytorch import TensorMemory
+from sdfg.analysis.signature import Binding, Signature
+from sdfg.errors import CompileError
+from sdfg.ir import Array
+from sdfg.runtime.cpu import toolchain
+from sdfg.runtime.cpu.kernel import Kernel
+from sdfg.symbolic import dtypes, numpy_dtype
+
+# These mirror dispatch.c.
+_MAX_RANK, _MAX_OPERANDS, _ALIGNED, _WRITEABLE = 8, 64, 0x100, 0x400
+_ARRAY, _SAME, _INT_SYMBOL, _NUMPY_SYMBOL, _INT, _INT_AS_DOUBLE, _DOUBLE, _AS_FLOAT, _NUMPY, _NEW = range(10)
+_WORD = struct.Struct("q")
+_ALL_INTS = (-(2**63), 2**63 - 1)
+
+Dispatcher = Callable[[tuple["Plan", ...], tuple[Any, ...], Mapping[str, Any]], Any]
+
+
+class Plan(NamedTuple):
+    """The bytes that dispatch.c reads, and the objects to which they point."""
+
+    data: bytearray
+    objects: list[Any]
+
+    @property
+    def calls_left(self) -> int:
+        return int(_WORD.unpack_from(self.data)[0])
+
+
+class _Operand(NamedTuple):
+    kind: int
+    object: Any = None
+    low: int = 0
+    high: int = 0
+    flags: int = 0
+    shape: tuple[int, ...] = ()
+    strides: tuple[int, ...] = ()
+
+
+def never(plans: tuple[Plan, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """The dispatcher that leaves every call to Python."""
+    return NotImplemented
+
+
+@cache
+def native() -> Dispatcher:
+    """The function in dispatch.c. Raises CompileError where it cannot work."""
+    probe = np.empty(1)
+    fits = sys.implementation.name == "cpython" and sys.byteorder == "little" and struct.calcsize("P") == 8
+    if not fits or ctypes.c_void_p.from_address(id(probe) + object.__basicsize__).value != probe.ctypes.data:
+        raise CompileError("this Python or NumPy lays out its objects in an unknown way")
+    source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
+    library = toolchain.build_extension(f"#define OBJECT_SIZE {object.__basicsize__}\n{source}")
+    dispatcher: Dispatcher = ctypes.PYFUNCTYPE(ctypes.py_object)(("sdfg_dispatcher", library))()
+    return dispatcher
+
+
+def _operand(value: Any, declared: Array | None, written: bool) -> _Operand | None:
+    kind = type(value)
+    if value is None:
+        return _Operand(_SAME)
+    if declared is None:
+        code = {int: _INT_SYMBOL, np.int64: _NUMPY_SYMBOL}.get(kind)
+        return None if code is None else _Operand(code, None, int(value), int(value))
+    dtype = numpy_dtype(declared.dtype)
+    if kind is np.ndarray and value.dtype == dtype and value.ndim <= _MAX_RANK:
+        low, high = (end - value.ctypes.data for end in byte_bounds(value))
+        return _Operand(
+            _ARRAY, value.dtype, low, high, _ALIGNED | _WRITEABLE * written, value.shape, value.strides
+        )
+    if kind is dtype.type and declared.dtype != "bfloat16":
+        return _Operand(_NUMPY)
+    if kind is bool and declared.dtype == "bool":
+        return _Operand(_SAME, value, int(value))
+    if kind is int and dtypes.kind(declared.dtype) in "iu":
+        return _Operand(_INT, None, int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), _ALL_INTS[1]))
+    pair = kind, str(declared.dtype)
+    code = {(int, "float64"): _INT_AS_DOUBLE, (float, "float64"): _DOUBLE, (float, "float32"): _AS_FLOAT}.get(
+        pair
+    )
+    return None if code is None else _Operand(code, None, *_ALL_INTS)
+
+
+def make_plan(
+    signature: Signature,
+    kernel: Kernel,
+    binding: Binding,
+    call: tuple[tuple[Any, ...], Mapping[str, Any]],
+    calls: int,
+    release_gil: bool,
+) -> Plan | None:
+    """The plan for up to `calls` more calls like this one, which must have used its arrays in place."""
+    args, kwargs = call
+    arrays = signature.graph.arrays
+    slots = {name: slot for slot, name in enumerate(arrays)}
+    objects: list[Any] = [kernel.fail]
+    words = [
+        calls,
+        len(args),
+        len(kwargs),
+        len(binding.returned),
+        release_gil,
+        kernel.address,
+        id(objects[0]),
+        id(TensorMemory),
+    ]
+    given = [*zip(signature.names, args, strict=False), *kwargs.items()]
+    rows = [(name, type(x), _operand(x, arrays.get(name), name in signature.outputs)) for name, x in given]
+    for name in binding.returned:
+        array = binding.arrays[name]
+        allocate = partial(np.zeros if arrays[name].zeroed else np.empty, array.shape, array.dtype)
+        rows.append((name, np.ndarray, _Operand(_NEW, allocate)))
+    for name, kind, operand in rows:
+        if operand is None or len(rows) > _MAX_OPERANDS:
+            return None
+        pointed = (sys.intern(str(name)), kind, operand.object)
+        padding = (0,) * (_MAX_RANK - len(operand.shape))
+        objects += pointed
+        words += [operand.kind, slots.get(name, _MAX_OPERANDS), *map(id, pointed), operand.low, operand.high]
+        words += [operand.flags, len(operand.shape), *operand.shape, *padding, *operand.strides, *padding]
+    words += kernel.symbol_values(binding.symbols)
+    return Plan(bytearray(struct.pack(f"{len(words)}q", *words)), objects)

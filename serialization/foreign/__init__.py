@@ -1,0 +1,1 @@
+"""What the formats of DaCe and docc share."""

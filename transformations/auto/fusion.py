@@ -1,0 +1,132 @@
+"""Fuses loops that work on the same elements, where that costs no parallelism."""
+
+from __future__ import annotations
+
+from sdfg import ir
+from sdfg.ir import Loop, Node, Scope
+from sdfg.transformations.auto.run import Run, holds_settled, is_settled, is_straight
+from sdfg.transformations.loops.fuse import Fuse
+from sdfg.transformations.loops.parallelize import Parallelize
+from sdfg.transformations.simplify.inlining import work
+from sdfg.transformations.simplify.locality import own_stretches
+from sdfg.transformations.simplify.regions import Regions, disjoint, hull, span_of
+from sdfg.transformations.simplify.statements import perfect_nest
+
+# How many statements ahead a partner is looked for.
+_REACH = 8
+# The most arrays that one fused loop may stream through.
+_MAX_ARRAYS = 24
+# The most pairs of accesses that a proof of fusion may have to look at.
+_MAX_PAIRS = 400
+# The work, in additions, below which a statement waits for memory rather than for arithmetic.
+_CHEAP = 20
+
+
+class Fuser:
+    """With `whole`, only perfect nests that can be fused at every level are, as suits a GPU."""
+
+    def __init__(self, run: Run, whole: bool) -> None:
+        self.run, self.whole, self.regions = run, whole, Regions()
+
+    def visit(self, id: int) -> None:
+        """Fuse within a node, from the outside in."""
+        if isinstance(self.run.graph.node(id), ir.Sequence):
+            at = 0
+            while at < len(self.run.graph.node(id).children):
+                at += not self._fuse_one(id, at)
+        for child in self.run.graph.node(id).children:
+            settled = isinstance(child, Loop) and is_settled(child)
+            if not settled and not isinstance(child, ir.Block) and child.nested:
+                self.visit(child.id)
+
+    def _fuse_one(self, id: int, at: int) -> bool:
+        graph = self.run.graph
+        first, *later = graph.node(id).children[at : at + 1 + _REACH]
+        if not isinstance(first, Loop) or not self.run.has_spare:
+            return False
+        scope = graph.scope_of(first.id)
+        for number, second in enumerate(later):
+            if not isinstance(second, Loop) or not self._pays(first, second, scope):
+                continue
+            if (
+                self._separated(first, later[:number], second, scope)
+                or holds_settled(first)
+                or holds_settled(second)
+            ):
+                continue
+            proofs = (
+                Parallelize(x.id, "sequential", pin=False) for x in (first, second) if isinstance(x, ir.For)
+            )
+            step = Fuse(first.id, second.id, pin=False)
+            if self.run.attempt(*proofs, step, if_=lambda new: isinstance(new.node(first.id), ir.Map)):
+                if self.whole:
+                    self.visit(first.id)
+                return True
+        return False
+
+    def _separated(self, first: Node, between: list[Node], second: Node, scope: Scope) -> bool:
+        """Whether a statement between two others plainly depends on the first and feeds the second."""
+
+        def ordered(one: Node, other: Node) -> bool:
+            a, b = self.regions.of(one, scope), self.regions.of(other, scope)
+            return any(name in y.accesses for x, y in ((a, b), (b, a)) for name in x.written)
+
+        return any(ordered(first, node) and ordered(node, second) for node in between)
+
+    def _pays(self, first: Loop, second: Loop, scope: Scope) -> bool:
+        if first.count != second.count or first.step != second.step or not _compatible(first, second):
+            return False
+        if not self.whole:
+            return self._aligned([first], [second], scope)
+        ours, theirs = perfect_nest(first)[0], perfect_nest(second)[0]
+        return (
+            [(x.count, x.step) for x in ours] == [(x.count, x.step) for x in theirs]
+            and is_straight(ours[-1])
+            and is_straight(theirs[-1])
+            and self._aligned(ours, theirs, scope)
+        )
+
+    def _aligned(self, ours: list[Loop], theirs: list[Loop], scope: Scope) -> bool:
+        """Whether like iterations of two nests share some elements, and unlike ones none that is written."""
+        bodies = []
+        for nest in (ours, theirs):
+            inner = scope
+            for loop in nest:
+                inner = inner.inside(loop)
+            bodies.append(self.regions.of(nest[-1].body, inner))
+        one, other = bodies
+        if len(one.accesses.keys() | other.accesses.keys()) > _MAX_ARRAYS:
+            return False
+        written = {*one.written, *other.written}
+        if sum(len(body.accesses.get(name, ())) ** 2 for body in bodies for name in written) > _MAX_PAIRS:
+            return False
+        moved = {b.index: a.symbol - a.start + b.start for a, b in zip(ours, theirs, strict=True)}
+        spans, shares = tuple(map(span_of, ours)), False
+        for name in one.accesses.keys() & other.accesses.keys():
+            for a in one.accesses[name]:
+                for old in other.accesses[name]:
+                    b = old.substituted(moved)
+                    if all(own_stretches([a, b], loop, scope.facts) for loop in ours):
+                        shares = True
+                    elif a.write or b.write:
+                        wide = (
+                            a._replace(spans=spans + a.spans),
+                            old._replace(spans=(*map(span_of, theirs), *old.spans)),
+                        )
+                        if not disjoint(hull(wide[0], scope.facts), hull(wide[1], scope.facts), scope.facts):
+                            return False
+        return shares
+
+
+def _compatible(first: Loop, second: Loop) -> bool:
+    """Whether neither of two loops would lose much speed in the company of the other.
+
+    A check, as of a gather, keeps a loop out of vector lanes. That costs less than a temporary would,
+    unless the loop has functions to evaluate. Beside a whole nest, a single loop does not count.
+    """
+    bodies = [list(ir.walk(loop.body)) for loop in (first, second)]
+    if any(isinstance(node, Loop | ir.While | ir.Call) for body in bodies for node in body):
+        return True
+    return is_straight(first) == is_straight(second) or all(
+        work(node.value) < _CHEAP for node in bodies[is_straight(second)] if isinstance(node, ir.Tasklet)
+    )

@@ -1,0 +1,99 @@
+"""The default optimising pipeline. It only chooses steps, so its history replays like any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sdfg import ir
+from sdfg.ir.library import is_builtin
+from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.matmul.product import Product
+from sdfg.transformations import gpu
+from sdfg.transformations.auto import order, schedule
+from sdfg.transformations.auto.fusion import Fuser
+from sdfg.transformations.auto.products import better_as_loops
+from sdfg.transformations.auto.run import Run, outer_loops
+from sdfg.transformations.base import Version
+from sdfg.transformations.expand import Expand
+from sdfg.transformations.loops.hoist import HoistTransients
+from sdfg.transformations.loops.keep_order import KeepOrder
+from sdfg.transformations.products.fuse_epilogue import FuseEpilogue
+from sdfg.transformations.products.lift_matmul import LiftMatMul, may_hold_product
+from sdfg.transformations.products.subscripts import as_matmul
+from sdfg.transformations.simplify.step import Simplify
+
+
+def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Version:
+    """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
+    run = Run(version, checked)
+    if not _is_one_product(run.graph):
+        run.apply_checking(Simplify)
+        _gather_products(run)
+        # From here on, each Map is independent: what built-in nodes expand to is so by construction.
+        run.apply(KeepOrder())
+        foreign = any(not is_builtin(type(call.node)) for call in _calls(run.graph))
+        if _open_nodes(run, target):
+            run.apply_checking(Simplify)
+        if foreign:
+            run.apply(KeepOrder())
+        _arrange_loops(run, target)
+    if target == "cuda":
+        return gpu.finish(run.version)
+    if _calls(run.graph):
+        expanded = run.version.apply(Expand(target=target))
+        run.version = run.version if expanded.graph == run.graph else expanded
+    run.apply(HoistTransients())
+    return run.version
+
+
+def _calls(graph: ir.Graph) -> list[ir.Call]:
+    return [node for node in ir.walk(graph.body) if isinstance(node, ir.Call)]
+
+
+def _is_one_product(graph: ir.Graph) -> bool:
+    work = [node for node in ir.walk(graph.body) if not isinstance(node, ir.Sequence | ir.Block | ir.Assert)]
+    return len(work) == 1 and isinstance(work[0], ir.Call) and isinstance(work[0].node, Product)
+
+
+def _gather_products(run: Run) -> None:
+    if may_hold_product(run.graph):
+        run.apply_checking(LiftMatMul, dots=False, pinned=False)
+    products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
+    # The result of a product with a vector is small beside its operands, so nothing is gained there.
+    large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]
+    for id in [None] if large and len(large) == len(products) else large:
+        run.apply_checking(FuseEpilogue, node=id)
+
+
+def _open_nodes(run: Run, target: str) -> bool:
+    """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
+    calls = _calls(run.graph)
+    if target == "cuda":
+        steps = [Expand(call.id, target=target) for call in calls if call.node.pointwise]
+    elif calls and not any(isinstance(call.node, Product) for call in calls):
+        return run.apply(Expand())
+    else:
+        steps = [Expand(call.id) for call in calls if not isinstance(call.node, Product)]
+        steps += [Expand(id, "loops") for id in better_as_loops(run.graph)]
+    return sum(run.attempt(step) for step in steps) > 0
+
+
+def _arrange_loops(run: Run, target: str) -> None:
+    def each(visit: Callable[[Run, int], None]) -> None:
+        for loop in outer_loops(run.graph.body):
+            visit(run, loop.id)
+
+    each(order.interchange)
+    before = run.version
+    Fuser(run, whole=target == "cuda").visit(run.graph.body.id)
+    if run.version is not before:
+        run.apply_checking(Simplify)
+        each(order.interchange)
+    if target == "cuda":
+        each(schedule.prove_maps)
+    else:
+        each(order.owners_outside)
+        each(order.tile_transposes)
+        each(order.unroll_short)
+        each(schedule.schedule)
+        run.commit_schedules()

@@ -1,0 +1,78 @@
+"""Puts the outermost independent loops on threads, and the innermost in vector lanes."""
+
+from __future__ import annotations
+
+from sdfg import ir
+from sdfg.analysis.work import estimate
+from sdfg.ir import Loop
+from sdfg.symbolic import free_symbols
+from sdfg.transformations.auto.order import is_short
+from sdfg.transformations.auto.run import Run, is_straight, outer_loops
+from sdfg.transformations.loops.parallelize import Parallelize
+from sdfg.transformations.loops.vectorize import Vectorize
+from sdfg.transformations.simplify.regions import Regions
+
+# Less work than this, in operations, never repays waking a thread.
+_LITTLE = 40_000
+
+
+def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> None:
+    """Schedule a loop and all in it. It is `threaded` in a parallel map, and `joins` one right around it."""
+    loop = run.loop(id)
+    if loop.schedule not in ("sequential", "parallel"):
+        return
+    inner = outer_loops(loop)
+    parallel = loop.schedule == "parallel"
+    if not loop.pinned and not parallel:
+        wanted = (joins and isinstance(loop, ir.Map)) or (
+            not threaded and _repays_threads(run, loop) and not _updates_part(run, loop)
+        )
+        if wanted and not (is_short(loop) and is_straight(loop)) and not _holds_threads(loop):
+            parallel = run.schedule(Parallelize(id, pin=False), loop)
+        elif is_straight(loop) and not is_short(loop):
+            run.schedule(Vectorize(id, pin=False), loop)
+    alone = len(loop.body.body) == 1 and isinstance(loop.body.body[0], Loop)
+    for child in inner:
+        schedule(run, child.id, threaded or parallel, parallel and alone and not loop.pinned)
+
+
+def _holds_threads(loop: Loop) -> bool:
+    return any(isinstance(node, Loop) and node.schedule == "parallel" for node in ir.walk(loop.body))
+
+
+def _updates_part(run: Run, loop: Loop) -> bool:
+    """Whether all iterations update one part of an array and read another, so that no copies would do."""
+    if is_straight(loop):
+        return False
+    summary = Regions().of(loop.body, run.graph.scope_of(loop.id).inside(loop))
+    return any(
+        write.spans
+        and None not in write.subscripts
+        and loop.index
+        not in free_symbols(*write.subscripts, *(end for span in write.spans for end in span.ends))
+        and any(read.subscripts != write.subscripts for read in summary.reads(name))
+        for name in summary.written
+        for write in summary.writes(name)
+    )
+
+
+def _repays_threads(run: Run, loop: Loop) -> bool:
+    """Whether a loop may have work enough for threads; the generated code decides with the real sizes."""
+    scope = run.graph.scope_of(loop.id)
+    if isinstance(work := estimate(loop, scope), int):
+        return work >= _LITTLE
+    if any(isinstance(node, Loop | ir.While | ir.Call) for node in ir.walk(loop.body)):
+        return True
+    # One row of a triangle or of a deep nest is short, or else the whole would never end.
+    return len(scope.loops) < 2 and free_symbols(loop.count).isdisjoint(x.index for x in scope.loops)
+
+
+def prove_maps(run: Run, id: int) -> None:
+    """Make each loop at or below one a Map where its iterations are independent, for a GPU to share out."""
+    loop = run.loop(id)
+    if loop.schedule in ir.nodes.GPU_SCHEDULES:
+        return
+    if isinstance(loop, ir.For) and not loop.pinned:
+        run.attempt(Parallelize(id, "sequential", pin=False))
+    for child in outer_loops(loop):
+        prove_maps(run, child.id)

@@ -1,0 +1,146 @@
+"""Splitting the body of a loop over several loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from sdfg import ir
+from sdfg.analysis.accesses import Span
+from sdfg.analysis.context import Context
+from sdfg.analysis.independence import is_independent
+from sdfg.analysis.isl.dependence import Conflict, Dependences
+from sdfg.errors import Refused
+from sdfg.ir.base import in_order
+from sdfg.ir.traverse import rename
+from sdfg.symbolic import free_symbols
+from sdfg.transformations.base import register
+from sdfg.transformations.loops import edits, legality
+from sdfg.transformations.loops.edits import LoopName, Reordering, find_loop
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class Distribute(Reordering):
+    """Start a new loop at statement number `at` of the body, from 0; by default, wherever that is legal.
+
+    The first loop keeps the name, and the others are `NAME_2`, `NAME_3`, ... A transient that passes values
+    from one to another gets an axis for the iterations.
+    """
+
+    loop: LoopName
+    at: int | None = None
+
+    def apply(self, graph: ir.Graph) -> ir.Graph:
+        loop = find_loop(graph, self.loop)
+        legality.require_no_jump(loop, legality.LEAVING, "distributing it")
+        legality.require_no_barrier(loop, "distributing it")
+        statements = _statements(loop.body)
+        if self.at is not None and self.integer("position", self.at, 1) >= len(statements):
+            why = (
+                f"the loop {loop.index} has {len(statements)} statement(s), so none has the number {self.at}"
+            )
+            raise Refused("bad-parameter", loop.id, why)
+        if len(statements) < 2:
+            raise Refused("nothing-to-do", loop.id, f"the loop {loop.index} has only one statement")
+        graph = graph.replace(loop.id, loop.edit(body=loop.body.edit(body=statements)))
+        cuts, refusals = [], []
+        for cut in range(1, len(statements)) if self.at is None else [self.at]:
+            try:
+                graph = self._separable(graph, loop.id, cut)
+                cuts.append(cut)
+            except Refused as refusal:
+                refusals.append(refusal)
+        if not cuts:
+            raise refusals[0]
+        return self._split(graph, find_loop(graph, loop.id), cuts)
+
+    def _separable(self, graph: ir.Graph, id: int, cut: int) -> ir.Graph:
+        """The graph in which the body of a loop may be cut in two."""
+
+        def find(graph: ir.Graph) -> Iterator[Conflict]:
+            if not is_independent(graph, loop := find_loop(graph, id)):
+                dependences = Dependences(graph, loop, reorder=self.reorder)
+                yield from dependences.conflicts("<", between=lambda a, b: b.statement < cut <= a.statement)
+
+        def refuse(conflict: Conflict) -> Refused:
+            summary = f"distributing {loop.index} reverses two accesses"
+            hint = "keep these two statements in one loop"
+            return legality.refusal(conflict, "reversed-dependence", loop, summary, hint)
+
+        loop = find_loop(graph, id)
+        graph = legality.without_conflicts(graph, find, [id], refuse)
+        loop = find_loop(graph, id)
+        parts = [loop.body.body[:cut], loop.body.body[cut:]]
+        legality.require_no_jump(loop.edit(body=ir.Sequence(parts[0])), ["continue"], "distributing it")
+        one, two = (in_order(node.effects for node in part) for part in parts)
+        if shared := sorted(one.assigns & two.uses | two.assigns & one.uses):
+            why = f"the symbol {shared[0]} passes a value between the statements of {loop.index}"
+            raise Refused("carried-symbol", id, why, "hold it in an int64 transient instead")
+        if one.assigns & two.assigns:
+            legality.require_private_symbols(graph, loop, "distributing it")
+        varying = {loop.index, *loop.body.effects.assigns}
+        for array in _shared(loop.body, parts):
+            if not free_symbols(*array.shape).isdisjoint(varying):
+                why = f"{array.name} passes values between statements, and its shape varies with {loop.index}"
+                raise Refused("varying-transient", id, why, f"declare {array.name} with its largest shape")
+        return graph
+
+    def _split(self, graph: ir.Graph, loop: ir.Loop, cuts: list[int]) -> ir.Graph:
+        names, context = ir.Names(graph.names), Context(graph, loop.id)
+        parts = [loop.body.body[start:stop] for start, stop in pairwise([0, *cuts, None])]
+        shared = _shared(loop.body, parts)
+        before, loop = edits.steady(loop, context.scope, names, declarable=bool(shared))
+        wide, views = [], {}
+        for array in shared:
+            shape = (edits.trip_count(loop, context), *array.shape)
+            storage = "host" if array.storage == "register" else array.storage
+            wide.append(
+                ir.Array(names.fresh(f"{array.name}_all"), shape, array.dtype, None, storage, array.zeroed)
+            )
+            at = (edits.iteration(Span.of(loop)), *ir.axes(len(array.shape)))
+            views[array.name] = ir.View(array.name, array.shape, array.dtype, wide[-1].name, at)
+        made: list[ir.Loop] = []
+        for part in parts:
+            needed = _needed(loop.body, part)
+            body = ir.Sequence(part, tuple(item for item in needed if item.name not in views))
+            for item in needed:
+                body = edits.through(views[item.name], body) if item.name in views else body
+            new = self.mark(loop.edit(body=body))
+            made.append(rename(new.renumbered(0), {loop.index: names.fresh(loop.index)}) if made else new)
+        return graph.replace(loop.id, *before, ir.sequence(*made, containers=wide))
+
+    @classmethod
+    def candidates(cls, graph: ir.Graph) -> Iterator[Distribute]:
+        return (
+            cls(name) for name, loop in edits.named_loops(graph).items() if len(_statements(loop.body)) > 1
+        )
+
+
+def _statements(body: ir.Sequence) -> tuple[ir.Statement, ...]:
+    """The statements of a body, with a block for each tasklet and library node."""
+    parts = (
+        node.body if isinstance(node, ir.Block) and len(node.body) > 1 else (node,) for node in body.body
+    )
+    return ir.sequence(*(node for part in parts for node in part), ir.Sequence()).body
+
+
+def _needed(body: ir.Sequence, part: tuple[ir.Statement, ...]) -> list[ir.Array | ir.View]:
+    """The containers that a body declares and some of its statements name, directly or through views."""
+    used = {name for node in part for name in node.effects.reads | node.effects.writes}
+    inside = (
+        x for root in part for node in ir.walk(root) if isinstance(node, ir.Sequence) for x in node.containers
+    )
+    used.update(view.source for view in inside if isinstance(view, ir.View))
+    for item in reversed(body.containers):
+        if item.name in used and isinstance(item, ir.View):
+            used.add(item.source)
+    return [item for item in body.containers if item.name in used]
+
+
+def _shared(body: ir.Sequence, parts: list[tuple[ir.Statement, ...]]) -> list[ir.Array]:
+    """The transients of a body that more than one of its parts needs."""
+    needed = [_needed(body, part) for part in parts]
+    arrays = (item for item in body.containers if isinstance(item, ir.Array))
+    return [array for array in arrays if sum(array in own for own in needed) > 1]

@@ -1,0 +1,1 @@
+"""The steps that find, fuse and round products."""

@@ -1,0 +1,384 @@
+"""A sum of products over some axes, and the MatMul that computes it."""
+
+from __future__ import annotations
+
+from cmath import isfinite
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import permutations
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import InvalidGraph
+from sdfg.ir import Emitter, Names, Scope
+from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.symbolic import (
+    Const,
+    DType,
+    Expr,
+    Index,
+    Load,
+    Op,
+    cast,
+    dtypes,
+    index,
+    loads,
+    op,
+    substitute,
+    values,
+)
+from sdfg.symbolic.expr import Func
+from sdfg.transformations.products.subscripts import UNIT, Axis, flat_operand, operand, weights
+from sdfg.transformations.simplify.folding import widens
+from sdfg.transformations.simplify.regions import Access, disjoint, hull
+from sdfg.transformations.simplify.stages import around, is_injective, positive_part, store
+
+_LARGEST_SCALE = 2**32
+
+
+class NoProduct(Exception):
+    """Why some statements are not a product. The text completes "it is no product, since ..."."""
+
+
+def _is(value: Expr, name: str) -> bool:
+    return isinstance(value, Op) and value.name == name
+
+
+def added_term(tasklet: ir.Tasklet) -> Expr | None:
+    """What a tasklet adds to its target, if that is all it does."""
+    target, value = tasklet.target, tasklet.value
+    if tasklet.reduce is not None:
+        return value if tasklet.reduce == "sum" else None
+    old: Expr = target
+    if _is(value, "cast") and widens(target.dtype, value.args[0].dtype):
+        if dtypes.category(target.dtype) != dtypes.category(value.args[0].dtype):
+            return None
+        value = value.args[0]
+        old = cast(target, value.dtype)
+    term: Any = None
+    if _is(value, "add") and old in value.args:
+        term = value.args[value.args[0] == old]
+    elif _is(value, "subtract") and value.args[0] == old:
+        term = -value.args[1]
+    elif _is(value, "fma") and value.args[2] == old:
+        term = value.args[0] * value.args[1]
+    return None if term is None else values.as_expr(term)
+
+
+def _is_scale(factor: Expr) -> bool:
+    """Whether a factor is a number of so modest a size that moving or inverting it only rounds."""
+    return isinstance(factor, Const) and 1 / _LARGEST_SCALE < abs(complex(factor.value)) < _LARGEST_SCALE
+
+
+def _factors(value: Expr) -> Iterator[Expr]:
+    if _is(value, "multiply"):
+        for arg in value.args:
+            yield from _factors(arg)
+    elif _is(value, "negative"):
+        yield cast(-1, value.dtype)
+        yield from _factors(value.args[0])
+    elif _is(value, "divide") and value.dtype not in dtypes.HALF and _is_scale(divisor := value.args[1]):
+        yield from _factors(value.args[0])
+        yield values.as_expr(cast(1, value.dtype) / divisor)
+    else:
+        yield value
+
+
+def _product(factors: list[Expr]) -> Expr:
+    return reduce(lambda a, b: values.make("multiply", (a, b), a.dtype), factors)
+
+
+def _unrounded(term: Expr, result: DType) -> tuple[Expr, DType]:
+    """A term without the conversions around its product, and the dtype in which to add such terms."""
+    if not all(dtypes.kind(dtype) in "iufc" for dtype in (term.dtype, result)):
+        raise NoProduct("it is not a sum of numbers")
+    acc = term.dtype
+    while _is(term, "cast"):
+        source = term.args[0].dtype
+        if dtypes.category(source) != dtypes.category(acc):
+            break
+        if dtypes.kind(source) in "iu" and dtypes.itemsize(source) < dtypes.itemsize(term.dtype):
+            raise NoProduct(f"each product wraps around in {source} before it is added in {acc}")
+        if not widens(term.dtype, acc) or (term.dtype != acc and not widens(source, term.dtype)):
+            break
+        term, acc = term.args[0], source if dtypes.itemsize(source) > dtypes.itemsize(acc) else acc
+    return term, dtypes.FLOAT32 if acc in dtypes.HALF else acc
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """`target += term` at each point of the axes; if it is `fresh`, the target starts from zero."""
+
+    axes: tuple[Axis, ...]
+    target: Load
+    term: Expr
+    fresh: bool = False
+
+    def substituted(self, replacements: dict[str, Index]) -> Contraction:
+        return replace(
+            self, target=substitute(self.target, replacements), term=substitute(self.term, replacements)
+        )
+
+    def within(self, loop: ir.Loop, name: str, scope: Scope) -> Contraction:
+        """The contraction that a loop around this one, and around nothing else, amounts to."""
+        if loop.index not in self.target.symbols | self.term.symbols:
+            raise NoProduct(f"the loop {loop.index} only repeats it")
+        if self.fresh and loop.index not in self.target.symbols:
+            raise NoProduct(f"each iteration of {loop.index} overwrites the result")
+        for axis in self.axes:
+            if (merged := self._untiled(loop, axis, scope)) is not None:
+                return merged
+        if any(isinstance(axis.extent, Expr) and loop.index in axis.extent.symbols for axis in self.axes):
+            raise NoProduct(f"the bounds of an inner loop depend on {loop.index}")
+        axis = Axis(name, extent_of(loop.count, scope))
+        moved = self.substituted({loop.index: loop.start + loop.step * axis.symbol})
+        return replace(moved, axes=(axis, *self.axes))
+
+    def _untiled(self, loop: ir.Loop, axis: Axis, scope: Scope) -> Contraction | None:
+        """The contraction with one longer axis, if the loop runs over the tiles of that axis."""
+        others = [other.extent for other in self.axes if other != axis]
+        if any(isinstance(extent, Expr) and loop.index in extent.symbols for extent in others):
+            return None
+        extent = positive_part(axis.extent)
+        size: Index
+        total: Index
+        if isinstance(extent, Expr) and loop.index in extent.symbols:
+            minima = [x for x in index.atoms(extent) if isinstance(x, Func) and x.label == "minimum"]
+            ends = {arg + extent - atom for atom in minima for arg in atom.args}
+            if (
+                not isinstance(loop.step, int)
+                or loop.step < 1
+                or ends != {loop.step, loop.stop - loop.symbol}
+            ):
+                return None
+            size, total = loop.step, loop.stop - loop.start
+        else:
+            size, total = extent, extent_of(loop.count, scope) * axis.extent
+        if self.substituted({loop.index: loop.symbol + loop.step}) != self.substituted(
+            {axis.name: axis.symbol + size}
+        ):
+            return None
+        if weights(self.target, [axis]) is None or not all(
+            weights(x, [axis]) is not None for x in loads(self.term)
+        ):
+            return None
+        axes = tuple(
+            Axis(axis.name, extent_of(total, scope)) if other == axis else other for other in self.axes
+        )
+        return replace(self.substituted({loop.index: loop.start}), axes=axes)
+
+    def _own(self, value: Expr) -> frozenset[Axis]:
+        return frozenset(axis for axis in self.axes if axis.name in value.symbols)
+
+    def split(self) -> tuple[Any, Expr, Expr, DType]:
+        """The constant factor, the two operands, and the accumulator's dtype."""
+        term, acc = _unrounded(self.term, self.target.dtype)
+        factors = list(_factors(term))
+        constant = [factor for factor in factors if not self._own(factor)]
+        varying = [factor for factor in factors if self._own(factor)]
+        while len(varying) > 2:
+            pairs = [
+                (a, b)
+                for a, b in permutations(range(len(varying)), 2)
+                if self._own(varying[a]) <= self._own(varying[b])
+            ]
+            if not pairs:
+                raise NoProduct("its terms have more than two factors")
+            small, large = min(pairs, key=lambda pair: len(self._own(varying[pair[1]])))
+            varying[large] = _product([varying[at] for at in sorted((small, large))])
+            del varying[small]
+        if len(varying) < 2:
+            raise NoProduct("its terms are not products of two elements")
+        bare = (
+            x.args[0] if _is(x, "cast") and (x.dtype == acc or widens(x.args[0].dtype, x.dtype)) else x
+            for x in varying
+        )
+        left, right = (x if dtypes.category(x.dtype) <= dtypes.category(acc) else cast(x, acc) for x in bare)
+        alpha = values.as_scalar(_product(constant)) if constant else 1
+        if alpha == 0:
+            raise NoProduct("its terms are multiplied by 0")
+        if dtypes.kind(acc) in "fc" and not all(_is_scale(x) for x in constant if isinstance(x, Const)):
+            raise NoProduct("a factor is so large or so small that it cannot move out of the sum")
+        return alpha, left, right, acc
+
+    def check_apart(self, scope: Scope) -> None:
+        """Require that the target is read by no term, and is another element for each result."""
+        spans, facts = tuple(axis.span for axis in self.axes), scope.facts
+
+        def box(load: Load) -> Any:
+            return hull(
+                Access(tuple(None if loads(x) else x for x in load.indices), spans, False, True, True), facts
+            )
+
+        name = self.target.container
+        for load in loads(self.term):
+            if scope.array(load.container) == scope.array(name) and not (
+                load.container == name
+                and isinstance(scope[name], ir.Array)
+                and disjoint(box(load), box(self.target), facts)
+            ):
+                raise NoProduct(f"its output {name} is also an input")
+        if not is_injective(self.target, [span for span in spans if span.name in self.target.symbols], scope):
+            raise NoProduct(f"several of its results may go to one element of {name}")
+
+
+def extent_of(count: Index, scope: Scope) -> Index:
+    """The number of iterations of a loop, which is never negative."""
+    return count if scope.facts.nonnegative(count) else index.maximum(count, 0)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A contraction as `target += alpha * left @ right`. The sum over `outer` axes is left to loops."""
+
+    contraction: Contraction
+    alpha: Any
+    left: Expr
+    right: Expr
+    acc: DType
+    batch: tuple[Axis, ...]
+    m: Axis
+    n: Axis
+    summed: tuple[Axis, ...]
+
+    @property
+    def rank(self) -> int:
+        """2 for a product of matrices, 1 for a matrix and a vector, 0 for two vectors."""
+        return (self.m != UNIT) + (self.n != UNIT)
+
+    @staticmethod
+    def of(contraction: Contraction, scope: Scope) -> Plan:
+        """Raises NoProduct unless a MatMul can compute the contraction."""
+        alpha, left, right, acc = contraction.split()
+        target = contraction.target
+
+        def role(axis: Axis) -> tuple[bool, ...]:
+            return tuple(axis.name in value.symbols for value in (target, left, right))
+
+        if any(sum(role(axis)) < 2 for axis in contraction.axes):
+            raise NoProduct("one of its indices is used by one operand only")
+        summed = tuple(axis for axis in contraction.axes if not role(axis)[0])
+        if not summed:
+            raise NoProduct("it sums over no index")
+        contraction.check_apart(scope)
+        kept = [axis for axis in contraction.axes if role(axis)[0]]
+        kept = _in_memory_order(target, kept)
+        free = [axis for axis in kept if not all(role(axis))]
+        rows = {role(axis) for axis in free}
+        if len(rows) == 2 and role(free[-1])[1]:
+            left, right = right, left
+        m, n = (next((x for x in reversed(free) if role(x)[side]), UNIT) for side in (1, 2))
+        if any(
+            weights(x, contraction.axes) is None and len(contraction._own(x)) == len(contraction.axes)
+            for x in (left, right)
+        ):
+            raise NoProduct("an operand would have to be stored for every term")
+        batch = tuple(axis for axis in kept if axis not in (m, n))
+        return Plan(
+            contraction, alpha, left, right, acc, batch, m, n, tuple(_in_memory_order(left, list(summed)))
+        )
+
+    def slides(self) -> bool:
+        """Whether the rows of an operand overlap, as in a convolution."""
+        for value in (self.left, self.right):
+            for factors, _ in weights(value, self.contraction.axes) or ():
+                used = [factor for factor in factors if factor != 0]
+                if len({*used, *(-factor for factor in used)}) < 2 * len(used):
+                    return True
+        return False
+
+    def unscaled_if_empty(self, scope: Scope) -> Plan:
+        """The plan for terms that are scaled one by one: a sum of none is 0, even if alpha is not finite."""
+        alpha, lasts = self.alpha, (axis.extent - 1 for axis in self.summed)
+        some = [values.nonnegative(last) for last in lasts if not scope.facts.nonnegative(last)]
+        if not some or dtypes.kind(self.acc) in "iu" or (not isinstance(alpha, Expr) and isfinite(alpha)):
+            return self
+        alpha = values.as_expr(alpha)
+        return replace(self, alpha=op("where", values.all_of(*some), alpha, cast(1, alpha.dtype)))
+
+    def emit(self, scope: Scope, names: Names, location: ir.Location | None) -> ir.Sequence:
+        """The statements that replace the contraction."""
+        b = Emitter(scope, names)
+        b.location = location
+        left, right = (self._stored(b, name, x) for name, x in (("left", self.left), ("right", self.right)))
+        *outer, k = self.summed
+        place = operand
+        while outer and all(_continues(x, outer[-1], k, b.scope) for x in (left, right)):
+            inner = outer.pop()
+            left, right = (substitute(x, {inner.name: 0}) for x in (left, right))
+            k, place = Axis(k.name, inner.extent * k.extent), flat_operand
+        if outer and self.rank < 2:
+            raise NoProduct("it sums over several indices that do not combine into one")
+
+        def batch(value: Load) -> list[Axis]:
+            own = [
+                axis if axis.name in value.symbols else Axis(f"${at}", 1)
+                for at, axis in enumerate(self.batch)
+            ]
+            return own[next((at for at, axis in enumerate(own) if axis in self.batch), len(own)) :]
+
+        target = self.contraction.target
+        axes = ([*batch(left), self.m, k], [*batch(right), k, self.n], [*self.batch, self.m, self.n])
+        a, w = (place(value, own, b.scope) for value, own in zip((left, right), axes, strict=False))
+        y = operand(target, axes[2], b.scope)
+        promoted = dtypes.promote(left.dtype, right.dtype)
+        try:
+            node = MatMul(
+                tuple(axis.extent for axis in axes[0]),
+                tuple(axis.extent for axis in axes[1]),
+                a.strides,
+                w.strides,
+                a.offset,
+                w.offset,
+                y.strides,
+                y.offset,
+                alpha=self.alpha,
+                beta=0 if self.contraction.fresh and not outer else 1,
+                acc_dtype=None
+                if self.acc == (dtypes.FLOAT32 if promoted in dtypes.HALF else promoted)
+                else self.acc,
+            )
+            call: ir.Node = ir.Call(node, (a.memlet, w.memlet, y.memlet), location=location)
+            node.validate(**b.scope.operands(call))  # type: ignore[arg-type]
+        except InvalidGraph as error:
+            raise NoProduct(str(error)) from None
+        if outer and self.contraction.fresh:
+            kept = tuple(axis.span for axis in self.contraction.axes if axis.name in target.symbols)
+            b.emit(around(kept, ir.Tasklet(target, cast(0, target.dtype)), names))
+        for axis in reversed(outer):
+            call = ir.For(axis.name, 0, axis.extent, 1, ir.sequence(call))
+        b.emit(call)
+        return b.result()
+
+    def _stored(self, b: Emitter, name: str, value: Expr) -> Load:
+        """An operand as evenly spaced elements, for which it may have to be computed first."""
+        axes = self.contraction.axes
+        if isinstance(value, Load) and weights(value, axes) is not None:
+            return value
+        own = [axis for axis in axes if axis.name in value.symbols]
+        own = _in_memory_order(max(loads(value), key=lambda x: len(x.indices), default=value), own)
+        return store(b, name, value, [axis.span for axis in own], [axis.span for axis in axes])
+
+
+def _in_memory_order(value: Expr, axes: list[Axis]) -> list[Axis]:
+    """Axes from the one that is slowest in an element's subscripts to the fastest."""
+    rows = weights(value, axes) or []
+
+    def rank(at: int) -> tuple[int, ...]:
+        for dimension in reversed(range(len(rows))):
+            if (factor := rows[dimension][0][at]) != 0:
+                degree, size = max((len(m), abs(c)) for m, c in index.terms(factor).items())
+                return dimension, -degree, -size
+        return (-1,)
+
+    return [axes[at] for at in sorted(range(len(axes)), key=rank)]
+
+
+def _continues(load: Load, outer: Axis, inner: Axis, scope: Scope) -> bool:
+    """Whether a step along `outer` leads just past the end of `inner`, in memory as in row-major order."""
+    container = scope[load.container]
+    if not isinstance(container, ir.Array) or container.strides is not None:
+        return False
+    strides = flat_operand(load, [outer, inner], scope).strides
+    return strides[0] == strides[1] * inner.extent

@@ -1,0 +1,331 @@
+"""Recognises a matrix product in loops, or in a broadcast multiplication that is summed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from sdfg import ir
+from sdfg.errors import Refused
+from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Tasklet
+from sdfg.ir.traverse import map_loads, map_nodes
+from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.reductions.reduce import Reduce
+from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, transform
+from sdfg.transformations.base import Transformation, register
+from sdfg.transformations.products.contraction import Contraction, NoProduct, Plan, added_term, extent_of
+from sdfg.transformations.products.subscripts import Axis, absorb_initial_values, as_matmul, element, over
+from sdfg.transformations.simplify.driver import checked_rewrite, simplified
+from sdfg.transformations.simplify.folding import fold_value
+from sdfg.transformations.simplify.formulas import reduced_term
+from sdfg.transformations.simplify.locality import own_stretches
+from sdfg.transformations.simplify.regions import Regions, Summary, disjoint, hull, span_of
+from sdfg.transformations.simplify.stages import stand_ins, through_memlets
+from sdfg.transformations.simplify.statements import is_kernel, is_pinned, items, map_bodies, with_items
+
+# Distributing a loop compares its accesses in pairs, so one with more than this is only looked into.
+_MAX_ACCESSES = 200
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class LiftMatMul(Transformation):
+    """Replace each product that is written as loops, or as a sum over a multiplication, by a MatMul.
+
+    Products that loops repeat over rows or a batch become one product. Sums may be reordered, and
+    the graph is simplified on the way. Without `dots`, products of two vectors are left as they are.
+    `checked` is as for Simplify. Without `pinned`, loops that were scheduled already are left as they are.
+    """
+
+    dots: bool = True
+    checked: bool = False
+    pinned: bool = True
+
+    def apply(self, graph: Graph) -> Graph:
+        return checked_rewrite(graph, self.checked, self._lifted)
+
+    def _lifted(self, start: Graph) -> Graph:
+        graph = simplified(start)
+        lifter = _Lifter(Names(graph.names), self.dots, self.pinned)
+        body = lifter.sequence(graph.body, graph.scope)
+        if body is graph.body:
+            if lifter.miss is None:
+                # Only a search of all loops shows that the graph is lifted already.
+                if self.pinned and any(map(as_matmul, ir.walk(graph.body))):
+                    return start
+                skipped = "GPU kernels" if self.pinned else "pinned loops"
+                why = f"the graph has no loops or Reduce node that sum products, leaving aside {skipped}"
+                raise Refused("no-product", why=why)
+            node, why = lifter.miss
+            raise Refused("no-product", node.id, f"{ir.describe(node)} is no matrix product, since {why}")
+        graph = simplified(graph.edit(body))
+        if lifter.again:
+            graph = simplified(
+                graph.edit(
+                    _Lifter(Names(graph.names), self.dots, self.pinned).sequence(graph.body, graph.scope)
+                )
+            )
+        body = absorb_initial_values(graph.body, graph.scope, Regions())
+        return graph if body is graph.body else simplified(graph.edit(body))
+
+    @classmethod
+    def candidates(cls, graph: Graph) -> Iterator[LiftMatMul]:
+        yield cls()
+
+
+def may_hold_product(graph: Graph) -> bool:
+    """A quick test that every graph passes in which LiftMatMul finds something, once it is simplified."""
+
+    def inside(node: Node) -> bool:
+        term = added_term(node) if isinstance(node, Tasklet) else None
+        return bool(as_matmul(node)) or (term is not None and len({x for x in loads(term) if x.indices}) > 1)
+
+    return any(
+        (isinstance(node, Sequence) and any(_is_sum(item) for item in items(node)))
+        or (isinstance(node, ir.Loop) and any(inside(item) for item in items(node.body)))
+        for node in ir.walk(graph.body)
+    )
+
+
+def _is_sum(node: Node) -> bool:
+    return isinstance(node, Call) and isinstance(node.node, Reduce) and node.node.operation == "sum"
+
+
+@dataclass(frozen=True)
+class _Nest:
+    """Loops, distributed around a contraction: what must come before it and after it, and what they share."""
+
+    contraction: Contraction
+    origin: Node
+    before: tuple[Node, ...] = ()
+    after: tuple[Node, ...] = ()
+    containers: tuple[Array | ir.View, ...] = ()
+
+
+@dataclass
+class _Lifter:
+    names: Names
+    dots: bool
+    pinned: bool
+    regions: Regions = field(default_factory=Regions)
+    # The first statement that came close, and what is wrong with it.
+    miss: tuple[Node, str] | None = None
+    # Whether a Reduce node became a product in loops, which may now join it.
+    again: bool = False
+
+    def sequence(self, body: Sequence, outer: Scope) -> Sequence:
+        scope, nodes = outer.inside(body), items(body)
+        new: list[Node] = []
+        for node in nodes:
+            found: Iterator[_Nest] = iter(())
+            if isinstance(node, ir.Loop):
+                found = self.nests(node, scope)
+            elif isinstance(node, Call) and _is_sum(node):
+                found = iter([_Nest(_of_sum(node, scope, self.names), node)])
+            lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
+            self.again |= lifted is not None and _is_sum(node) and bool(scope.loops)
+            kept = is_pinned(node) and not self.pinned
+            new.append(lifted or (node if kept else map_bodies(node, scope, self.sequence)))
+        return with_items(body, new)
+
+    def lifted(self, nest: _Nest, outer: Scope) -> Sequence | None:
+        """What replaces a nest, if its contraction is a product that is worth a MatMul."""
+        scope = outer.inside(Sequence((), nest.containers))
+        contraction = nest.contraction
+        try:
+            plan = Plan.of(contraction, scope)
+            if plan.rank == 0 and (not self.dots or outer.loops):
+                raise NoProduct("it only multiplies two vectors")
+            if plan.rank < 2 and plan.slides():
+                raise NoProduct("it is a convolution")
+            extents = free_symbols(*(axis.extent for axis in contraction.axes))
+            if (
+                plan.rank < 2
+                and isinstance(nest.origin, Tasklet)
+                and any(x.index in extents for x in outer.loops)
+            ):
+                raise NoProduct("its bounds depend on an outer loop")
+            if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
+                raise NoProduct("an intermediate value would have to be stored for every term")
+            general = (
+                (call := as_matmul(nest.origin))
+                and isinstance(call.node, MatMul)
+                and 1 not in (call.node.m, call.node.n)
+            )
+            if general and nest.containers:
+                raise NoProduct("each of its results would have to be stored, for little gain")
+            if not as_matmul(nest.origin):
+                plan = plan.unscaled_if_empty(scope)
+            product = plan.emit(scope, self.names, nest.origin.location)
+        except NoProduct as error:
+            self.miss = self.miss or (nest.origin, str(error))
+            return None
+        rest = [self.sequence(ir.sequence(*nodes), scope) for nodes in (nest.before, nest.after)]
+        return ir.sequence(rest[0], product, rest[1], containers=nest.containers)
+
+    def nests(self, node: Node, scope: Scope) -> Iterator[_Nest]:
+        """Each way to see an item as a contraction between other statements."""
+        if isinstance(node, Tasklet):
+            term = added_term(node)
+            if term is not None and len(loads(term)) > 1:
+                yield _Nest(Contraction((), node.target, term), node)
+        elif call := as_matmul(node):
+            if (contraction := self.of_call(call, scope)) is not None:
+                yield _Nest(contraction, node)
+        elif isinstance(node, ir.Loop) and self.regular(node, scope):
+            inner, nodes = scope.inside(node).inside(node.body), items(node.body)
+            for at, item in enumerate(nodes):
+                for nest in self.nests(item, inner):
+                    before, after = (*nodes[:at], *nest.before), (*nest.after, *nodes[at + 1 :])
+                    containers = node.body.containers + nest.containers
+                    try:
+                        yield self.widened(
+                            _Nest(nest.contraction, nest.origin, before, after, containers), node, scope
+                        )
+                    except NoProduct as error:
+                        self.miss = self.miss or (nest.origin, str(error))
+
+    def regular(self, loop: ir.Loop, scope: Scope) -> bool:
+        effects = loop.body.effects
+        if effects.assigns or effects.jumps or any(expr.reads for expr in ir.expressions_in(loop)):
+            return False
+        summary = self.regions.of(loop, scope)
+        if sum(map(len, summary.accesses.values())) > _MAX_ACCESSES:
+            return False
+        if summary.pinned and (not self.pinned or any(map(is_kernel, ir.walk(loop)))):
+            return False
+        return isinstance(loop.step, int) and not summary.checks
+
+    def of_call(self, call: Call, scope: Scope) -> Contraction | None:
+        node = call.node
+        assert isinstance(node, MatMul)
+        if node.epilogue or node.beta not in (0, 1):
+            return None
+        *batch, m, n, k = (Axis(self.names.fresh("t"), extent) for extent in (*node.shape_y, node.k))
+        axes = tuple(axis for axis in (*batch, m, n, k) if axis.extent != 1)
+        inner = over(scope, axes)
+        left, right, target = (
+            element(call, name, [*batch, *own], inner)
+            for name, own in zip("ABY", ((m, k), (k, n), (m, n)), strict=True)
+        )
+        acc = node.accumulator(left.dtype, right.dtype)
+        if node.alpha != 1 and acc != target.dtype:
+            return None
+        term = cast(left, acc) * cast(right, acc)
+        return Contraction(
+            axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0
+        )
+
+    def widened(self, nest: _Nest, loop: ir.Loop, outer: Scope) -> _Nest:
+        """A nest that is the body of a loop, with that loop distributed over its three parts."""
+        scope = outer.inside(loop).inside(Sequence((), nest.containers))
+        contraction = nest.contraction
+        core: Node = Tasklet(contraction.target, contraction.term, "sum")
+        for axis in reversed(contraction.axes):
+            core = ir.For(axis.name, 0, axis.extent, 1, ir.sequence(core))
+        parts = [ir.sequence(*nest.before), ir.sequence(core), ir.sequence(*nest.after)]
+        summaries = [self.regions.of(part, scope) for part in parts]
+        local = {container.name for container in nest.containers}
+        _check_order(summaries, local, loop, outer)
+        if any(
+            isinstance(x, ir.View) and x.name in parts[1].effects.reads | parts[1].effects.writes
+            for x in nest.containers
+        ):
+            raise NoProduct(f"it uses a view that changes with {loop.index}")
+        arrays = [x for x in nest.containers if isinstance(x, Array)]
+        shared = [
+            x
+            for x in arrays
+            if x.name in summaries[1].accesses or all(x.name in s.accesses for s in summaries[::2])
+        ]
+        own = [x for x in nest.containers if x not in shared]
+        names = {array.name for array in shared}
+        if any(loop.index in free_symbols(*array.shape) for array in shared):
+            raise NoProduct(f"the size of an intermediate value depends on {loop.index}")
+        for side in (0, 2):
+            used = parts[side].effects.reads | parts[side].effects.writes
+            if any(
+                isinstance(x, ir.View) and x.name in used and scope.array(x.name).name in names for x in own
+            ):
+                raise NoProduct("an intermediate value is used through a view")
+        position = (loop.symbol - loop.start) // loop.step
+        count = extent_of(loop.count, outer)
+        # Outside the loop, a name may meet another of its kind.
+        wide = {name: self.names.fresh(name) for name in sorted(names)}
+        before, after = (
+            (loop.edit(body=ir.sequence(_with_axis(part, wide, position), containers=_used(own, part))),)
+            if part.body
+            else ()
+            for part in parts[::2]
+        )
+        target, term = (
+            transform(x, _adding_axis(wide, position)) for x in (contraction.target, contraction.term)
+        )
+        contraction = replace(contraction, target=target, term=term).within(
+            loop, self.names.fresh("t"), outer
+        )
+        containers = tuple(Array(wide[x.name], (count, *x.shape), x.dtype, zeroed=x.zeroed) for x in shared)
+        return _Nest(contraction, nest.origin, before, after, containers)
+
+
+def _used(containers: list[Array | ir.View], body: Sequence) -> list[Array | ir.View]:
+    used, kept = {*body.effects.reads, *body.effects.writes}, []
+    for container in reversed(containers):
+        if container.name in used:
+            kept.append(container)
+            used.add(getattr(container, "source", container.name))
+    return kept[::-1]
+
+
+def _check_order(parts: list[Summary], local: set[str], loop: ir.Loop, scope: Scope) -> None:
+    """Require that no part depends on what a later part does in another iteration of a loop."""
+    span, facts = span_of(loop), scope.facts
+    for first, second in ((0, 1), (0, 2), (1, 2)):
+        for name in sorted(parts[first].accesses.keys() & parts[second].accesses.keys() - local):
+            for one in parts[first].accesses[name]:
+                for other in parts[second].accesses[name]:
+                    if (one.write or other.write) and not own_stretches([one, other], loop, facts):
+                        a, b = (hull(x._replace(spans=(span, *x.spans)), facts) for x in (one, other))
+                        if not disjoint(a, b, facts):
+                            raise NoProduct(f"other statements in the loop {loop.index} use {name} meanwhile")
+
+
+def _adding_axis(names: dict[str, str], position: Index) -> Callable[[Any], Any]:
+    def change(expr: Any) -> Any:
+        if isinstance(expr, Load) and expr.container in names:
+            return Load(names[expr.container], (position, *expr.indices), expr.dtype)
+        return expr
+
+    return change
+
+
+def _with_axis(body: Sequence, names: dict[str, str], position: Index) -> Sequence:
+    """A tree in which some containers are replaced by others that have one more axis in front."""
+
+    def change(node: Node) -> Node:
+        if isinstance(node, Sequence) and any(getattr(x, "source", "") in names for x in node.containers):
+            raise NoProduct("an intermediate value is used through a view")
+        if not isinstance(node, Call):
+            return node
+        memlets = (
+            Memlet(names[m.container], (position, *m.subset)) if m.container in names else m
+            for m in node.memlets
+        )
+        return node.edit(memlets=tuple(memlets))
+
+    return map_nodes(map_loads(body, _adding_axis(names, position)), change)
+
+
+def _of_sum(call: Call, outer: Scope, names: Names) -> Contraction:
+    """A Reduce node as a contraction. Simplify has made the producers of its terms its formula."""
+    node, operands = call.node, stand_ins(call, outer)
+    assert isinstance(node, Reduce)
+    shape, summed = node.domain(operands)
+    axes = [Axis(names.fresh("t"), extent) for extent in shape]
+    scope, result = over(outer, axes), operands["Y"]
+    place = [0 if axis.extent == 1 or at in summed else axis.symbol for at, axis in enumerate(axes)]
+    kept = place if len(result.shape) == len(shape) else [x for at, x in enumerate(place) if at not in summed]
+    target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
+    term = as_expr(fold_value(cast(reduced_term(call, axes, scope), result.dtype), scope))
+    return Contraction(tuple(axis for axis in axes if axis.extent != 1), target, term, fresh=True)

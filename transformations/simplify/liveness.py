@@ -1,0 +1,105 @@
+"""Removes what computes values that nothing will read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from sdfg import ir
+from sdfg.ir import Array, Node, Scope, Sequence, View
+from sdfg.ir.base import evaluating
+from sdfg.symbolic import free_symbols
+from sdfg.transformations.simplify.regions import Box, Regions, covers, filled, forget, remember
+from sdfg.transformations.simplify.statements import is_kernel, items, must_run, with_items
+
+
+def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence:
+    """A sequence less the items whose results are overwritten, or go out of scope, before they are read."""
+    nodes = items(body)
+    unread = {item.name for item in body.containers if isinstance(item, Array)}
+    if len(nodes) < 2 and not unread:
+        return body
+    overwritten: dict[str, list[Box]] = {}
+    kept: list[Node] = []
+    for node in reversed(nodes):
+        summary, effects = regions.of(node, scope), node.effects
+        if effects.jumps:
+            overwritten.clear()
+        elif effects.assigns:
+            forget(overwritten, effects.assigns)
+        elif not summary.checks and all(
+            name in unread
+            or all(covers(overwritten.get(name, []), a, name, scope) for a in summary.writes(name))
+            for name in summary.written
+        ):
+            continue
+        kept.append(node)
+        for name, accesses in summary.accesses.items():
+            if summary.needs(name):
+                unread.discard(name)
+                overwritten.pop(name, None)
+            elif name not in unread and not effects.jumps and node is not nodes[0]:
+                for access in accesses:
+                    if (box := filled(access, scope.facts)) is not None:
+                        remember(overwritten.setdefault(name, []), box)
+    return with_items(body, kept[::-1])
+
+
+def _needed(body: Sequence, arguments: Iterable[str]) -> set[str]:
+    """The names on which the arguments or the control flow depend."""
+    inputs: dict[str, list[Iterable[str]]] = {}
+    pending = list(arguments)
+    for node in ir.walk(body):
+        if isinstance(node, ir.Tasklet | ir.Call | ir.Assign) and not must_run(node):
+            effects = node.effects
+            for name in (*effects.writes, *effects.assigns):
+                inputs.setdefault(name, []).extend((effects.reads, effects.uses, effects.writes))
+        elif isinstance(node, Sequence):
+            for container in node.containers:
+                inputs.setdefault(container.name, []).append(free_symbols(*ir.expressions_in(container)))
+                if isinstance(container, View):
+                    inputs[container.name].append((container.source,))
+                    inputs.setdefault(container.source, []).append((container.name,))
+        elif not isinstance(node, ir.Block):
+            effects = (
+                node.effects if is_kernel(node) or must_run(node) else evaluating(*ir.expressions_in(node))
+            )
+            pending += (*effects.reads, *effects.uses, *effects.writes)
+    needed: set[str] = set()
+    while pending:
+        if (name := pending.pop()) not in needed:
+            needed.add(name)
+            for names in inputs.get(name, ()):
+                pending += names
+    return needed
+
+
+def drop_unneeded(root: Sequence, arguments: Iterable[str]) -> Sequence:
+    """The body of a graph, less the writes, assignments and containers that no argument depends on."""
+    needed = _needed(root, arguments)
+
+    def prune(body: Sequence) -> Sequence:
+        kept: list[Node] = []
+        for node in items(body):
+            if isinstance(node, ir.Tasklet | ir.Call | ir.Assign) and not must_run(node):
+                if needed.isdisjoint(node.effects.writes) and needed.isdisjoint(node.effects.assigns):
+                    continue
+            elif isinstance(node, Sequence):
+                node = prune(node)
+            elif node.nested and not is_kernel(node):
+                bodies = [prune(child) for child in node.children if isinstance(child, Sequence)]
+                if any(new is not old for new, old in zip(bodies, node.children, strict=True)):
+                    node = node.with_children(bodies)
+            kept.append(node)
+        if not body.containers:
+            return with_items(body, kept)
+        used = {
+            name for node in kept for names in (node.effects.reads, node.effects.writes) for name in names
+        }
+        containers = []
+        for container in reversed(body.containers):
+            if container.name in used:
+                containers.append(container)
+                used.add(container.source if isinstance(container, View) else container.name)
+        return with_items(body, kept, containers[::-1])
+
+    return prune(root)
