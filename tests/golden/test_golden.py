@@ -3,6 +3,7 @@
 `pytest tests/golden --refresh-golden` writes the files again. Read their diff before you commit it.
 """
 
+import re
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,8 @@ def stages(name):
         "optimised": graph.optimize(kind),
         "code": without_helpers(graph.source(kind)),
     }
-    return "\n".join(f"==== {title} ====\n{str(part).rstrip()}\n" for title, part in parts.items())
+    text = "\n".join(f"==== {title} ====\n{str(part).rstrip()}\n" for title, part in parts.items())
+    return re.sub(r" \([^()]*programs\.py:\d+\)", "", text)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
