@@ -8,21 +8,16 @@ from sdfg import ir
 from sdfg.analysis.bounds import requirement_asserts
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir import Call, Container, Emitter, Graph, Names, Scope
-from sdfg.ir.library import NODES, TARGETS, Expansion
+from sdfg.ir.library import NODES, Expansion
 from sdfg.symbolic import Expr, Index, IndexExpr, Symbol, index
+from sdfg.target import Target
 
 _MAX_ROUNDS = 16
 
 
-def check_target(target: str) -> None:
-    """Require the name of a back end."""
-    if target not in TARGETS:
-        raise ValueError(f"{target!r} is not a target{suggestion(target, TARGETS)}")
-
-
 def expand(
     graph: Graph,
-    target: str = "cpu",
+    target: Target,
     implementation: str | None = None,
     only: Callable[[Call], bool] = lambda call: True,
 ) -> Graph:
@@ -30,12 +25,11 @@ def expand(
 
     `implementation` applies to the nodes that have an expansion of that name; others take their default.
     """
-    check_target(target)
     offered = {name for cls in NODES.values() for name in cls.expansions(target)}
     calls = [node for node in ir.walk(graph.body) if isinstance(node, Call)]
     offered.update(name for call in calls for name in call.node.expansions(target))
     if implementation is not None and implementation not in offered:
-        why = f"no library node has an expansion {implementation!r} for {target}"
+        why = f"no library node has an expansion {implementation!r} for {target.kind}"
         raise Refused("unknown-implementation", why=why + suggestion(implementation, offered))
     if not any(map(only, calls)):
         return graph
@@ -67,7 +61,7 @@ def _fixed(b: Emitter, expr: Expr) -> Expr:
 
 
 class _Expander:
-    def __init__(self, names: Names, target: str) -> None:
+    def __init__(self, names: Names, target: Target) -> None:
         self.names, self.target = names, target
 
     def call(self, call: Call, scope: Scope, implementation: str | None, depth: int) -> ir.Node:
@@ -80,7 +74,7 @@ class _Expander:
         if depth > _MAX_ROUNDS:
             raise InvalidGraph(f"the expansion of {kind} keeps producing library nodes")
         if not offered:
-            why = f"{kind} has no expansion for {self.target}"
+            why = f"{kind} has no expansion for {self.target.kind}"
             raise Refused("no-expansion", call.id, why, f"register one with @{kind}.expansion(name)")
         refusals = []
         for expansion in [offered[implementation]] if implementation in offered else offered.values():

@@ -33,13 +33,14 @@ from sdfg.ir import (
     While,
 )
 from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
+from sdfg.target import Target
 
 __all__ = [
     "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
     "For", "FormatError", "IfElse", "IntegerOverflow", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused",
-    "Return", "Sequence", "SlowPathWarning", "Tasklet", "Unsupported", "While", "cast", "einsum", "eq",
-    "from_dace", "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne", "op",
-    "symbols", "tensor", "tensordot", "vecdot", "where",
+    "Return", "Sequence", "SlowPathWarning", "Target", "Tasklet", "Unsupported", "While", "cast", "einsum",
+    "eq", "from_dace", "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne",
+    "op", "symbols", "tensor", "tensordot", "vecdot", "where",
 ]  # fmt: skip
 
 if _TYPE_CHECKING:

@@ -17,10 +17,10 @@ import numpy as np
 
 from sdfg.errors import Error
 from sdfg.handle import SDFG, load
-from sdfg.ir.library import TARGETS
 from sdfg.runtime import cache, doctor
 from sdfg.serialization import files
 from sdfg.symbolic import numpy_dtype
+from sdfg.target import KINDS
 
 
 def _read_arrays(path: str, graph: SDFG) -> dict[str, Any]:
@@ -151,7 +151,7 @@ def _parser() -> argparse.ArgumentParser:
     show = command("show", _show, "print a graph or its generated code, or save its picture")
     what = show.add_mutually_exclusive_group()
     what.add_argument("-o", "--output", help="an .svg or .html file for the picture")
-    what.add_argument("--source", nargs="?", const="cpu", choices=TARGETS, help="print the C or CUDA")
+    what.add_argument("--source", nargs="?", const="cpu", choices=KINDS, help="print the C or CUDA")
     convert = command("convert", _convert, "save a graph in another format")
     optimize = command("optimize", _optimize, "apply the default pipeline, and list its steps")
     for sub in (convert, optimize):
@@ -160,7 +160,7 @@ def _parser() -> argparse.ArgumentParser:
         where.add_argument("-o", "--output", help="the same, as an option")
         sub.add_argument("--format", "--to", choices=files.FORMATS, default="sdfg")
     for sub in (run, optimize):
-        sub.add_argument("--target", choices=TARGETS, default="cpu")
+        sub.add_argument("--target", choices=KINDS, default="cpu")
     builds = command("cache", _cache, "show or clear the build cache", file=False)
     builds.add_argument("action", nargs="?", choices=("show", "clear"))
     builds.add_argument("--clear", action="store_true", help="remove every build")

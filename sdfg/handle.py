@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sdfg import ir
 from sdfg.analysis.validation import validate
 from sdfg.interpreter import interpret
-from sdfg.library_nodes.expansion import check_target
 from sdfg.runtime import Compiled, source
 from sdfg.serialization import files
+from sdfg.target import Target, as_target
 from sdfg.transformations import Expand, Specialize, Transformation
 from sdfg.transformations.applicable import applicable
 from sdfg.transformations.auto.pipeline import optimize
@@ -111,19 +111,18 @@ class SDFG:
         """The graph before the last step."""
         return SDFG(self.version.undo())
 
-    def expand(self, target: str = "cpu", implementation: str | None = None) -> SDFG:
+    def expand(self, target: Target | str = "cpu", implementation: str | None = None) -> SDFG:
         """The graph with its library nodes expanded; `None` picks the fastest implementation."""
         return self.apply(Expand(None, implementation, target))
 
-    def optimize(self, target: str = "cpu") -> SDFG:
+    def optimize(self, target: Target | str = "cpu") -> SDFG:
         """The graph after the default pipeline, whose steps show in the history."""
-        check_target(target)
-        return SDFG(optimize(self.version, target))
+        return SDFG(optimize(self.version, as_target(target)))
 
     def tune(
         self,
         arguments: Mapping[str, Any] | Sequence[Any],
-        target: str = "cpu",
+        target: Target | str = "cpu",
         seconds: float = 30.0,
         *,
         progress: bool = True,
@@ -135,7 +134,7 @@ class SDFG:
         """
         from sdfg.tuning import tune
 
-        return SDFG(tune(self.version, arguments, target, seconds, progress, fresh))
+        return SDFG(tune(self.version, arguments, as_target(target), seconds, progress, fresh))
 
     def _retired(self) -> dict[str, int | None]:
         """The symbols that steps removed, each with its value if a step fixed it."""
@@ -146,15 +145,15 @@ class SDFG:
         fixed = {step.symbol: step.value for step in self.version.steps if isinstance(step, Specialize)}
         return {name: fixed.get(name) for name in gone}
 
-    def compile(self, target: str = "cpu", optimize: bool = True) -> Compiled:
+    def compile(self, target: Target | str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""
         return Compiled(self.graph, target, optimize, retired=self._retired())
 
-    def source(self, target: str = "cpu", optimize: bool = True) -> str:
+    def source(self, target: Target | str = "cpu", optimize: bool = True) -> str:
         """The generated C or CUDA. It needs no compiler or GPU."""
         from sdfg.viewer.displays import Source
 
-        return Source(source(self.graph, target, optimize))
+        return Source(source(self.graph, as_target(target), optimize))
 
     def to_json(self, format: str = "sdfg") -> str:
         """The graph as text in the format "sdfg", "dace" or "docc"."""

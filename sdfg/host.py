@@ -1,10 +1,11 @@
-"""What the processor of this machine can do."""
+"""What the processor of this machine can do. The compiler sees it only through `Target.host()`."""
 
 from __future__ import annotations
 
 import platform
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 
 @cache
@@ -24,6 +25,18 @@ def vector_bytes() -> int:
 def vector_registers() -> int:
     """The number of vector registers."""
     return 32 if features() & {"AVX512F", "ASIMD"} else 16
+
+
+@cache
+def caches() -> tuple[int, ...]:
+    """The bytes of the first core's data caches by level, if the system tells them."""
+    folders = sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"))
+    try:
+        data = [folder for folder in folders if (folder / "type").read_text().strip() != "Instruction"]
+        sizes = [1024 * int((folder / "size").read_text().strip().removesuffix("K")) for folder in data]
+    except (OSError, ValueError):
+        return ()
+    return tuple(filter(None, sizes))
 
 
 @cache

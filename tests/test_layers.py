@@ -8,7 +8,8 @@ from pathlib import Path
 import sdfg
 
 LAYERS = [
-    "errors host",
+    "errors host costs",
+    "target",
     "symbolic",
     "ir",
     "analysis",

@@ -16,6 +16,7 @@ from sdfg.ir import Graph, Loop, walk
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import is_builtin
 from sdfg.symbolic import from_sympy
+from sdfg.target import Target, as_target
 from sdfg.transformations.replay import are_exact, shows_edit
 
 T = TypeVar("T", bound="type[Transformation]")
@@ -27,10 +28,15 @@ _NAMING_FIELDS = ("loop", "loops", "outer", "inner", "first", "second", "node")
 
 @dataclass(frozen=True, repr=False)
 class Transformation:
-    """One step that keeps the meaning of a graph. Its fields are its JSON form."""
+    """One step that keeps the meaning of a graph. Its fields are its JSON form.
+
+    A step that depends on the machine has a Target as a field, so that it acts alike wherever it is replayed.
+    """
 
     def __post_init__(self) -> None:
         normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})
+        if "target" in vars(self) and is_builtin(type(self)):
+            normalise(self, target=as_target(vars(self)["target"]))
 
     def apply(self, graph: Graph) -> Graph:
         """The rewritten graph. Raises Refused if the step does not apply, or cannot be proved legal."""
@@ -50,7 +56,7 @@ class Transformation:
         return (*(name for name in names if isinstance(name, int)), *loops)
 
     def __repr__(self) -> str:
-        fields = ((item, getattr(self, item.name)) for item in dataclasses.fields(self))
+        fields = ((item, _as_written(getattr(self, item.name))) for item in dataclasses.fields(self))
         given = (
             repr(value)
             if item.default is dataclasses.MISSING and not item.kw_only
@@ -59,6 +65,11 @@ class Transformation:
             if value != item.default
         )
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _as_written(value: object) -> object:
+    """The value of a field, with "cpu" and "cuda" for the targets that these stand for here."""
+    return value.kind if isinstance(value, Target) and value == Target(value.kind) else value
 
 
 def loops_by_index(graph: Graph) -> dict[str, list[Loop]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from sdfg import ir
 from sdfg.errors import Refused
 from sdfg.library_nodes.expansion import expand
+from sdfg.target import Target, as_target
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.gpu import offload, with_filled_marked
 
@@ -19,22 +20,23 @@ class Expand(Transformation):
 
     node: int | None = None
     implementation: str | None = None
-    target: str = "cpu"
+    target: Target | str = "cpu"
 
     def apply(self, graph: ir.Graph) -> ir.Graph:
+        target = as_target(self.target)
         calls = {call.id: call for call in ir.walk(graph.body) if isinstance(call, ir.Call)}
         if self.node is not None:
             if self.node not in calls:
                 known = ", ".join(f"{type(call.node).__name__} #{id}" for id, call in calls.items()) or "none"
                 raise Refused("no-such-node", why=f"#{self.node} is no library node; the graph has: {known}")
             node = calls[self.node].node
-            if self.implementation not in (None, *(offered := node.expansions(self.target))):
-                why = f"{type(node).__name__} has no expansion {self.implementation!r} for {self.target}"
+            if self.implementation not in (None, *(offered := node.expansions(target))):
+                why = f"{type(node).__name__} has no expansion {self.implementation!r} for {target.kind}"
                 raise Refused("unknown-implementation", self.node, why, f"choose from {', '.join(offered)}")
-        if self.target == "cuda" and self.node is None:
+        if target.kind == "cuda" and self.node is None:
             return offload(graph, implementation=self.implementation)
-        graph = with_filled_marked(graph) if self.target == "cuda" else graph
-        return expand(graph, self.target, self.implementation, lambda call: self.node in (None, call.id))
+        graph = with_filled_marked(graph) if target.kind == "cuda" else graph
+        return expand(graph, target, self.implementation, lambda call: self.node in (None, call.id))
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Expand]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from sdfg import ir
+from sdfg.target import Target
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.expand import Expand
 
@@ -19,7 +20,7 @@ class Prefer(Transformation):
 
     node: int
     implementation: str
-    target: str = "cpu"
+    target: Target | str = "cpu"
 
     def apply(self, graph: ir.Graph) -> ir.Graph:
         Expand(self.node, self.implementation, self.target).apply(graph)  # refuses what cannot be done

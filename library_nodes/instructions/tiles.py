@@ -17,6 +17,7 @@ from sdfg.ir import Call, LibraryNode, Scope
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
 from sdfg.symbolic import Index, as_indices, dtypes, index
+from sdfg.target import Target
 
 # The edge of the squares in which operands are copied and multiplied.
 PANEL = 64
@@ -38,8 +39,8 @@ class TileOperation(LibraryNode):
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
         return ("Y",)
 
-    def is_leaf(self, target: str, scope: Scope, call: Call) -> bool:
-        return target == "cuda" and in_kernel(scope)
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
+        return target.kind == "cuda" and in_kernel(scope)
 
 
 def _check_tile(name: str, tile: Any, storage: str, allowed: tuple[str, ...]) -> None:

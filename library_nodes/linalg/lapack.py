@@ -13,6 +13,7 @@ from sdfg.ir.library import register
 from sdfg.library_nodes.function import counter, variable
 from sdfg.library_nodes.shapes import check_shape
 from sdfg.symbolic import Expr, Index, as_expr, cast, dtypes, eq, index, op
+from sdfg.target import Target
 
 LAPACK_DTYPES = ("float64", "complex128")
 
@@ -43,7 +44,7 @@ class LapackRoutine(LibraryNode):
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
         return ("info",)
 
-    def is_leaf(self, target: str, scope: Scope, call: Call) -> bool:
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         def dense(name: str) -> bool:
             memlet = call.connected[name]
             found, wanted = scope.layout(memlet), self.dense_strides(memlet.shape)
@@ -53,7 +54,7 @@ class LapackRoutine(LibraryNode):
             )
 
         arrays = {scope.array(call.connected[name].container).name for name in self.updates}
-        return target == "cpu" and len(arrays) == len(self.updates) and all(map(dense, self.updates))
+        return target.kind == "cpu" and len(arrays) == len(self.updates) and all(map(dense, self.updates))
 
 
 @register

@@ -12,6 +12,7 @@ from sdfg.ir.containers import as_shape, normalise
 from sdfg.ir.library import register
 from sdfg.library_nodes.matmul.product import Product, flops, is_small
 from sdfg.symbolic import Index, as_dtype
+from sdfg.target import Target
 
 BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -69,7 +70,7 @@ class BlasRoutine(Product):
                 )
             )
 
-    def is_leaf(self, target: str, scope: Scope, call: Call) -> bool:
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         found = {scope[memlet.container].dtype for memlet in call.memlets}
         dtype = found.pop()
         uniform = not found and dtype in BLAS_DTYPES and self.acc_dtype in (None, dtype)
@@ -78,7 +79,12 @@ class BlasRoutine(Product):
             if call.implementation
             else not is_small(self.extents["n"], self.extents["k"])
         )
-        return target == "cpu" and uniform and wanted and all(scope.layout(memlet) for memlet in call.memlets)
+        return (
+            target.kind == "cpu"
+            and uniform
+            and wanted
+            and all(scope.layout(memlet) for memlet in call.memlets)
+        )
 
 
 @register

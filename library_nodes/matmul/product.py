@@ -186,7 +186,7 @@ class Product(LibraryNode):
         left, right, result = self.matrices(b, **operands)
         factors = []
         for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
-            if isinstance(factor, Expr) and factor.reads and b.target == "cpu":
+            if isinstance(factor, Expr) and factor.reads and b.target.kind == "cpu":
                 # Read once, since it may be an element of Y.
                 held = b.local(name, (), factor.dtype, zeroed=False).at()
                 b.assign(held, factor)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+from sdfg import costs
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Container, Emitter, Formula
 from sdfg.ir.containers import normalise
@@ -13,8 +14,6 @@ from sdfg.library_nodes.function import Function, formula_inputs, formula_work, 
 from sdfg.library_nodes.shapes import check_broadcasts, element, memory_order, over, placed
 from sdfg.symbolic import Expr, Index, Scalar, as_dtype, as_expr, coerce, dtypes, index
 from sdfg.symbolic.values import as_scalar
-
-_TILE = 32
 
 
 @dataclass(frozen=True)
@@ -91,10 +90,10 @@ def copy_in_tiles(b: Emitter, source: Container, target: Container) -> None:
     row, column = read[-1], written[-1]
     with (
         over(b, shape, [axis for axis in written if axis not in (row, column)]) as outer,
-        b.map("rows", 0, shape[row], _TILE) as top,
-        b.map("columns", 0, shape[column], _TILE) as left,
-        b.map(f"i{row}", top, index.minimum(top + _TILE, shape[row])) as i,
-        b.map(f"i{column}", left, index.minimum(left + _TILE, shape[column])) as j,
+        b.map("rows", 0, shape[row], costs.TRANSPOSE_TILE) as top,
+        b.map("columns", 0, shape[column], costs.TRANSPOSE_TILE) as left,
+        b.map(f"i{row}", top, index.minimum(top + costs.TRANSPOSE_TILE, shape[row])) as i,
+        b.map(f"i{column}", left, index.minimum(left + costs.TRANSPOSE_TILE, shape[column])) as j,
     ):
         at = placed(placed(outer, row, i), column, j)
         b.assign(target.at(*at), source.at(*at))
@@ -137,7 +136,7 @@ class Fill(Pointwise):
 @Fill.expansion("loops")
 def _fill(node: Fill, b: Emitter, Y: Container) -> None:
     value = as_expr(node.value)
-    if value.reads and b.target == "cpu":
+    if value.reads and b.target.kind == "cpu":
         # Read once, since it may be an element of Y.
         node = Fill(variable(b, "value", value))
     _loops(node, b, Y=Y)

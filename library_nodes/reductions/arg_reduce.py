@@ -15,7 +15,6 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from sdfg import host
 from sdfg.analysis.gpu import WARP
 from sdfg.ir import Container, Emitter
 from sdfg.ir.scope import unravel
@@ -188,7 +187,7 @@ class _Search:
     def by_vector(self, span: Span, deliver: _Deliver) -> None:
         """A pair for each lane of two vectors, and one for the ends of the rows."""
         b, last, single = self.b, self.reduced[-1], len(self.reduced) == 1
-        width = 2 * host.vector_bytes() // max(4, dtypes.itemsize(self.dtype))
+        width = 2 * b.target.vector_bytes // max(4, dtypes.itemsize(self.dtype))
         blocks = (span[1] - span[0] if single else self.shape[last]) // width
 
         def whole_blocks(result: Place, best: _Pair) -> None:
@@ -238,7 +237,7 @@ class _Search:
             span = (part * length, index.minimum((part + 1) * length, extent))
             method(span, lambda at, pair: self.store(of(part, at), pair))
         with over(b, self.shape, self.kept) as at:
-            if b.target == "cuda":
+            if b.target.kind == "cuda":
                 best = self.merged(count, lambda part: of(part, at))
             else:
                 best = self.scalar_pair()
@@ -262,7 +261,7 @@ class _Search:
 
     def emit(self, columns: bool, deliver: _Deliver) -> None:
         """Search by the method that suits the target. With `columns`, a kept axis is the fastest."""
-        on_gpu = self.b.target == "cuda"
+        on_gpu = self.b.target.kind == "cuda"
         if columns:
             self.run(*((self.by_thread, _GPU_COLUMNS) if on_gpu else (self.by_column, _CPU_COLUMNS)), deliver)
         elif not on_gpu and all(isinstance(self.shape[axis], int) for axis in self.kept):
@@ -291,7 +290,7 @@ def emit_search(
     blocked: bool,
 ) -> None:
     """Emit the search for the first extreme of `values` along some axes, and `store` each position."""
-    order = memory_order(b, shape, inputs if blocked or b.target == "cuda" else ())
+    order = memory_order(b, shape, inputs if blocked or b.target.kind == "cuda" else ())
     kept, reduced = ([axis for axis in order if (axis in axes) == wanted] for wanted in (False, True))
     strides = index.dense_strides(tuple(shape[axis] for axis in axes))
 
@@ -302,9 +301,9 @@ def emit_search(
         store(at, pair.position)
 
     search = _Search(b, extreme, dtype, shape, kept, reduced, values, position, reduced == sorted(reduced))
-    if not reduced or not (blocked or b.target == "cuda"):
+    if not reduced or not (blocked or b.target.kind == "cuda"):
         search.by_thread(None, deliver)
-    elif len(reduced) > 1 and (b.target == "cuda" or search.is_contiguous(inputs)):
+    elif len(reduced) > 1 and (b.target.kind == "cuda" or search.is_contiguous(inputs)):
         # Stating that no axis is empty lets the quotients and remainders be proved in range.
         filled = all_of(*(as_expr(op("greater", shape[axis], 0)) for axis in reduced))
         _either(b, filled, lambda: search.flattened().emit(order[-1] in kept, deliver), lambda: None)

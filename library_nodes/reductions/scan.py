@@ -43,7 +43,7 @@ class Scan(Function):
 
 @Scan.expansion("loops")
 def _loops(node: Scan, b: Emitter, X: Container, Y: Container) -> None:
-    order = memory_order(b, X.shape, [X, Y]) if b.target == "cpu" else None
+    order = memory_order(b, X.shape, [X, Y]) if b.target.kind == "cpu" else None
     (axis,) = resolve_axes([node.axis], len(X.shape))
     with sweep(b, X.shape, [axis], order) as place:
         total = place.accumulators(node.operation, as_expr(identity(node.operation, Y.dtype)))

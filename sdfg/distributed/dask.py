@@ -22,6 +22,7 @@ from sdfg.ir import Graph
 from sdfg.runtime import Compiled
 from sdfg.symbolic import evaluate, numpy_dtype
 from sdfg.symbolic.operations import REDUCTIONS, UFUNCS
+from sdfg.target import Target
 
 _BUILDING = threading.Lock()
 _RUNNING: set[int] = set()
@@ -33,7 +34,7 @@ def is_dask(value: Any) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _build(pickled: bytes, target: str) -> tuple[Compiled, Any]:
+def _build(pickled: bytes, target: Target | str) -> tuple[Compiled, Any]:
     """The compiled graph, and a controller of the OpenMP runtime that came with it."""
     from threadpoolctl import ThreadpoolController
 
@@ -57,7 +58,7 @@ class _Task:
     """What a worker does with one chunk of each array. The graph stays pickled, as the key of its build."""
 
     pickled: bytes
-    target: str
+    target: Target | str
     names: tuple[str, ...]
     scalars: dict[str, Any]
     failures: dict[str, BaseException]
@@ -133,7 +134,7 @@ def _directions(graph: Graph, arguments: Mapping[str, Any]) -> Directions:
 def run_lazily(
     graph: Graph,
     arguments: Mapping[str, Any],
-    target: str = "cpu",
+    target: Target | str = "cpu",
     failures: Mapping[str, BaseException] | None = None,
 ) -> dict[str, Any]:
     """A lazy Dask array for each array argument that is not given. `arguments` must hold all symbols too.

@@ -18,7 +18,7 @@ from sdfg.frontend.tracing.inputs import describe
 from sdfg.frontend.tracing.program import Program
 from sdfg.frontend.tracing.results import assemble
 from sdfg.handle import SDFG
-from sdfg.library_nodes.expansion import check_target
+from sdfg.target import Target, as_target
 
 # The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
 _MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
@@ -47,11 +47,11 @@ class Jitted:
 
     _traceable = True
 
-    def __init__(self, function: Callable[..., Any], target: str | None = None) -> None:
+    def __init__(self, function: Callable[..., Any], target: Target | str | None = None) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         if target is not None:
-            check_target(target)
+            as_target(target)
         function = function.function if isinstance(function, Jitted) else function
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] = function
@@ -119,7 +119,7 @@ class Jitted:
         results = run_lazily(graph, given, self.target or "cpu", program.failures)
         return assemble(program.template, [results[name] for name in program.results], leaves)
 
-    def _target(self, leaves: list[Any]) -> str:
+    def _target(self, leaves: list[Any]) -> Target | str:
         return self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -170,9 +170,9 @@ def _bounded(cache: dict[Any, Any], limit: int) -> dict[Any, Any]:
 
 
 @overload
-def jit(function: Callable[..., Any], /, target: str | None = None) -> Jitted: ...
+def jit(function: Callable[..., Any], /, target: Target | str | None = None) -> Jitted: ...
 @overload
-def jit(*, target: str | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(function: Callable[..., Any] | None = None, /, target: str | None = None) -> Any:
+def jit(*, target: Target | str | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, /, target: Target | str | None = None) -> Any:
     """Compile a NumPy function, unchanged. By default it runs where its arrays are."""
     return functools.partial(Jitted, target=target) if function is None else Jitted(function, target)

@@ -17,9 +17,11 @@ from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import Names
 from sdfg.symbolic import Index, Load, Symbol, as_index, as_indices, as_name, free_symbols, from_sympy, index
 from sdfg.symbolic.values import as_condition
+from sdfg.target import Target
 
 C = TypeVar("C", Array, View)
 _EMPTY = Sequence()
+_NO_MACHINE = Target("cpu", arch="generic")
 
 
 @dataclass
@@ -66,10 +68,13 @@ def connect(node: LibraryNode, operands: dict[str, Any]) -> Call:
 class Emitter:
     """Collects statements for one place in a graph. New nodes get the current `location`.
 
-    Loop indices and containers are renamed if `names` has their name in use.
+    Loop indices and containers are renamed if `names` has their name in use. An expansion finds the
+    machine that it emits for in `target`.
     """
 
-    def __init__(self, scope: Scope | None = None, names: Names | None = None, target: str = "cpu") -> None:
+    def __init__(
+        self, scope: Scope | None = None, names: Names | None = None, target: Target = _NO_MACHINE
+    ) -> None:
         self.names = names or Names()
         self.target = target
         self.location: Location | None = None

@@ -12,13 +12,12 @@ from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.ir.base import Node, expressions_in, map_expressions
 from sdfg.ir.containers import normalise
 from sdfg.symbolic import Index, as_replacements, free_symbols, from_sympy, index, substitute
+from sdfg.target import KINDS, Target
 
 # Called as `function(node, emitter, **operands)`. It emits IR, or raises Refused.
 Expander = Callable[..., None]
 E = TypeVar("E", bound=Expander)
 N = TypeVar("N", bound="type[LibraryNode]")
-
-TARGETS = ("cpu", "cuda")
 
 
 class Requirement(NamedTuple):
@@ -118,7 +117,7 @@ class LibraryNode(Node):
         """Write the outputs in place, with NumPy. The fields hold numbers by now."""
         raise Unsupported(f"{type(self).__name__} has no evaluate method, so it cannot be interpreted")
 
-    def is_leaf(self, target: str, scope: Any, call: Any) -> bool:
+    def is_leaf(self, target: Target, scope: Any, call: Any) -> bool:
         """Whether the back end for `target` prints this Call, in this Scope, as it stands."""
         return False
 
@@ -129,8 +128,8 @@ class LibraryNode(Node):
         If none is asked for by name, the first that does not raise Refused is taken: one named "auto",
         then those for the target, then those for any target, each in the order of registration.
         """
-        if target is not None and target not in TARGETS:
-            raise ValueError(f"{target!r} is not a target; expected one of {', '.join(TARGETS)}")
+        if target is not None and target not in KINDS:
+            raise ValueError(f"{target!r} is not a target; expected one of {', '.join(KINDS)}")
 
         def add(function: E) -> E:
             _EXPANSIONS.setdefault(cls, {})[name, target] = Expansion(name, target, function)
@@ -139,13 +138,14 @@ class LibraryNode(Node):
         return add
 
     @classmethod
-    def expansions(cls, target: str = "cpu") -> dict[str, Expansion]:
+    def expansions(cls, target: Target | str = "cpu") -> dict[str, Expansion]:
         """The expansions for a target by name, in the order in which they are tried."""
         found = [item for base in cls.__mro__ for item in _EXPANSIONS.get(base, {}).values()]
         found.sort(key=lambda item: (item.name != "auto", item.target is None))
         chosen: dict[str, Expansion] = {}
+        kind = target if isinstance(target, str) else target.kind
         for item in found:
-            if item.target in (None, target):
+            if item.target in (None, kind):
                 chosen.setdefault(item.name, item)
         return chosen
 

@@ -10,22 +10,22 @@ from sdfg.analysis.bounds import with_checks
 from sdfg.analysis.signature import Signature
 from sdfg.codegen import generate
 from sdfg.ir.library import is_builtin
-from sdfg.library_nodes.expansion import check_target, expand
+from sdfg.library_nodes.expansion import expand
 from sdfg.runtime.cpu.function import Function
 from sdfg.runtime.cpu.kernel import lower
+from sdfg.target import Target, as_target
 
 
-def _trusted(graph: ir.Graph, target: str) -> ir.Graph:
+def _trusted(graph: ir.Graph, target: Target) -> ir.Graph:
     """The graph with users' own library nodes expanded, so that their accesses get checked too."""
-    check_target(target)
     return expand(graph, target, only=lambda call: not is_builtin(type(call.node)))
 
 
-def source(graph: ir.Graph, target: str, optimize: bool) -> str:
+def source(graph: ir.Graph, target: Target, optimize: bool) -> str:
     """The code that a graph is compiled to, before any specialisation."""
     lowered = lower(with_checks(_trusted(graph, target))[0], target, optimize)
-    if target == "cpu":
-        return generate(lowered).source
+    if target.kind == "cpu":
+        return generate(lowered, target).source
     from sdfg.codegen import cuda  # loaded on first use
 
     return cuda.source(lowered)
@@ -41,21 +41,22 @@ class Compiled:
     def __init__(
         self,
         graph: ir.Graph,
-        target: str = "cpu",
+        target: Target | str = "cpu",
         optimize: bool = True,
         profile: bool = False,
         eager: bool = False,
         retired: Mapping[str, int | None] | None = None,
     ) -> None:
         self._recipe = graph, target, optimize, profile, eager, retired
+        target = as_target(target)
         self.signature = Signature(graph, retired)
         checked = self.signature.checked
         if (trusted := _trusted(graph, target)) is not graph:
             checked, preconditions = with_checks(trusted)
             self.signature.preconditions += preconditions
         self._function: Function | cuda.Function
-        if target == "cpu":
-            self._function = Function(self.signature, checked, optimize, profile, eager)
+        if target.kind == "cpu":
+            self._function = Function(self.signature, checked, target, optimize, profile, eager)
         else:
             from sdfg.runtime import cuda  # loaded on first use
 

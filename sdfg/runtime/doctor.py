@@ -9,11 +9,11 @@ import warnings
 
 import numpy as np
 
-from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache
 from sdfg.runtime.cpu import blas, dispatch, toolchain
 from sdfg.runtime.cuda import driver
+from sdfg.target import Target
 
 
 def cache_summary() -> str:
@@ -67,5 +67,7 @@ def examine() -> tuple[dict[str, str], bool]:
     except CompileError as error:
         findings["compiler"] = str(error)
     findings["BLAS"] = _blas()
-    findings["vector width"] = f"{8 * host.vector_bytes()} bits, {host.vector_registers()} registers"
+    cpu = Target.host()
+    findings["architecture"] = str(cpu.arch)
+    findings["vector width"] = f"{8 * cpu.vector_bytes} bits, {cpu.vector_registers} registers"
     return findings | {"GPU": _gpu(), "cache": cache_summary()}, "OpenMP" in findings

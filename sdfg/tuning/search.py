@@ -14,12 +14,12 @@ from sdfg import host, ir
 from sdfg.analysis.memory import is_on_device
 from sdfg.analysis.signature import Signature
 from sdfg.errors import Error, Refused
-from sdfg.library_nodes.expansion import check_target
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.runtime import Compiled, cache
 from sdfg.runtime.cuda import driver
 from sdfg.serialization import files
 from sdfg.symbolic import as_name
+from sdfg.target import Target
 from sdfg.transformations import Interchange, LiftMatMul, Parallelize, Tile, Transformation, Unroll, Vectorize
 from sdfg.transformations.auto.pipeline import optimize
 from sdfg.transformations.base import Version
@@ -47,13 +47,12 @@ def _on_host(value: Any) -> Any:
 def tune(
     version: Version,
     arguments: Mapping[str, Any] | Sequence[Any],
-    target: str,
+    target: Target,
     seconds: float,
     progress: bool,
     fresh: bool,
 ) -> Version:
     """The fastest version found within the budget, or the one that an earlier search found."""
-    check_target(target)
     if not isinstance(arguments, Mapping | Sequence) or isinstance(arguments, str):
         raise TypeError(f"the arguments must be a dict by name or a tuple, not {type(arguments).__name__}")
     if not seconds >= 0:
@@ -62,10 +61,10 @@ def tune(
     named = {as_name(name): _on_host(x) for name, x in pairs}
     positional = () if isinstance(arguments, Mapping) else tuple(map(_on_host, arguments))
     binding = Signature(version.graph).check(positional, named)
-    machine = driver.device(0).name if target == "cuda" else f"{host.fingerprint()} {os.cpu_count()}"
+    machine = driver.device(0).name if target.kind == "cuda" else f"{host.fingerprint()} {os.cpu_count()}"
     layouts = [(name, x.shape, x.strides) for name, x in binding.arrays.items()]
     problem = repr((sorted(binding.symbols.items()), layouts, os.environ.get("OMP_NUM_THREADS")))
-    entry = cache.name_of([files.dumps(Version(version.graph)), problem, target, machine], ".tuned")
+    entry = cache.name_of([files.dumps(Version(version.graph)), problem, repr(target), machine], ".tuned")
     if not fresh and (found := cache.find(entry)):
         with suppress(Error):  # the steps of another release may no longer apply
             return _replayed(version, files.loads(found[1]).steps)
@@ -115,7 +114,12 @@ def _loop_steps(graph: ir.Graph) -> Iterator[Transformation]:
 
 class _Search:
     def __init__(
-        self, start: Version, trials: Trials, target: str, budget: float, report: Callable[[float, str], None]
+        self,
+        start: Version,
+        trials: Trials,
+        target: Target,
+        budget: float,
+        report: Callable[[float, str], None],
     ) -> None:
         self.trials, self.target, self.budget, self.report = trials, target, budget, report
         self.began = time.perf_counter()
@@ -139,12 +143,14 @@ class _Search:
         return time.perf_counter() - self.began
 
     def _compile(self, version: Version) -> Compiled:
-        return Compiled(version.graph, self.target, profile=self.target == "cuda", eager=True)
+        return Compiled(version.graph, self.target, profile=self.target.kind == "cuda", eager=True)
 
     def _measure(self, compiled: Compiled) -> float:
         """The best time of a function; on a GPU, that of its kernels alone."""
         runs = self.trials.runs(compiled, min(0.15, self.budget / 50))
-        return min(sum(compiled.seconds.values()) if self.target == "cuda" else seconds for seconds in runs)
+        return min(
+            sum(compiled.seconds.values()) if self.target.kind == "cuda" else seconds for seconds in runs
+        )
 
     def _affords(self, slowdown: float) -> bool:
         self.report(
@@ -177,8 +183,10 @@ class _Search:
                         if self._wins(_replayed(self.start, tuple(choices.values()))):
                             self.choices = choices
         seen: set[Transformation] = set()
-        base = self.best if self.target != "cpu" or not self.choices else optimize(self.best)
-        while self.target == "cpu" and self._affords(_WORST_SLOWDOWN):
+        base = (
+            self.best if self.target.kind != "cpu" or not self.choices else optimize(self.best, self.target)
+        )
+        while self.target.kind == "cpu" and self._affords(_WORST_SLOWDOWN):
             step = next((step for step in _loop_steps(base.graph) if step not in seen), None)
             if step is None:
                 break

@@ -72,12 +72,14 @@ class History(tuple[Transformation, ...]):
             module = "sdfg.transformations" if is_builtin(type(step)) else type(step).__module__
             modules.setdefault(module, set()).add(type(step).__name__)
         modules.pop("__main__", None)
+        steps = "".join(f"    {step!r},\n" for step in self)
+        if "Target(" in steps:
+            modules["sdfg"] = {"Target"}
         lines = [
             f"from {module} import {', '.join(sorted(names))}" for module, names in sorted(modules.items())
         ]
         if symbols := sorted(free_symbols(*ir.expressions_in(self))):
             lines = ["import sdfg", *lines, "", f"{', '.join(symbols)} = sdfg.symbols({' '.join(symbols)!r})"]
-        steps = "".join(f"    {step!r},\n" for step in self)
         last = f"result = {graph}.apply(\n{steps})" if self else f"result = {graph}"
         return "\n".join([*lines, *[""] * bool(lines), last]) + "\n"
 

@@ -15,8 +15,8 @@ from sdfg import ir
 from sdfg.analysis.cost import Costs
 from sdfg.errors import Error, Refused
 from sdfg.ir.printer import show_container
-from sdfg.library_nodes.expansion import check_target
 from sdfg.symbolic.parsing import Parser
+from sdfg.target import as_target
 from sdfg.transformations import Expand
 from sdfg.transformations.base import TRANSFORMATIONS, Transformation, Version
 from sdfg.viewer.diff import changes
@@ -195,8 +195,7 @@ class Session:
                 self._extend(added)
                 self._message = f"The optimiser took {len(added)} step{'s' * (len(added) != 1)}"
             case {"do": "target", "target": str(target)}:
-                check_target(target)
-                self._chosen_target = target
+                self._chosen_target = as_target(target).kind
             case {"do": "source", "show": "" | "plain" | "optimized" as show}:
                 self._source = show
             case {"do": "time" | "profile" as what, "sizes": str(text)}:

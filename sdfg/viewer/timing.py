@@ -17,6 +17,7 @@ from sdfg.ir.traverse import map_nodes
 from sdfg.library_nodes.expansion import expand
 from sdfg.runtime import Compiled
 from sdfg.symbolic import dtypes, evaluate, numpy_dtype
+from sdfg.target import as_target
 from sdfg.tuning.trials import Trials
 from sdfg.viewer.reports import Profile, buffer_lengths, checked_symbols
 
@@ -116,7 +117,7 @@ class Sample:
             return node.edit(location=ir.Location(_CALL, node.id)) if isinstance(node, ir.Call) else node
 
         # What an expansion emits keeps the location of its call, and so can be traced back to it.
-        expanded = expand(graph.edit(map_nodes(graph.body, tagged)), target)
+        expanded = expand(graph.edit(map_nodes(graph.body, tagged)), as_target(target))
         compiled = Compiled(expanded, target, optimize=False, profile=True)
         total, measured = math.inf, {}
         for seconds in Trials(self.arrays, self.symbols).runs(compiled, _SECONDS):

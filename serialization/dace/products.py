@@ -11,6 +11,7 @@ from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.serialization.dace.spelling import is_plain
 from sdfg.symbolic import Index, index
+from sdfg.target import Target
 
 
 def matrix_layout(
@@ -93,7 +94,9 @@ def prepare(graph: Graph) -> Graph:
         if not left:
             return graph
         try:
-            graph = expand(graph, "cpu", "loops", lambda call: id(call.node) not in kept)
+            graph = expand(
+                graph, Target("cpu", arch="generic"), "loops", lambda call: id(call.node) not in kept
+            )
         except Refused as refusal:
             raise Unsupported(f"DaCe's format cannot hold this library node: {refusal.why}") from None
     raise Unsupported(f"DaCe's format cannot hold the library node {', '.join(sorted(left))}")

@@ -18,6 +18,7 @@ from sdfg.serialization.docc import types
 from sdfg.serialization.docc.lowering import Lowering
 from sdfg.serialization.docc.output import Operand
 from sdfg.symbolic import Index, cast, index
+from sdfg.target import Target
 
 _MAX_ROUNDS = 8
 
@@ -99,6 +100,7 @@ def _expansion(call: ir.Call, scope: ir.Scope) -> str | None:
 
 def without_other_calls(graph: ir.Graph) -> ir.Graph:
     """The graph in which every library node is expanded but the products that `write_product` takes."""
+    anywhere = Target("cpu", arch="generic")
     for _ in range(_MAX_ROUNDS):
         placed = ir.walk_scoped(graph.body, graph.scope)
         plan = {node.id: _expansion(node, scope) for node, scope in placed if isinstance(node, ir.Call)}
@@ -106,7 +108,7 @@ def without_other_calls(graph: ir.Graph) -> ir.Graph:
             return graph
         for name in ("blas", "loops"):
             chosen = {id for id, expansion in plan.items() if expansion == name}
-            graph = expand(graph, "cpu", name, lambda call, chosen=chosen: call.id in chosen)  # type: ignore[misc]
+            graph = expand(graph, anywhere, name, lambda call, chosen=chosen: call.id in chosen)  # type: ignore[misc]
     left = sorted({type(graph.node(id).node).__name__ for id in plan if plan[id]})  # type: ignore[attr-defined]
     raise Unsupported(f"the library node {', '.join(left)}, which has no expansion into loops")
 

@@ -14,7 +14,7 @@ from sdfg.serialization.native.codec import Context, Schema, closed_object
 from sdfg.serialization.native.records import codec_for, record
 from sdfg.transformations.base import Seal, Transformation, Version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _GRAPH = record(ir.Graph, False)
 _STEPS = codec_for(tuple[Transformation, ...])
@@ -125,7 +125,7 @@ def schema() -> Schema:
     properties = {
         "$schema": {"type": "string"},
         "format": {"const": "sdfg"},
-        "version": {"const": FORMAT_VERSION},
+        "version": {"enum": list(range(1, FORMAT_VERSION + 1))},
         "graph": graph,
         "history": history,
     }

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from sdfg import host
+from sdfg import Target
 from tests.golden.programs import PROGRAMS
 
 FOLDER = Path(__file__).with_name("expected")
+TARGETS = {"cpu": Target("cpu", arch="x86-64-v3"), "cuda": Target("cuda")}
 FIRST_FUNCTION = ("__attribute__((noinline)) static int sdfg_", 'extern "C" __global__', "// The host calls")
 
 
@@ -23,19 +24,18 @@ def without_helpers(source):
 
 def stages(name):
     kind, make = PROGRAMS[name]
-    graph = make(kind)
+    graph = make(target := TARGETS[kind])
     parts = {
         "as given": graph,
-        "optimised": graph.optimize(kind),
-        "code": without_helpers(graph.source(kind)),
+        "optimised": graph.optimize(target),
+        "code": without_helpers(graph.source(target)),
     }
     text = "\n".join(f"==== {title} ====\n{str(part).rstrip()}\n" for title, part in parts.items())
     return re.sub(r" \([^()]*programs\.py:\d+\)", "", text)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_golden(name, request, monkeypatch):
-    monkeypatch.setattr(host, "features", lambda: frozenset({"AVX", "AVX2", "FMA3", "F16C"}))
+def test_golden(name, request):
     text, path = stages(name), FOLDER / f"{name}.txt"
     if request.config.getoption("refresh_golden"):
         path.write_text(text, encoding="utf-8")

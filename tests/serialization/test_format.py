@@ -117,7 +117,7 @@ def test_the_published_schema_is_current():
 @pytest.mark.parametrize(
     ("where", "change", "message"),
     [
-        ({"format": "sdfg"}, {"version": 2, "novelty": 1}, r"\$\.version: .*version 2.*upgrade"),
+        ({"format": "sdfg"}, {"version": 3, "novelty": 1}, r"\$\.version: .*version 3.*upgrade"),
         ({"format": "sdfg"}, {"histroy": {}}, "did you mean 'history'"),
         ({"type": "MatMul"}, {"stride_a": [1, 1, 1]}, r"body\[0\]\.node: .*did you mean 'strides_a'"),
         ({"type": "MatMul"}, {"shape_a": "M"}, r"node\.shape_a: expected a list, not 'M'"),

@@ -27,7 +27,7 @@ def test_what_is_saved_conforms(name):
 @pytest.mark.parametrize(
     ("way", "key", "value", "message"),
     [
-        ((), "version", 2, "$.version: expected 1, not 2"),
+        ((), "version", 3, "$.version: expected 1 or 2, not 3"),
         (("graph",), "name", None, "$.graph: the key 'name' is missing"),
         (
             ("graph", "arguments", 0),

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from sdfg import ir
+from sdfg import costs, ir
+from sdfg.analysis.work import recomputation
 from sdfg.ir import Loop, Node, Scope
 from sdfg.transformations.auto.run import Run, holds_settled, is_settled, is_straight
 from sdfg.transformations.loops.fuse import Fuse
 from sdfg.transformations.loops.parallelize import Parallelize
-from sdfg.transformations.simplify.inlining import work
 from sdfg.transformations.simplify.locality import own_stretches
 from sdfg.transformations.simplify.regions import Regions, disjoint, hull, span_of
 from sdfg.transformations.simplify.statements import perfect_nest
 
 # How many statements ahead a partner is looked for.
 _REACH = 8
-# The most arrays that one fused loop may stream through.
-_MAX_ARRAYS = 24
 # The most pairs of accesses that a proof of fusion may have to look at.
 _MAX_PAIRS = 400
-# The work, in additions, below which a statement waits for memory rather than for arithmetic.
-_CHEAP = 20
 
 
 class Fuser:
@@ -95,7 +91,7 @@ class Fuser:
                 inner = inner.inside(loop)
             bodies.append(self.regions.of(nest[-1].body, inner))
         one, other = bodies
-        if len(one.accesses.keys() | other.accesses.keys()) > _MAX_ARRAYS:
+        if len(one.accesses.keys() | other.accesses.keys()) > costs.STREAMS:
             return False
         written = {*one.written, *other.written}
         if sum(len(body.accesses.get(name, ())) ** 2 for body in bodies for name in written) > _MAX_PAIRS:
@@ -128,5 +124,7 @@ def _compatible(first: Loop, second: Loop) -> bool:
     if any(isinstance(node, Loop | ir.While | ir.Call) for body in bodies for node in body):
         return True
     return is_straight(first) == is_straight(second) or all(
-        work(node.value) < _CHEAP for node in bodies[is_straight(second)] if isinstance(node, ir.Tasklet)
+        recomputation(node.value) < costs.MEMORY_BOUND
+        for node in bodies[is_straight(second)]
+        if isinstance(node, ir.Tasklet)
     )

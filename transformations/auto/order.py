@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.ir import Loop, Scope
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
 from sdfg.transformations.auto.run import Run, holds_settled, is_settled, is_straight, outer_loops
@@ -14,11 +14,6 @@ from sdfg.transformations.loops.tile import Tile
 from sdfg.transformations.loops.unroll import Unroll
 from sdfg.transformations.simplify.regions import Regions
 
-# The price of an access that moves to another cache line in each iteration; one to the next element costs 1.
-_JUMP = 8
-# A loop with at most this many iterations is too short to be vectorised.
-SHORT = 4
-_TILE = 32
 # The most statements that unrolling a loop may make.
 _MAX_UNROLLED = 32
 
@@ -51,7 +46,10 @@ def _strides(inner: Loop, scope: Scope, candidates: list[Loop]) -> list[list[Ind
 
 
 def _prices(strides: list[list[Index | None]]) -> list[list[int]]:
-    return [[min(abs(x), _JUMP) if isinstance(x, int) else _JUMP for x in row] for row in strides]
+    return [
+        [min(abs(x), costs.STRIDED_ACCESS) if isinstance(x, int) else costs.STRIDED_ACCESS for x in row]
+        for row in strides
+    ]
 
 
 def _reach(strides: list[Index | None]) -> tuple[int, int]:
@@ -62,12 +60,12 @@ def _reach(strides: list[Index | None]) -> tuple[int, int]:
 
 def is_short(loop: Loop) -> bool:
     """Whether a loop is known to have only a few iterations."""
-    return isinstance(loop.count, int) and loop.count <= SHORT
+    return isinstance(loop.count, int) and loop.count <= costs.SHORT_LOOP
 
 
 def _better(candidate: Loop, prices: list[int], current: list[int]) -> bool:
     """Whether a loop should take the innermost place. One that moves nothing only repeats the work."""
-    return not is_short(candidate) and any(prices) and sum(prices) + _JUMP // 2 < sum(current)
+    return not is_short(candidate) and any(prices) and sum(prices) + costs.STRIDED_ACCESS // 2 < sum(current)
 
 
 def interchange(run: Run, id: int) -> None:
@@ -189,10 +187,10 @@ def tile_transposes(run: Run, id: int) -> None:
     scope = run.graph.scope_of(nest[-1].id)
     if len(pair) < 2 or any(is_settled(x) or isinstance(x, ir.For) for x in pair):
         return
-    if any(scope.facts.nonnegative(2 * _TILE - x.count) for x in pair) or pair[0].index in free_symbols(
-        pair[1].count
-    ):
+    if any(scope.facts.nonnegative(2 * costs.TRANSPOSE_TILE - x.count) for x in pair) or pair[
+        0
+    ].index in free_symbols(pair[1].count):
         return
     prices = _prices(_strides(pair[1], scope, pair))
-    if prices and (1, _JUMP) in zip(*prices, strict=True):
-        run.attempt(Tile((pair[0].id, pair[1].id), _TILE, pin=False))
+    if prices and (1, costs.STRIDED_ACCESS) in zip(*prices, strict=True):
+        run.attempt(Tile((pair[0].id, pair[1].id), costs.TRANSPOSE_TILE, pin=False))

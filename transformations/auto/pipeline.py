@@ -8,6 +8,7 @@ from sdfg import ir
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.matmul.product import Product
+from sdfg.target import Target
 from sdfg.transformations import gpu
 from sdfg.transformations.auto import order, schedule
 from sdfg.transformations.auto.fusion import Fuser
@@ -23,7 +24,7 @@ from sdfg.transformations.products.subscripts import as_matmul
 from sdfg.transformations.simplify.step import Simplify
 
 
-def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Version:
+def optimize(version: Version, target: Target, checked: bool = False) -> Version:
     """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
     run = Run(version, checked)
     if not _is_one_product(run.graph):
@@ -37,7 +38,7 @@ def optimize(version: Version, target: str = "cpu", checked: bool = False) -> Ve
         if foreign:
             run.apply(KeepOrder())
         _arrange_loops(run, target)
-    if target == "cuda":
+    if target.kind == "cuda":
         return gpu.finish(run.version)
     if _calls(run.graph):
         expanded = run.version.apply(Expand(target=target))
@@ -65,31 +66,31 @@ def _gather_products(run: Run) -> None:
         run.apply_checking(FuseEpilogue, node=id)
 
 
-def _open_nodes(run: Run, target: str) -> bool:
+def _open_nodes(run: Run, target: Target) -> bool:
     """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
     calls = _calls(run.graph)
-    if target == "cuda":
+    if target.kind == "cuda":
         steps = [Expand(call.id, target=target) for call in calls if call.node.pointwise]
     elif calls and not any(isinstance(call.node, Product) for call in calls):
-        return run.apply(Expand())
+        return run.apply(Expand(target=target))
     else:
-        steps = [Expand(call.id) for call in calls if not isinstance(call.node, Product)]
-        steps += [Expand(id, "loops") for id in better_as_loops(run.graph)]
+        steps = [Expand(call.id, target=target) for call in calls if not isinstance(call.node, Product)]
+        steps += [Expand(id, "loops", target) for id in better_as_loops(run.graph)]
     return sum(run.attempt(step) for step in steps) > 0
 
 
-def _arrange_loops(run: Run, target: str) -> None:
+def _arrange_loops(run: Run, target: Target) -> None:
     def each(visit: Callable[[Run, int], None]) -> None:
         for loop in outer_loops(run.graph.body):
             visit(run, loop.id)
 
     each(order.interchange)
     before = run.version
-    Fuser(run, whole=target == "cuda").visit(run.graph.body.id)
+    Fuser(run, whole=target.kind == "cuda").visit(run.graph.body.id)
     if run.version is not before:
         run.apply_checking(Simplify)
         each(order.interchange)
-    if target == "cuda":
+    if target.kind == "cuda":
         each(schedule.prove_maps)
     else:
         each(order.owners_outside)

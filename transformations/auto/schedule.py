@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
 from sdfg.symbolic import free_symbols
@@ -11,9 +11,6 @@ from sdfg.transformations.auto.run import Run, is_straight, outer_loops
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
 from sdfg.transformations.simplify.regions import Regions
-
-# Less work than this, in operations, never repays waking a thread.
-_LITTLE = 40_000
 
 
 def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> None:
@@ -60,7 +57,7 @@ def _repays_threads(run: Run, loop: Loop) -> bool:
     """Whether a loop may have work enough for threads; the generated code decides with the real sizes."""
     scope = run.graph.scope_of(loop.id)
     if isinstance(work := estimate(loop, scope), int):
-        return work >= _LITTLE
+        return work >= costs.WORTH_THREADS
     if any(isinstance(node, Loop | ir.While | ir.Call) for node in ir.walk(loop.body)):
         return True
     # One row of a triangle or of a deep nest is short, or else the whole would never end.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.analysis import gpu
 from sdfg.ir import Array, Map, Node, Scope, Tasklet
 from sdfg.ir.scope import unravel
@@ -27,12 +27,9 @@ from sdfg.symbolic import (
 from sdfg.symbolic.operations import identity
 from sdfg.transformations.loops.edits import guarded
 
-# A map with fewer iterations is not worth a warp, and one with more is worth a block.
-_SHORT, _LONG = 16, 1024
 # How many contributions a block, or one thread, combines before it touches the shared result.
 _BLOCK_CHUNK, _THREAD_CHUNK = 16384, 128
 _ELEMENTS_PER_THREAD = 4
-_FEW_THREADS, _FEW_BLOCKS = 65536, 256
 
 
 def without_cpu_schedules(root: Any) -> Any:
@@ -91,7 +88,7 @@ def _inner_maps(node: Node) -> Iterator[Map]:
     """The outermost maps in a tree that have enough iterations for a warp."""
     if isinstance(node, Map):
         size = index.multiply(*(loop.count for loop in _perfect_nest(node)[0]))
-        if not isinstance(size, int) or size >= _SHORT:
+        if not isinstance(size, int) or size >= costs.WORTH_A_WARP:
             yield node
             return
     for child in node.children:
@@ -130,7 +127,7 @@ class KernelMaker:
         across = self._runs_across(maps, body, scope)
         rows = index.multiply(*(loop.count for loop in maps))
         few = values.all_of(
-            as_expr(op("less", rows, _FEW_THREADS if across else _FEW_BLOCKS)),
+            as_expr(op("less", rows, costs.FEW_THREADS if across else costs.FEW_BLOCKS)),
             as_expr(op("greater", length, 2 * _THREAD_CHUNK if across else 2 * _BLOCK_CHUNK)),
         )
         if few == values.FALSE:
@@ -176,16 +173,22 @@ class KernelMaker:
         if not any(True for _ in _inner_maps(body)) or self._runs_across(maps, body, scope):
             return self._thread_each(maps, body, scope)
         longest = self._longest(maps, body, scope)
-        if all(loop.count == 1 for loop in maps) or (isinstance(longest, int) and longest > _LONG):
+        if all(loop.count == 1 for loop in maps) or (
+            isinstance(longest, int) and longest > costs.WORTH_A_BLOCK
+        ):
             return self._block_each(maps, body)
         by_warps = self._warp_each(maps, body, scope)
         if not isinstance(longest, Expr):
             return by_warps
-        shared = ir.IfElse(longest <= _LONG, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body)))
-        if scope.facts.nonnegative(longest - _SHORT):
+        shared = ir.IfElse(
+            longest <= costs.WORTH_A_BLOCK, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body))
+        )
+        if scope.facts.nonnegative(longest - costs.WORTH_A_WARP):
             return shared
         return ir.IfElse(
-            longest < _SHORT, ir.sequence(self._thread_each(maps, body, scope)), ir.sequence(shared)
+            longest < costs.WORTH_A_WARP,
+            ir.sequence(self._thread_each(maps, body, scope)),
+            ir.sequence(shared),
         )
 
     def _with_partial_results(
@@ -243,7 +246,9 @@ class KernelMaker:
     def _thread_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
         """A thread for each iteration."""
         looping = any(isinstance(node, ir.Loop | ir.While) for node in ir.walk(body))
-        wide = [loop for loop in maps[-2:] if not isinstance(loop.count, int) or loop.count >= _SHORT]
+        wide = [
+            loop for loop in maps[-2:] if not isinstance(loop.count, int) or loop.count >= costs.WORTH_A_WARP
+        ]
         if looping and (len(wide) == 2 or len(maps) == 1) and all(loop.step == 1 for loop in wide):
             return self._tiled(maps, body)
         repeats = 1 if looping else _ELEMENTS_PER_THREAD
@@ -259,7 +264,9 @@ class KernelMaker:
     def _tiled(self, maps: list[Map], body: ir.Sequence) -> Map:
         """Blocks that cover a tile of the last two maps, so that their threads can share what they read."""
         tiled = maps[-2:]
-        sizes = [self.threads // _SHORT, _SHORT] if len(tiled) == 2 else [self.threads]
+        sizes = (
+            [self.threads // costs.WORTH_A_WARP, costs.WORTH_A_WARP] if len(tiled) == 2 else [self.threads]
+        )
         grid = [loop.edit(schedule="gpu_grid", pinned=True) for loop in maps[:-2]]
         threads = []
         if any(free_symbols(loop.start, loop.stop) & {tiled[0].index} for loop in tiled[1:]):

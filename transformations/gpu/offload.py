@@ -13,6 +13,7 @@ from sdfg.ir import Array, Graph, Map, Node, Scope
 from sdfg.ir.library import is_builtin
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
+from sdfg.target import Target
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
@@ -52,9 +53,12 @@ def offload(graph: Graph, threads: int = 256, implementation: str | None = None)
     """The graph with all its work in kernels. Library nodes are expanded; kernels stay as they are."""
     # The maps of built-in expansions are independent by construction. All others need a proof.
     graph = expand(
-        with_filled_marked(graph), "cuda", implementation, lambda call: not is_builtin(type(call.node))
+        with_filled_marked(graph),
+        Target("cuda"),
+        implementation,
+        lambda call: not is_builtin(type(call.node)),
     )
-    graph = expand(KeepOrder().apply(graph), "cuda", implementation)
+    graph = expand(KeepOrder().apply(graph), Target("cuda"), implementation)
     written = graph.body.effects.writes
     arguments = [
         # A scalar that is only read is passed to kernels by value.

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Names, Node, Scope, Sequence
 from sdfg.ir.traverse import bound_names, rename
@@ -14,9 +14,6 @@ from sdfg.symbolic import Index, cast, dtypes, free_symbols, index
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.simplify.regions import Span, bound, span_of
 from sdfg.transformations.simplify.statements import items, map_bodies, with_items
-
-# Up to this many bytes, a back end keeps a transient on the stack, where making it costs nothing.
-_SMALL = 32 * 1024
 
 
 @register
@@ -97,7 +94,9 @@ class _Hoister:
     ) -> tuple[Index, ...] | None:
         """A shape that holds an array in every iteration, if it is worth hoisting and one is known."""
         size, facts = array.size, scope.facts
-        if array.storage != "host" or facts.nonnegative(_SMALL - size * dtypes.itemsize(array.dtype)):
+        if array.storage != "host" or facts.nonnegative(
+            costs.STACK_EACH - size * dtypes.itemsize(array.dtype)
+        ):
             return None
         if free_symbols(*ir.expressions_in(array)) & assigned:
             return None

@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sdfg import ir
-from sdfg.analysis.work import is_simple, weight
+from sdfg import costs, ir
+from sdfg.analysis.work import recomputation
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import N, map_nodes
 from sdfg.library_nodes.reductions.reduce import Reduce
 from sdfg.symbolic import Expr, Load, Op, free_symbols, index, loads, transform
-from sdfg.symbolic.rewrite import guarded_parts, parts
+from sdfg.symbolic.rewrite import guarded_parts
 from sdfg.transformations.products.subscripts import Axis, over
 from sdfg.transformations.simplify.formulas import NoFormula, reduced_term, wire
 from sdfg.transformations.simplify.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
@@ -24,22 +24,6 @@ from sdfg.transformations.simplify.statements import items, perfect_nest, with_i
 _MAX_SIZE = 800
 _MAX_GROWN = 4000
 _MAX_DEPTH = 60
-# The work that may be repeated for each element to save storing it and reading it back, in additions.
-# It is less than one call of a function, which is therefore never computed twice.
-_SPARE_WORK = 72
-# Simple arithmetic hides behind the loads of a loop. Divisions and functions count this many times more.
-_EXPOSED = 5
-
-
-def work(value: Expr) -> int:
-    """Roughly how many additions take as long as a value, of which equal parts are computed once."""
-    total = 0
-    for part in set(parts(value)):
-        if isinstance(part, Load):
-            total += bool(part.indices) + 4 * any(map(loads, part.indices))
-        elif isinstance(part, Op):
-            total += weight(part) * (1 if is_simple(part) else _EXPOSED)
-    return total
 
 
 @dataclass
@@ -94,12 +78,14 @@ class _Definition:
             return False
         if not self.stage.spans:
             plain = not isinstance(value, Op) and not any(loads(x) for x in value.args)
-            return plain or (uses.count == 1 and not uses.fixed and (not uses.repeated or work(value) <= 2))
+            return plain or (
+                uses.count == 1 and not uses.fixed and (not uses.repeated or recomputation(value) <= 2)
+            )
         if not isinstance(value, Op) and not value.reads:
             return True
         if uses.repeated or (uses.fixed and not isinstance(value, Load)):
             return False
-        return uses.count == 1 or (uses.count - 1) * work(value) <= _SPARE_WORK
+        return uses.count == 1 or (uses.count - 1) * recomputation(value) <= costs.RECOMPUTATION
 
 
 class Inliner:

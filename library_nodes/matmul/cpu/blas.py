@@ -44,7 +44,7 @@ def fold_batch(b: Emitter, problem: Problem) -> Problem:
 
 
 def _mergeable(b: Emitter, x: Container, count: int, rows: Index) -> bool:
-    trial = Emitter(b.scope, Names([x.name]))
+    trial = Emitter(b.scope, Names([x.name]), b.target)
     if len(x.shape) < count + 2 or index.multiply(*x.shape[-2 - count : -1]) != rows:
         return False
     return strides_of(trial, _merge(trial, x, count)) is not None

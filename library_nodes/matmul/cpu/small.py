@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from sdfg import host
 from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.matmul.cpu.blas import fold_batch, strides_of
 from sdfg.library_nodes.matmul.product import MAX_SMALL, Problem, Product, fused, is_small
 from sdfg.symbolic import Expr, Index, dtypes, index
+from sdfg.target import Target
 
 _UNROLLED_STEPS, _PADDED_ROWS = 64, 3
 
@@ -26,14 +26,14 @@ class Columns(NamedTuple):
     padding: int = 0
 
 
-def lanes_of(dtype: str) -> int:
+def lanes_of(target: Target, dtype: str) -> int:
     """The elements in one vector register."""
-    return host.vector_bytes() // max(dtypes.itemsize(dtype), 4 if dtype in dtypes.HALF else 1)
+    return target.vector_bytes // max(dtypes.itemsize(dtype), 4 if dtype in dtypes.HALF else 1)
 
 
-def tile_rows(vectors: int) -> int:
+def tile_rows(target: Target, vectors: int) -> int:
     """The rows of accumulators that fit in the registers, beside one row of B and an element of A."""
-    return min(8, (host.vector_registers() - 1 - vectors) // vectors)
+    return min(8, (target.vector_registers - 1 - vectors) // vectors)
 
 
 def _vectors(first: Index, count: int, lanes: int) -> list[Columns]:
@@ -145,8 +145,8 @@ def _packed(b: Emitter, p: Problem, batch: tuple[Index, ...], width: Index) -> C
 
 def emit_small(b: Emitter, problem: Problem) -> None:
     """Emit a product as register tiles. It is right for any sizes, and fast for small constant ones."""
-    p, lanes = fold_batch(b, row_major(b, problem)), lanes_of(problem.acc)
-    span = lanes * _even(index.ceil_divide(p.n, lanes), 2 if host.vector_registers() == 16 else 4)
+    p, lanes = fold_batch(b, row_major(b, problem)), lanes_of(b.target, problem.acc)
+    span = lanes * _even(index.ceil_divide(p.n, lanes), 2 if b.target.vector_registers == 16 else 4)
     few = is_small(p.n, p.k)
     # A row that is shorter than a register, and of an odd length, is padded if enough rows of A use it.
     reused = few and not b.scope.facts.nonnegative(_PADDED_ROWS - 1 - p.m)
@@ -177,7 +177,9 @@ def emit_small(b: Emitter, problem: Problem) -> None:
 
         vectors = len(columns(0, min(span, p.n) or 1)) if isinstance(p.n, int) else span // lanes
         tall = not isinstance(p.m, int) or p.m > MAX_SMALL
-        _blocks(b, "it", p.m, _even(p.m, tile_rows(vectors)), band, "parallel" if tall else "sequential")
+        _blocks(
+            b, "it", p.m, _even(p.m, tile_rows(b.target, vectors)), band, "parallel" if tall else "sequential"
+        )
 
 
 @Product.expansion("small", "cpu")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from sdfg import host
 from sdfg.ir import Array, Container, Emitter
 from sdfg.library_nodes.matmul.cpu.blas import fold_batch, strides_of
 from sdfg.library_nodes.matmul.cpu.small import Columns, lanes_of, register_tile, row_major, tile_rows
 from sdfg.library_nodes.matmul.product import Problem, Product, fused
 from sdfg.symbolic import Expr, Index, Symbol, as_expr, cast, dtypes, index
+from sdfg.target import Target
 
 # A panel of B, of this depth, stays in the first-level cache, and a block of A in the second.
 _DEPTH, _ROWS, _COLUMNS = 256, 192, 512
@@ -20,10 +20,10 @@ _PADDING = 16
 Element = Callable[[Index, Index], Expr]
 
 
-def _in_pairs(p: Problem) -> bool:
+def _in_pairs(target: Target, p: Problem) -> bool:
     """Whether to multiply 8-bit integers as pairs of int16, which x86 does and adds in one instruction."""
     narrow = all(dtypes.itemsize(x.dtype) == 1 for x in (p.A, p.B))
-    return narrow and dtypes.kind(p.acc) in "biu" and "AVX2" in host.features()
+    return narrow and dtypes.kind(p.acc) in "biu" and "AVX2" in target.features
 
 
 def _named(b: Emitter, name: str, value: Index) -> Index:
@@ -95,9 +95,9 @@ def _pack_right(b: Emitter, right: Array, element: Element, depth: Index, n: Ind
 def emit_tiled(b: Emitter, problem: Problem) -> None:
     """Emit a product as parallel blocks of the result, each with its own packed operands."""
     p = fold_batch(b, row_major(b, problem))
-    group, packed, inner = (2, "int16", "int32") if _in_pairs(p) else (1, p.acc, p.acc)
-    vectors = 2 if host.vector_registers() == 16 else 3
-    lanes, rows = lanes_of(inner), tile_rows(vectors)
+    group, packed, inner = (2, "int16", "int32") if _in_pairs(b.target, p) else (1, p.acc, p.acc)
+    vectors = 2 if b.target.vector_registers == 16 else 3
+    lanes, rows = lanes_of(b.target, inner), tile_rows(b.target, vectors)
     width, deepest = vectors * lanes, _DEPTH * group
     most_rows = _ROWS // rows * rows
     most_columns = _COLUMNS * 4 // max(4, dtypes.itemsize(inner)) // width * width

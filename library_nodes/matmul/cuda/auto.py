@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
+from sdfg import costs
 from sdfg.analysis.gpu import in_kernel
 from sdfg.ir import Container, Emitter, Map
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
@@ -18,8 +19,6 @@ from sdfg.library_nodes.matmul.product import Problem, Product
 from sdfg.symbolic import Expr, Index, dtypes, index, values
 
 _TINY = 16
-# The multiplications that repay a call of cuBLAS of their own.
-_WORTH_A_CALL = 2**29
 # The most terms and multiplications of a product that is over before the host can launch the next.
 _BRIEF, _BRIEF_ON_CORES = (256, 2**24), (512, 2**27)
 
@@ -103,7 +102,7 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
         if not library:
             call: Expr = values.FALSE
         elif not _is_one_batch(b, problem):
-            call = at_most((_WORTH_A_CALL * (16 if cores else 1), m * n * k))
+            call = at_most((costs.WORTH_CUBLAS * (16 if cores else 1), m * n * k))
         elif problem.epilogue and 1 not in (m, n):
             # Fusing saves a pass over the result. Long sums make up for that, above all for few results.
             results = index.multiply(*problem.Y.shape)

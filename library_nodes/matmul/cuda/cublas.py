@@ -14,6 +14,7 @@ from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cuda import layouts
 from sdfg.library_nodes.matmul.product import Problem, Product, flops
 from sdfg.symbolic import Index, as_dtype, as_expr, dtypes, ne, values
+from sdfg.target import Target
 
 
 def _supported(left: str, right: str, result: str, acc: str) -> bool:
@@ -56,10 +57,12 @@ class CublasGemm(Product):
     def matrices(self, b: Emitter, **operands: Container) -> Iterable[Container]:
         return [operands[name] for name in "ABY"]
 
-    def is_leaf(self, target: str, scope: Scope, call: Call) -> bool:
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         left, right, result = (scope[memlet.container].dtype for memlet in call.memlets)
         usable = _supported(left, right, result, self.accumulator(left, right))
-        return target == "cuda" and usable and not in_kernel(scope) and all(map(scope.layout, call.memlets))
+        return (
+            target.kind == "cuda" and usable and not in_kernel(scope) and all(map(scope.layout, call.memlets))
+        )
 
 
 def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sdfg import host, ir
+from sdfg import costs, ir
 from sdfg.analysis.failures import deferrable
 from sdfg.analysis.work import estimate
 from sdfg.codegen.c import checks, reductions
@@ -22,12 +22,12 @@ from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import bound_names
 from sdfg.symbolic import Index, Symbol, dtypes, index
 from sdfg.symbolic.expr import Func
+from sdfg.target import Target
 
 # How to print each class of library node that is a leaf on the CPU, and the headers that they add.
 LEAVES: dict[type, Callable[[CpuPrinter, ir.Call, Scope], None]] = {}
 HEADERS = [ARITHMETIC, INCLUDE / "cpu.h"]
 
-_STACK_EACH, _STACK_TOTAL = 32 * 1024, 96 * 1024
 _MAX_PARTIALS = 64
 _IDENTIFIER = re.compile(r"\w+")
 _PREAMBLE = """\
@@ -56,9 +56,9 @@ class Program(NamedTuple):
     notes: tuple[str, ...]
 
 
-def generate(graph: ir.Graph, profile: bool = False) -> Program:
+def generate(graph: ir.Graph, target: Target, profile: bool = False) -> Program:
     """The program of a graph whose accesses are all safe and whose library nodes are all leaves."""
-    printer = CpuPrinter(graph, profile)
+    printer = CpuPrinter(graph, target, profile)
     with printer.function("sdfg_body", graph.scope, graph.body, graph.symbols) as operands:
         printer.variables(graph.body.effects.assigns - set(graph.symbols))
         printer.contents(graph.body, graph.scope)
@@ -85,8 +85,9 @@ def generate(graph: ir.Graph, profile: bool = False) -> Program:
 class CpuPrinter(StatementPrinter):
     """Each parallel map becomes a function of its own, whose `restrict` parameters let it be vectorised."""
 
-    def __init__(self, graph: ir.Graph, profile: bool) -> None:
+    def __init__(self, graph: ir.Graph, target: Target, profile: bool) -> None:
         super().__init__()
+        self.target = target
         self.names = ir.Names(graph.names)
         self.functions: list[str] = []
         self.routines: list[str] = []
@@ -161,8 +162,8 @@ class CpuPrinter(StatementPrinter):
             self.line(f"{kind} {name} = {{0}};")
             return
         strides, length = array.allocation
-        bound = _constant_bound(length, _STACK_EACH // size, scope)
-        if bound is not None and self._stack + bound * size <= _STACK_TOTAL:
+        bound = _constant_bound(length, costs.STACK_EACH // size, scope)
+        if bound is not None and self._stack + bound * size <= costs.STACK_TOTAL:
             self._stack += bound * size
             self.line(
                 f"{kind} {name}[{max(bound, 1)}] __attribute__((aligned(64))){' = {0}' * array.zeroed};"
@@ -246,14 +247,16 @@ class CpuPrinter(StatementPrinter):
             super().loop(loop, scope)
         elif shared := reductions.shared_targets(loop, scope):
             lanes = (
-                2 * host.vector_bytes() // min(max(4, dtypes.itemsize(item.array.dtype)) for item in shared)
+                2
+                * self.target.vector_bytes
+                // min(max(4, dtypes.itemsize(item.array.dtype)) for item in shared)
             )
             short = isinstance(loop.count, int) and loop.count < lanes
             if short or not all(item.reduce and item.element is not None for item in shared):
                 super().loop(loop, scope)
             else:
                 self._lowered(scope, lambda b: reductions.by_lane(b, loop, shared, lanes))
-        elif lines := vector_code(self, loop, scope):
+        elif lines := vector_code(self, loop, scope, self.target.vector_bytes):
             for line in lines:
                 self.line(line)
         else:
@@ -264,7 +267,7 @@ class CpuPrinter(StatementPrinter):
         if not all(item.reduce for item in shared):
             name = next(item.array.name for item in shared if not item.reduce)
             self.notes.append(f"{describe(loop)} runs on one thread: it both reduces into {name} and uses it")
-        if not all(item.reduce for item in shared) or (isinstance(work, int) and work < 40_000):
+        if not all(item.reduce for item in shared) or (isinstance(work, int) and work < costs.WORTH_THREADS):
             self._vector(loop, scope)
             return
         nest = [loop] if shared else _collapsible(loop, scope)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sdfg import host, ir
+from sdfg import ir
 from sdfg.codegen.helpers import value_type
 from sdfg.codegen.statements import StatementPrinter
 from sdfg.ir import Scope
@@ -17,7 +17,7 @@ class _NoVectorForm(Exception):
     pass
 
 
-def vector_code(printer: StatementPrinter, loop: ir.Loop, scope: Scope) -> list[str] | None:
+def vector_code(printer: StatementPrinter, loop: ir.Loop, scope: Scope, width: int) -> list[str] | None:
     """The lines for a map of constant length over plain arithmetic; None for any other map."""
     trips, body = loop.count, loop.body
     if not isinstance(trips, int) or trips < 2 or not all(isinstance(node, ir.Block) for node in body.body):
@@ -36,7 +36,7 @@ def vector_code(printer: StatementPrinter, loop: ir.Loop, scope: Scope) -> list[
     widest = max(
         dtypes.itemsize(load.dtype) for node in tasklets for load in (node.target, *loads(node.value))
     )
-    lanes = host.vector_bytes() // widest
+    lanes = width // widest
     if trips > _MAX_VECTORS * lanes:
         return None
     lines: list[str] = []

@@ -34,6 +34,7 @@ from sdfg.runtime import Compiled
 from sdfg.runtime.cuda.arrays import device_array
 from sdfg.symbolic import Expr, Facts, Symbol, eq, substitute
 from sdfg.symbolic.values import FALSE
+from sdfg.target import Target
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -81,7 +82,7 @@ class Program:
             raise Unsupported(f"{place}: {error}" + (f"\n    {line}" if line else "")) from error
         finally:
             ACTIVE.reset(token)
-        self._compiled: dict[str, Compiled] = {}
+        self._compiled: dict[Target | str, Compiled] = {}
 
     def _record(self, trace: Trace, inputs: Inputs, function: Any, args: Any, kwargs: Any) -> list[Buffer]:
         named = [*zip(_parameter_names(function, len(args)), args, strict=True), *kwargs.items()]
@@ -245,7 +246,7 @@ class Program:
         found = ((a, b) for a, b in self._pairs if _shares(leaves[a], leaves[b]))
         return next(((self.names[a], self.names[b]) for a, b in found), None)
 
-    def compiled(self, target: str) -> Compiled:
+    def compiled(self, target: Target | str) -> Compiled:
         if target not in self._compiled:
             self._compiled[target] = Compiled(self.graph, target)
         return self._compiled[target]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.analysis.memory import NDArray
 from sdfg.analysis.signature import Binding, Signature
 from sdfg.analysis.work import estimate
@@ -20,14 +20,10 @@ from sdfg.runtime.cpu import dispatch, toolchain
 from sdfg.runtime.cpu.kernel import Kernel
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_usable, layout_of
 from sdfg.symbolic import evaluate, index, loads, numpy_dtype
+from sdfg.target import Target
 
 MAX_VARIANTS = 24
 _MAX_PLANS = 16
-_LARGE_COPY = 2**20
-# Costs in the units of analysis/work.py, of which a core does some billions a second. They are counted
-# rather than timed, so that the same calls always run the same code.
-_BUILD_COST, _BUILD_COST_PER_NODE, _CALL_COST, _PYTHON_CALL_COST = 10**9, 2 * 10**7, 1000, 200_000
-_GIL_WORTH_RELEASING = 20_000
 _FOREVER = 2**62
 
 
@@ -50,14 +46,21 @@ class Function:
     """With `eager`, a build for small sizes is made at once, and not when the work has repaid it."""
 
     def __init__(
-        self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool, eager: bool
+        self,
+        signature: Signature,
+        checked: ir.Graph,
+        target: Target,
+        optimize: bool,
+        profile: bool,
+        eager: bool,
     ) -> None:
         self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
+        self._target = target
         self.seconds: dict[int, float] = {}
         self._sizes = SizePolicy(checked)
         self._work = estimate(checked.body, checked.scope)
         nodes = list(ir.walk(checked.body))
-        self._build_cost = 0 if eager else _BUILD_COST + _BUILD_COST_PER_NODE * len(nodes)
+        self._build_cost = 0 if eager else costs.BUILD + costs.BUILD_PER_NODE * len(nodes)
         self._open_ended = bool(checked.body.effects.assigns) or any(
             isinstance(node, ir.While) or (isinstance(node, ir.Loop) and loads(node.count)) for node in nodes
         )
@@ -65,7 +68,7 @@ class Function:
         self._plans: tuple[dispatch.Plan, ...] = ()
         self._meters: dict[int, _Meter] = {}
         with nullcontext() if dispatch.native.cache_info().currsize else toolchain.alongside(dispatch.native):
-            self._kernels = {Variant(): Kernel(checked, optimize, profile)}
+            self._kernels = {Variant(): Kernel(checked, target, optimize, profile)}
         try:
             self._dispatch = dispatch.never if profile else dispatch.native()
         except CompileError as error:
@@ -109,7 +112,7 @@ class Function:
                 graph = variant.applied(self._checked)
             except InvalidGraph:  # a part that these sizes never reach would be invalid for them
                 graph = Variant(variant.layouts).applied(self._checked)
-            self._kernels[variant] = Kernel(graph, self._optimize, self._profile)
+            self._kernels[variant] = Kernel(graph, self._target, self._optimize, self._profile)
         return variant in self._kernels
 
     def _choose(
@@ -138,15 +141,15 @@ class Function:
         sizes, large = self._sizes.wish(symbols) if self._optimize else ((), False)
         meter = None
         if sizes:
-            wish, cost = Variant(layouts, sizes), max(self._cost(symbols), _CALL_COST)
+            wish, cost = Variant(layouts, sizes), max(self._cost(symbols), costs.NATIVE_CALL)
             self._spent[wish] += cost
             if self._built(wish, large or self._spent[wish] >= self._build_cost):
                 return _Choice(wish, unusable), None
             if len(self._kernels) < MAX_VARIANTS:
                 meter = _Meter(wish, cost, math.ceil((self._build_cost - self._spent[wish]) / cost))
         wish, copied = Variant(layouts), sum(arrays[name].nbytes for name in odd)
-        self._spent[wish] += copied + _PYTHON_CALL_COST
-        if self._built(wish, copied >= _LARGE_COPY or self._spent[wish] >= self._build_cost):
+        self._spent[wish] += copied + costs.PYTHON_CALL
+        if self._built(wish, copied >= costs.LARGE_COPY or self._spent[wish] >= self._build_cost):
             return _Choice(wish, unusable), meter
         dense = Variant(
             tuple((a.name, index.dense_strides(a.shape)) for a in graph.arrays.values() if a.strides)
@@ -175,7 +178,7 @@ class Function:
         choice, meter = self._choose(arrays, binding.symbols)
         kernel = self._kernels[choice.variant]
         for name in choice.copied:
-            if arrays[name].nbytes >= _LARGE_COPY:
+            if arrays[name].nbytes >= costs.LARGE_COPY:
                 why = f"the limit of {MAX_VARIANTS} builds is reached"
                 if not is_usable(arrays[name], declared[name]):
                     why = "it is unaligned, byte-swapped, or a flat buffer that is not contiguous"
@@ -192,7 +195,7 @@ class Function:
         return binding.result()
 
     def _remember(self, kernel: Kernel, binding: Binding, call: Any, meter: _Meter | None) -> None:
-        release = self._open_ended or self._cost(binding.symbols) > _GIL_WORTH_RELEASING
+        release = self._open_ended or self._cost(binding.symbols) > costs.WORTH_RELEASING_GIL
         plan = dispatch.make_plan(
             self.signature, kernel, binding, call, meter.calls if meter else _FOREVER, release
         )

@@ -25,6 +25,7 @@ from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.cuda.plans import Plan, Repeater, outline
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
 from sdfg.symbolic import index, numpy_dtype
+from sdfg.target import Target
 
 _MAX_VARIANTS = 24
 _MAX_PLANS = 256
@@ -60,7 +61,7 @@ class Function:
         )
         self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
         self.seconds: dict[int, float] = {}
-        self.graphs = {Variant(): lower(checked, "cuda", optimize)}
+        self.graphs = {Variant(): lower(checked, Target("cuda"), optimize)}
         self._sizes = SizePolicy(checked)
         self._hosts: dict[tuple[Variant, driver.Device], Host] = {}
         self._plans: dict[tuple[Any, ...], tuple[Repeater, Repeater | None]] = {}
@@ -149,7 +150,7 @@ class Function:
             needed = not variant.sizes and all(array.is_dense for array in used.values())
             if variant not in self.graphs and (needed or len(self.graphs) < _MAX_VARIANTS):
                 try:
-                    self.graphs[variant] = lower(variant.applied(graph), "cuda", self._optimize)
+                    self.graphs[variant] = lower(variant.applied(graph), Target("cuda"), self._optimize)
                 except InvalidGraph:  # a part that these sizes never reach would be invalid for them
                     if not variant.sizes:
                         raise

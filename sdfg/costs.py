@@ -1,0 +1,61 @@
+"""The weights and thresholds by which the compiler trades one way of running for another.
+
+Work is counted in units of one addition or load, of which a core does some billions a second. It is counted
+rather than timed, so that the same calls always run the same code. No value here changes a result, beyond the
+order of a sum.
+"""
+
+# Scalar operations. Any that is not listed is a function, as `exp` is.
+FUNCTION = 16
+_SIMPLE = (
+    "add subtract multiply fma negative absolute minimum maximum cast where real imag conjugate isnan isinf "
+    "isfinite signbit bitwise_and bitwise_or bitwise_xor invert left_shift right_shift "
+    "less less_equal greater greater_equal equal not_equal"
+)
+OPERATIONS = {**dict.fromkeys(_SIMPLE.split(), 1), "divide": 4, "sqrt": 4}
+# On complex numbers these are functions too, and every operation counts this many times.
+COMPLEX_FUNCTIONS, COMPLEX = ("absolute", "divide", "sqrt"), 4
+# A load whose subscripts come from data, beside the loads of those.
+GATHER = 4
+# An access that moves to another cache line in each iteration.
+STRIDED_ACCESS = 8
+# A library call does this many operations in the time of one unit, after it has paid for being called.
+LIBRARY_SPEED, LIBRARY_CALL = 16, 100
+# The trips that are assumed for a loop whose count only the run will tell.
+UNKNOWN_TRIPS = 16
+
+# Fusion. Below this much work for an element, a statement waits for memory rather than for arithmetic.
+MEMORY_BOUND = 20
+# Simple arithmetic hides behind the loads of a loop. Divisions and functions count this many times more.
+EXPOSED = 5
+# The work that may be done again to spare storing an element. No function fits, so none is computed twice.
+RECOMPUTATION = 72
+# The most arrays that one fused loop may stream through.
+STREAMS = 24
+
+# Loops. One with at most this many iterations is too short to be vectorised.
+SHORT_LOOP = 4
+# The edge of the tiles in which a transposition is done.
+TRANSPOSE_TILE = 32
+# The most bytes of one transient, and of all in a function, that are kept on the stack.
+STACK_EACH, STACK_TOTAL = 32 * 1024, 96 * 1024
+
+# Threads. Less work than this, in all or for each thread, never repays waking a team.
+WORTH_THREADS, WORTH_EACH_THREAD = 40_000, 4000
+# An iteration with more work than this can keep a team busy by itself.
+WORTH_OWN_TEAM = 500_000
+
+# Calls. A build costs the first, and the second for each node.
+BUILD, BUILD_PER_NODE = 10**9, 2 * 10**7
+# A call that is repeated natively, and one that is checked in Python.
+NATIVE_CALL, PYTHON_CALL = 1000, 200_000
+WORTH_RELEASING_GIL = 20_000
+# The bytes from which copying an argument to suit a build costs more than another build.
+LARGE_COPY = 2**20
+
+# Kernels. A map with fewer iterations than the first is not worth a warp; with more than the second, a block.
+WORTH_A_WARP, WORTH_A_BLOCK = 16, 1024
+# With fewer threads or blocks than these, a card is partly idle.
+FEW_THREADS, FEW_BLOCKS = 65536, 256
+# The multiplications that repay a call of cuBLAS of their own.
+WORTH_CUBLAS = 2**29
