@@ -11,8 +11,9 @@ from sdfg.analysis.signature import Signature
 from sdfg.codegen import generate
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import expand
+from sdfg.lowering import lower
 from sdfg.runtime.cpu.function import Function
-from sdfg.runtime.cpu.kernel import lower
+from sdfg.runtime.cpu.kernel import optimised
 from sdfg.target import Target, as_target
 
 
@@ -23,7 +24,7 @@ def _trusted(graph: ir.Graph, target: Target) -> ir.Graph:
 
 def source(graph: ir.Graph, target: Target, optimize: bool) -> str:
     """The code that a graph is compiled to, before any specialisation."""
-    lowered = lower(with_checks(_trusted(graph, target))[0], target, optimize)
+    lowered = lower(optimised(with_checks(_trusted(graph, target))[0], target, optimize), target)
     if target.kind == "cpu":
         return generate(lowered, target).source
     from sdfg.codegen import cuda  # loaded on first use

@@ -13,6 +13,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.analysis.work import estimate
 from sdfg.codegen import generate
 from sdfg.ir import Graph
+from sdfg.lowering import lower
 from sdfg.runtime.cpu import blas, process, toolchain
 from sdfg.target import Target
 from sdfg.transformations import Expand
@@ -20,8 +21,8 @@ from sdfg.transformations.auto.pipeline import optimize as run_pipeline
 from sdfg.transformations.base import Version
 
 
-def lower(checked: Graph, target: Target, optimize: bool) -> Graph:
-    """A graph whose accesses are all safe, made ready for a back end to print."""
+def optimised(checked: Graph, target: Target, optimize: bool) -> Graph:
+    """A graph whose accesses are all safe, with only leaves for library nodes."""
     if optimize:
         return run_pipeline(Version(checked), target, checked=True).graph
     return Expand(target=target).apply(checked)
@@ -31,8 +32,8 @@ class Kernel:
     """The arrays of a run must have the layouts that `graph` declares, and must not overlap an output."""
 
     def __init__(self, checked: Graph, target: Target, optimize: bool, profile: bool = False) -> None:
-        self.graph = lower(checked, target, optimize)
-        self.program = generate(self.graph, target, profile)
+        self.graph = optimised(checked, target, optimize)
+        self.program = generate(lower(self.graph, target), target, profile)
         self.work = estimate(self.graph.body, self.graph.scope)
         needs_blas = self.program.routines and not blas.serial_library.cache_info().currsize
         with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():

@@ -16,7 +16,7 @@ from sdfg.analysis.memory import NDArray, device_of, is_immutable, overlap, over
 from sdfg.analysis.signature import Signature
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
-from sdfg.runtime.cpu.kernel import lower
+from sdfg.runtime.cpu.kernel import optimised
 from sdfg.runtime.cuda import arrays, driver
 from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
 from sdfg.runtime.cuda.copies import Workspace
@@ -61,7 +61,7 @@ class Function:
         )
         self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
         self.seconds: dict[int, float] = {}
-        self.graphs = {Variant(): lower(checked, Target("cuda"), optimize)}
+        self.graphs = {Variant(): optimised(checked, Target("cuda"), optimize)}
         self._sizes = SizePolicy(checked)
         self._hosts: dict[tuple[Variant, driver.Device], Host] = {}
         self._plans: dict[tuple[Any, ...], tuple[Repeater, Repeater | None]] = {}
@@ -150,7 +150,7 @@ class Function:
             needed = not variant.sizes and all(array.is_dense for array in used.values())
             if variant not in self.graphs and (needed or len(self.graphs) < _MAX_VARIANTS):
                 try:
-                    self.graphs[variant] = lower(variant.applied(graph), Target("cuda"), self._optimize)
+                    self.graphs[variant] = optimised(variant.applied(graph), Target("cuda"), self._optimize)
                 except InvalidGraph:  # a part that these sizes never reach would be invalid for them
                     if not variant.sizes:
                         raise
