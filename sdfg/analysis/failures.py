@@ -18,3 +18,8 @@ def deferrable(loop: ir.Loop) -> list[ir.Assert]:
     elements = (element for node in nodes for expr in evaluated(node) for element in loads(expr))
     has_views = any(isinstance(x, ir.View) for n in nodes if isinstance(n, ir.Sequence) for x in n.containers)
     return [] if has_views or any(len(loads(element)) > 1 for element in elements) else checks
+
+
+def must_run(node: ir.Node) -> bool:
+    """Whether a node is a call that matters beyond its outputs: it has none, or it may reject its data."""
+    return isinstance(node, ir.Call) and (not node.node.outputs or node.node.may_fail)

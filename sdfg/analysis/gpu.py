@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Map, Node, Scope, describe
+from sdfg.ir.nests import is_rectangular, perfect_nest, with_body
 from sdfg.ir.traverse import map_nodes
 from sdfg.symbolic import Expr, Facts, Index, dtypes, free_symbols, index, substitute
 
@@ -43,30 +44,12 @@ def has_barrier(node: Node) -> bool:
 
 def nest(outer: Map) -> list[Map]:
     """A map, and those of its schedule directly inside it whose bounds do not depend on the nest."""
-    maps = [outer]
-    while len((body := maps[-1].body).body) == 1 and not body.containers:
-        inner = body.body[0]
-        if not isinstance(inner, Map) or inner.schedule != outer.schedule:
-            break
-        count = inner.count
-        if isinstance(count, Expr) and (count.reads or count.symbols & {m.index for m in maps}):
-            break
-        maps.append(inner)
-    return maps
+    return perfect_nest(outer, lambda maps, x: x.schedule == outer.schedule and spans_box(maps, x))
 
 
-def scope_inside(maps: list[Map], scope: Scope) -> Scope:
-    """The scope of the body of a nest."""
-    for loop in maps:
-        scope = scope.inside(loop)
-    return scope
-
-
-def around(maps: list[Map], body: ir.Sequence) -> Map:
-    """A nest around another body."""
-    for loop in reversed(maps[1:]):
-        body = ir.sequence(loop.edit(body=body))
-    return maps[0].edit(body=body)
+def spans_box(maps: list[Map], inner: ir.Loop) -> bool:
+    """Whether a loop is a map whose iterations form a box with those of the maps around it."""
+    return isinstance(inner, Map) and is_rectangular(maps, inner)
 
 
 def constant_bound(value: Index, facts: Facts) -> int | None:
@@ -144,4 +127,4 @@ def with_block_storage(kernel: Map, scope: Scope) -> Map:
 
     maps = nest(kernel)
     body = map_nodes(maps[-1].body, in_threads)
-    return around(maps, ir.sequence(body, containers=moved.values())) if moved else kernel
+    return with_body(maps, ir.sequence(body, containers=moved.values())) if moved else kernel

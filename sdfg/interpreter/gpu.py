@@ -17,6 +17,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Interpreter, Locator, Runner
 from sdfg.ir import Scope, describe
+from sdfg.ir.nests import scope_inside
 from sdfg.symbolic import Index
 from sdfg.symbolic.rewrite import value_evaluator
 
@@ -133,9 +134,9 @@ class GpuInterpreter(Interpreter):
     def _team(self, node: ir.Map, scope: Scope) -> Starter:
         """Runs the iterations of a nest as threads, and pauses when all of them wait at one barrier."""
         maps, key = gpu.nest(node), f"${node.schedule}"
-        ranges = [self.iterations(loop, gpu.scope_inside(maps[:at], scope)) for at, loop in enumerate(maps)]
+        ranges = [self.iterations(loop, scope_inside(maps[:at], scope)) for at, loop in enumerate(maps)]
         self._teams.append((key, scope))
-        body = self._thread(maps[-1].body, gpu.scope_inside(maps, scope))
+        body = self._thread(maps[-1].body, scope_inside(maps, scope))
         self._teams.pop()
 
         def members(env: Environment, depth: int) -> Iterator[Environment]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, TypeVar
 
 from sdfg.ir.base import Node, expressions_in, map_expressions
-from sdfg.ir.containers import Memlet, View
-from sdfg.ir.nodes import Assign, Block, Call, IfElse, Loop, Sequence, Tasklet, sequence
+from sdfg.ir.containers import Array, Memlet, View
+from sdfg.ir.nodes import GPU_SCHEDULES, Assign, Block, Call, IfElse, Loop, Sequence, Tasklet, sequence
 from sdfg.ir.scope import Scope
 from sdfg.symbolic import Index, Load, Symbol, substitute, transform
 
@@ -17,12 +18,12 @@ N = TypeVar("N", bound=Node)
 Replacement = Node | Iterable[Node]
 
 
-def walk(root: Node) -> Iterator[Node]:
-    """Every node, in program order, each before its children."""
+def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node, in program order, each before its children. Given `enter`, only inside what it accepts."""
     pending = [root]
     while pending:
         yield (node := pending.pop())
-        if node.nested:
+        if node.nested and (enter is None or enter(node)):
             pending.extend(reversed(node.children))
 
 
@@ -34,12 +35,14 @@ def scoped_children(node: Node, scope: Scope) -> list[tuple[Node, Scope]]:
     return [(child, inner) for child in node.children]
 
 
-def walk_scoped(root: Node, scope: Scope) -> Iterator[tuple[Node, Scope]]:
+def walk_scoped(
+    root: Node, scope: Scope, enter: Callable[[Node], bool] | None = None
+) -> Iterator[tuple[Node, Scope]]:
     """Like `walk`, with the scope in which each node stands."""
     pending = [(root, scope)]
     while pending:
         yield (item := pending.pop())
-        if item[0].nested:
+        if item[0].nested and (enter is None or enter(item[0])):
             pending.extend(reversed(scoped_children(*item)))
 
 
@@ -87,6 +90,54 @@ def map_nodes(node: N, change: Callable[[Any], Any]) -> N:
             node = node.with_children(children)
     changed: N = change(node)
     return changed
+
+
+def items(body: Sequence) -> list[Node]:
+    """The statements of a sequence, with each Block replaced by its members."""
+    return [item for node in body.body for item in (node.body if isinstance(node, Block) else (node,))]
+
+
+def _same(new: Any, old: Any) -> bool:
+    return len(new) == len(old) and all(map(operator.is_, new, old))
+
+
+def with_items(body: Sequence, new: list[Node], containers: Iterable[Array | View] | None = None) -> Sequence:
+    """A sequence with other items or containers, or the very same object if nothing differs."""
+    declared = body.containers if containers is None else tuple(containers)
+    if _same(new, items(body)):
+        return body if _same(declared, body.containers) else body.edit(containers=declared)
+    blocks = {id(node.body[0]): node for node in body.body if isinstance(node, Block) and len(node.body) == 1}
+    statements = (
+        blocks.get(id(node)) or Block((node,), location=node.location)
+        if isinstance(node, Tasklet | Call)
+        else node
+        for node in new
+    )
+    return body.edit(body=tuple(statements), containers=declared)
+
+
+def is_gpu_map(node: Node) -> bool:
+    """Whether a node is a map on the GPU. Its threads may communicate, so general passes keep out."""
+    return isinstance(node, Loop) and node.schedule in GPU_SCHEDULES
+
+
+def map_bodies(node: Node, scope: Scope, change: Callable[[Sequence, Scope], Sequence]) -> Node:
+    """An item with `change` applied to the sequences directly in it, or to itself if it is one.
+
+    A GPU map is left as it is.
+    """
+    if isinstance(node, Sequence):
+        return change(node, scope)
+    if not node.nested or is_gpu_map(node):
+        return node
+    children: list[Any] = scoped_children(node, scope)
+    bodies = [change(*child) for child in children]
+    return node if _same(bodies, node.children) else node.with_children(bodies)
+
+
+def map_inner(body: Sequence, scope: Scope, change: Callable[[Sequence, Scope], Sequence]) -> Sequence:
+    """A sequence, whose items stand in `scope`, with `change` applied to the sequences one level down."""
+    return with_items(body, [map_bodies(node, scope, change) for node in items(body)])
 
 
 def substitute_symbols(root: N, replacements: Mapping[str, Index]) -> N:

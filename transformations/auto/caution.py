@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from sdfg import ir
 from sdfg.analysis.accesses import as_reduction
+from sdfg.analysis.failures import must_run
 from sdfg.symbolic import Op, dtypes
 from sdfg.transformations.base import Transformation
 from sdfg.transformations.loops.edits import Reordering
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
-from sdfg.transformations.simplify.statements import must_run
 
 
 def cautious(step: Transformation, graph: ir.Graph) -> Transformation | None:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from sdfg import costs, ir
 from sdfg.analysis.work import recomputation
 from sdfg.ir import Loop, Node, Scope
-from sdfg.transformations.auto.run import Run, holds_settled, is_settled, is_straight
+from sdfg.ir.nests import holds_scheduled, is_scheduled, perfect_nest
+from sdfg.transformations.auto.run import Run, is_straight
 from sdfg.transformations.loops.fuse import Fuse
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.simplify.locality import own_stretches
 from sdfg.transformations.simplify.regions import Regions, disjoint, hull, span_of
-from sdfg.transformations.simplify.statements import perfect_nest
 
 # How many statements ahead a partner is looked for.
 _REACH = 8
@@ -31,8 +31,8 @@ class Fuser:
             while at < len(self.run.graph.node(id).children):
                 at += not self._fuse_one(id, at)
         for child in self.run.graph.node(id).children:
-            settled = isinstance(child, Loop) and is_settled(child)
-            if not settled and not isinstance(child, ir.Block) and child.nested:
+            scheduled = isinstance(child, Loop) and is_scheduled(child)
+            if not scheduled and not isinstance(child, ir.Block) and child.nested:
                 self.visit(child.id)
 
     def _fuse_one(self, id: int, at: int) -> bool:
@@ -46,8 +46,8 @@ class Fuser:
                 continue
             if (
                 self._separated(first, later[:number], second, scope)
-                or holds_settled(first)
-                or holds_settled(second)
+                or holds_scheduled(first)
+                or holds_scheduled(second)
             ):
                 continue
             proofs = (
@@ -74,7 +74,7 @@ class Fuser:
             return False
         if not self.whole:
             return self._aligned([first], [second], scope)
-        ours, theirs = perfect_nest(first)[0], perfect_nest(second)[0]
+        ours, theirs = perfect_nest(first), perfect_nest(second)
         return (
             [(x.count, x.step) for x in ours] == [(x.count, x.step) for x in theirs]
             and is_straight(ours[-1])

@@ -6,8 +6,9 @@ import math
 
 from sdfg import costs, ir
 from sdfg.ir import Loop, Scope
+from sdfg.ir.nests import holds_scheduled, is_scheduled, outer_loops, perfect_nest
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
-from sdfg.transformations.auto.run import Run, holds_settled, is_settled, is_straight, outer_loops
+from sdfg.transformations.auto.run import Run, is_straight
 from sdfg.transformations.loops.distribute import Distribute
 from sdfg.transformations.loops.interchange import Interchange
 from sdfg.transformations.loops.tile import Tile
@@ -16,14 +17,6 @@ from sdfg.transformations.simplify.regions import Regions
 
 # The most statements that unrolling a loop may make.
 _MAX_UNROLLED = 32
-
-
-def _chain(loop: Loop) -> list[Loop]:
-    """A loop and those directly inside it, as long as each is the only statement."""
-    nest = [loop]
-    while not (body := nest[-1].body).containers and len(body.body) == 1 and isinstance(body.body[0], Loop):
-        nest.append(body.body[0])
-    return nest
 
 
 def _strides(inner: Loop, scope: Scope, candidates: list[Loop]) -> list[list[Index | None]]:
@@ -71,9 +64,9 @@ def _better(candidate: Loop, prices: list[int], current: list[int]) -> bool:
 def interchange(run: Run, id: int) -> None:
     """Bring the best loop innermost, in each nest at or below a loop."""
     loop = run.loop(id)
-    if is_settled(loop):
+    if is_scheduled(loop):
         return
-    nest = _chain(loop)
+    nest = perfect_nest(loop)
     inner = outer_loops(nest[-1])
     if not inner:
         _reorder(run, nest)
@@ -93,17 +86,17 @@ def _distributed(run: Run, loop: Loop) -> list[Loop] | None:
     def made() -> list[Loop]:
         return [x for x in outer_loops(run.graph.node(parent.id)) if x.id not in others]
 
-    if run.attempt(Distribute(loop.id, pin=False)) and sum(_reorder(run, _chain(x)) for x in made()):
-        return [inner for part in made() for inner in outer_loops(_chain(part)[-1])]
+    if run.attempt(Distribute(loop.id, pin=False)) and sum(_reorder(run, perfect_nest(x)) for x in made()):
+        return [inner for part in made() for inner in outer_loops(perfect_nest(part)[-1])]
     run.version = start
     return None
 
 
 def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
-    if any(container.shape for container in loop.body.containers) or holds_settled(loop):
+    if any(container.shape for container in loop.body.containers) or holds_scheduled(loop):
         return False
     for child in inner:
-        last = _chain(child)[-1]
+        last = perfect_nest(child)[-1]
         prices = _prices(_strides(last, run.graph.scope_of(last.id), [loop, last]))
         if (
             prices
@@ -117,7 +110,7 @@ def _wants_distribution(run: Run, loop: Loop, inner: list[Loop]) -> bool:
 
 def _reorder(run: Run, nest: list[Loop]) -> bool:
     last = nest[-1]
-    if len(nest) < 2 or any(map(is_settled, nest)):
+    if len(nest) < 2 or any(map(is_scheduled, nest)):
         return False
     strides = _strides(last, run.graph.scope_of(last.id), nest)
     prices = _prices(strides)
@@ -138,11 +131,11 @@ def owners_outside(run: Run, id: int) -> None:
 
     Each row of results is then finished while it is in cache, and threads do not share it.
     """
-    if is_settled(loop := run.loop(id)):
+    if is_scheduled(loop := run.loop(id)):
         return
-    nest = _chain(loop)
+    nest = perfect_nest(loop)
     inner = outer_loops(nest[-1])
-    if len(nest) > 2 and not holds_settled(loop):
+    if len(nest) > 2 and not holds_scheduled(loop):
         scope = run.graph.scope_of(id)
         writes = [x for x in written_elements(nest[-1], run.graph.scope_of(nest[-1].id), scope) if x]
         owners = [x for x in nest[:-1] if all(x.index in free_symbols(*subscripts) for subscripts in writes)]
@@ -161,7 +154,7 @@ def written_elements(loop: Loop, scope: Scope, outer: Scope) -> list[tuple[Index
 
 def unroll_short(run: Run, id: int) -> None:
     """Unroll the innermost loops of a few iterations, so that the loops around them can be vectorised."""
-    if is_settled(loop := run.loop(id)):
+    if is_scheduled(loop := run.loop(id)):
         return
     for child in outer_loops(loop):
         unroll_short(run, child.id)
@@ -178,14 +171,14 @@ def unroll_short(run: Run, id: int) -> None:
 
 def tile_transposes(run: Run, id: int) -> None:
     """Tile the two innermost maps of a nest if some arrays run along one and some along the other."""
-    if is_settled(loop := run.loop(id)):
+    if is_scheduled(loop := run.loop(id)):
         return
-    nest = _chain(loop)
+    nest = perfect_nest(loop)
     for child in outer_loops(nest[-1]):
         tile_transposes(run, child.id)
     pair = nest[-2:]
     scope = run.graph.scope_of(nest[-1].id)
-    if len(pair) < 2 or any(is_settled(x) or isinstance(x, ir.For) for x in pair):
+    if len(pair) < 2 or any(is_scheduled(x) or isinstance(x, ir.For) for x in pair):
         return
     if any(scope.facts.nonnegative(2 * costs.TRANSPOSE_TILE - x.count) for x in pair) or pair[
         0

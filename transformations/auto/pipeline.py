@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sdfg import ir
 from sdfg.ir.library import is_builtin
+from sdfg.ir.nests import outer_loops
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.target import Target
@@ -13,7 +14,7 @@ from sdfg.transformations import gpu
 from sdfg.transformations.auto import order, schedule
 from sdfg.transformations.auto.fusion import Fuser
 from sdfg.transformations.auto.products import better_as_loops
-from sdfg.transformations.auto.run import Run, outer_loops
+from sdfg.transformations.auto.run import Run
 from sdfg.transformations.base import Version
 from sdfg.transformations.expand import Expand
 from sdfg.transformations.loops.hoist import HoistTransients

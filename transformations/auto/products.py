@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from sdfg import ir
 from sdfg.ir import Call, Graph, Scope
+from sdfg.ir.traverse import is_gpu_map, items
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.transformations.products.subscripts import as_matmul
 from sdfg.transformations.simplify.forwarding import positions
 from sdfg.transformations.simplify.regions import Regions
-from sdfg.transformations.simplify.statements import is_kernel, items
 
 
 def better_as_loops(graph: Graph) -> Iterator[int]:
@@ -21,7 +21,7 @@ def better_as_loops(graph: Graph) -> Iterator[int]:
     """
     regions = Regions()
     for body, outer in ir.walk_scoped(graph.body, graph.scope):
-        if not isinstance(body, ir.Sequence) or any(map(is_kernel, outer.loops)):
+        if not isinstance(body, ir.Sequence) or any(map(is_gpu_map, outer.loops)):
             continue
         nodes, scope = items(body), outer.inside(body)
         calls = [call for call in map(as_matmul, nodes) if call and _largest(call, scope)]

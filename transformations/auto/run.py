@@ -16,7 +16,6 @@ from sdfg.transformations.auto.caution import cautious
 from sdfg.transformations.base import Transformation, Version
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
-from sdfg.transformations.simplify.statements import items
 
 # Each step takes time in proportion to the graph. This bounds the steps times the nodes.
 _BUDGET = 1_000_000
@@ -97,27 +96,6 @@ class Run:
         found = self.graph.node(id)
         assert isinstance(found, Loop)
         return found
-
-
-def outer_loops(node: Node) -> list[Loop]:
-    """The loops inside a node that stand in no other loop inside it."""
-    found: list[Loop] = []
-    for child in items(node) if isinstance(node, ir.Sequence) else node.children:
-        if isinstance(child, Loop):
-            found.append(child)
-        elif child.nested:
-            found += outer_loops(child)
-    return found
-
-
-def is_settled(loop: Loop) -> bool:
-    """Whether a loop was scheduled already, by the user or by an expansion."""
-    return loop.pinned or loop.schedule != "sequential"
-
-
-def holds_settled(node: Node) -> bool:
-    """Whether a node is or holds a loop that was scheduled already."""
-    return any(isinstance(inner, Loop) and is_settled(inner) for inner in ir.walk(node))
 
 
 def is_straight(loop: Loop) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from sdfg import costs, ir
 from sdfg.analysis import gpu
 from sdfg.ir import Array, Map, Node, Scope, Tasklet
+from sdfg.ir.nests import perfect_nest, scope_inside, with_body
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import evaluated, map_loads, map_nodes, rebuild, substitute_symbols
 from sdfg.symbolic import (
@@ -42,19 +43,10 @@ def without_cpu_schedules(root: Any) -> Any:
     return map_nodes(root, change)
 
 
-def _perfect_nest(outer: Map) -> tuple[list[Map], ir.Sequence]:
+def _box(outer: Map) -> tuple[list[Map], ir.Sequence]:
     """The maps that span a box of iterations, and their body. Views between them move into the body."""
-    maps, body = [outer], outer.body
-    while len(body.body) == 1 and all(isinstance(item, ir.View) for item in body.containers):
-        inner = body.body[0]
-        if not isinstance(inner, Map):
-            break
-        bounds = [x for x in (inner.start, inner.stop, inner.step) if isinstance(x, Expr)]
-        if any(x.reads for x in bounds) or free_symbols(inner.count) & {loop.index for loop in maps}:
-            break
-        maps.append(inner)
-        body = ir.sequence(inner.body, containers=body.containers)
-    return maps, body
+    maps = perfect_nest(outer, lambda maps, x: gpu.spans_box(maps, x) and not loads(x.start), (ir.View,))
+    return maps, maps[-1].body
 
 
 def _count(loop: Map, scope: Scope) -> Index:
@@ -87,7 +79,7 @@ def _locality(names: set[str], root: Node, scope: Scope) -> tuple[int, int]:
 def _inner_maps(node: Node) -> Iterator[Map]:
     """The outermost maps in a tree that have enough iterations for a warp."""
     if isinstance(node, Map):
-        size = index.multiply(*(loop.count for loop in _perfect_nest(node)[0]))
+        size = index.multiply(*(loop.count for loop in _box(node)[0]))
         if not isinstance(size, int) or size >= costs.WORTH_A_WARP:
             yield node
             return
@@ -118,7 +110,7 @@ class KernelMaker:
             held = {name: symbol for name, symbol in held.items() if isinstance(getattr(outer, name), Expr)}
             reads = [ir.Assign(symbol.name, getattr(outer, name)) for name, symbol in held.items()]
             return ir.sequence(*reads, self.kernel(outer.edit(**held), scope))
-        maps, body = _perfect_nest(outer)
+        maps, body = _box(outer)
         fused = self._dealt(*self._with_partial_results(maps, body, scope), scope)
         length = self._longest(maps, body, scope)
         if length is None or not _can_distribute(maps, body):
@@ -150,22 +142,22 @@ class KernelMaker:
                 ir.sequence(*run), lambda x: arrays[x.container].at(*at) if x.container in arrays else x
             )
             kernels.append(
-                self._dealt(*self._with_partial_results(*_perfect_nest(gpu.around(maps, step)), inner), inner)
+                self._dealt(*self._with_partial_results(*_box(with_body(maps, step)), inner), inner)
             )
         return ir.sequence(*kernels, containers=arrays.values())
 
     @staticmethod
     def _longest(maps: list[Map], body: ir.Sequence, scope: Scope) -> Index | None:
         """A bound, known before the launch, on the iterations of the maps in a body."""
-        lengths = [index.multiply(*(m.count for m in _perfect_nest(x)[0])) for x in _inner_maps(body)]
-        facts, unknown = gpu.scope_inside(maps, scope).facts, gpu.inner_symbols(gpu.around(maps, body))
+        lengths = [index.multiply(*(m.count for m in _box(x)[0])) for x in _inner_maps(body)]
+        facts, unknown = scope_inside(maps, scope).facts, gpu.inner_symbols(with_body(maps, body))
         return gpu.outer_bound(index.maximum(*lengths), facts, unknown) if lengths else None
 
     @staticmethod
     def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:
         """Whether neighbours in memory belong to iterations of the nest, and not of the maps in it."""
-        inside = gpu.scope_inside(maps, scope)
-        along = {_perfect_nest(m)[0][-1].index for m in _inner_maps(body)}
+        inside = scope_inside(maps, scope)
+        along = {_box(m)[0][-1].index for m in _inner_maps(body)}
         return _locality({maps[-1].index}, body, inside) > _locality(along, body, inside)
 
     def _dealt(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Node:
@@ -195,7 +187,7 @@ class KernelMaker:
         self, maps: list[Map], body: ir.Sequence, scope: Scope
     ) -> tuple[list[Map], ir.Sequence]:
         """The nest with the maps that reduce into one element split into chunks, each with its own total."""
-        inside = gpu.scope_inside(maps, scope)
+        inside = scope_inside(maps, scope)
         local = {item.name for item in body.containers} | gpu.inner_symbols(body)
         certain = {id(task) for block in body.body if isinstance(block, ir.Block) for task in block.body}
         targets: dict[Load, Tasklet] = {}
@@ -259,7 +251,7 @@ class KernelMaker:
         if repeats > 1:
             levels.append(self._map("repeat", repeats, "unroll"))
             flat += self.threads * levels[2].symbol
-        return gpu.around(levels, _at(maps, flat, body)).edit(location=maps[0].location)
+        return with_body(levels, _at(maps, flat, body)).edit(location=maps[0].location)
 
     def _tiled(self, maps: list[Map], body: ir.Sequence) -> Map:
         """Blocks that cover a tile of the last two maps, so that their threads can share what they read."""
@@ -282,19 +274,19 @@ class KernelMaker:
                 left = index.ceil_divide(loop.stop - first, loop.step)
                 stop = first + loop.step * index.minimum(size, left)
             threads.append(loop.edit(start=first, stop=stop, schedule="gpu_block", pinned=True))
-        return gpu.around([*grid, *threads], body)
+        return with_body([*grid, *threads], body)
 
     def _spread(self, node: Node, schedule: Any) -> list[Node]:
         """The tree with its outermost long maps given a schedule."""
         if isinstance(node, Map) and next(_inner_maps(node), None) is node:
-            maps, body = _perfect_nest(node)
-            return [gpu.around([loop.edit(schedule=schedule, pinned=True) for loop in maps], body)]
+            maps, body = _box(node)
+            return [with_body([loop.edit(schedule=schedule, pinned=True) for loop in maps], body)]
         return rebuild(node, [self._spread(child, schedule) for child in node.children])
 
     def _block_each(self, maps: list[Map], body: ir.Sequence) -> Map:
         """A block for each iteration, whose threads share the maps inside."""
         grid = [loop.edit(schedule="gpu_grid", pinned=True) for loop in maps]
-        return gpu.around(grid, ir.sequence(*self._spread(body, "gpu_block")))
+        return with_body(grid, ir.sequence(*self._spread(body, "gpu_block")))
 
     def _warp_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
         """A warp for each iteration, whose lanes share the maps inside."""
@@ -304,7 +296,7 @@ class KernelMaker:
         warp = self._map("warp", warps, "gpu_block")
         flat = block.symbol * warps + warp.symbol
         work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")))
-        return gpu.around([block, warp], work)
+        return with_body([block, warp], work)
 
 
 def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:

@@ -13,6 +13,7 @@ from sdfg.analysis import gpu
 from sdfg.errors import Refused, suggestion
 from sdfg.ir import Graph, Map, Node, Scope
 from sdfg.ir.base import evaluating
+from sdfg.ir.nests import with_body
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import map_nodes, substitute_symbols
 from sdfg.symbolic import Expr, Index, Symbol, index, substitute, values
@@ -182,9 +183,9 @@ class _InThreads:
                 inner = ir.sequence(ir.IfElse(node.condition, inner))
             elif isinstance(node, ir.Sequence):
                 inner = ir.sequence(inner, containers=node.containers)
-        threads = gpu.around(self.original, inner)
+        threads = with_body(self.original, inner)
         together = [node for node in path if isinstance(node, ir.For)]
-        probe = edits.nested(together, ir.sequence(threads)) if together else threads
+        probe = with_body(together, ir.sequence(threads)) if together else threads
         result, buffer, home, scope = step.buffered(self.graph.replace(threads.id, probe), threads)
         self.names.taken |= result.names
         copy = next(child for child in home.body if buffer.name in child.effects.writes)
@@ -200,7 +201,7 @@ class _InThreads:
             raise Refused("aliased", self.loop.id, why, "apply Simplify first")
         fill = [ir.Barrier(), self._shared_copy(copy, scope), ir.Barrier()]
         body = self._guarded(path, self.guard, fill, ir.sequence(loop, containers=views))
-        nest = gpu.around(self.maps, ir.sequence(body))
+        nest = with_body(self.maps, ir.sequence(body))
         return self.graph.replace(nest.id, ir.sequence(nest, containers=[buffer]))
 
     def _guarded(self, path: list[Node], guard: Expr, fill: list[Any], loop: Node) -> Node:

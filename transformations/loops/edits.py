@@ -13,6 +13,7 @@ from sdfg.analysis.context import Context
 from sdfg.analysis.intervals import bound, ends
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
+from sdfg.ir.nests import perfect_nest
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import map_loads, map_nodes, rename, substitute_symbols
 from sdfg.symbolic import (
@@ -126,43 +127,19 @@ def nested_pairs(graph: ir.Graph) -> Iterator[tuple[LoopName, LoopName]]:
             yield names[scope.loops[-1].id], names[node.id]
 
 
-def inner_loop(loop: ir.Loop) -> ir.Loop | None:
-    """The loop that is all of a loop's body. Views, and conditions on symbols, move inside it."""
-    return _only_loop(loop.body)
+def sunk_nest(outer: ir.Loop, depth: int) -> list[ir.Loop]:
+    """At most `depth` loops of a perfect nest. Views, and conditions on symbols, move inside them."""
+    return perfect_nest(outer, lambda nest, _: len(nest) < depth, (ir.View, ir.IfElse))
 
 
-def _only_loop(node: ir.Node) -> ir.Loop | None:
-    if isinstance(node, ir.Sequence) and len(node.body) == 1:
-        inner = _only_loop(node.body[0])
-        if inner is None or not node.containers:
-            return inner
-        read = {load.container for end in (inner.start, inner.stop, inner.step) for load in loads(end)}
-        if all(isinstance(item, ir.View) and item.name not in read for item in node.containers):
-            return inner.edit(body=ir.sequence(inner.body, containers=node.containers))
-    if isinstance(node, ir.IfElse) and not (node.otherwise.body or node.condition.reads):
-        inner = _only_loop(node.then)
-        assigned = inner.body.effects.assigns if inner else frozenset()
-        if inner and not _reads(inner) and assigned.isdisjoint(node.condition.symbols):
-            return inner.edit(body=ir.sequence(node.edit(then=inner.body)))
-    return node if isinstance(node, ir.Loop) else None
-
-
-def _reads(loop: ir.Loop) -> bool:
-    return any(loads(end) for end in (loop.start, loop.stop, loop.step))
-
-
-def perfect_nest(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> list[ir.Loop]:
+def require_nest(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> list[ir.Loop]:
     """The loops from `outer` down to `inner`, each of which must be all of the body of the one before."""
     require_inside(graph, outer, inner)
-    nest = [outer]
-    while nest[-1].id != inner.id:
-        if (below := inner_loop(nest[-1])) is None:
-            last = nest[-1]
-            why = f"the loop {last.index} holds more than the loops down to {inner.index}"
-            raise Refused(
-                "imperfect-nest", last.id, why, f"Distribute({last.index!r}) gives each statement a loop"
-            )
-        nest.append(below)
+    nest = sunk_nest(outer, len(graph.scope_of(inner.id).loops) - len(graph.scope_of(outer.id).loops) + 1)
+    if (last := nest[-1]).id != inner.id:
+        why = f"the loop {last.index} holds more than the loops down to {inner.index}"
+        hint = f"Distribute({last.index!r}) gives each statement a loop"
+        raise Refused("imperfect-nest", last.id, why, hint)
     return nest
 
 
@@ -172,14 +149,6 @@ def require_inside(graph: ir.Graph, outer: ir.Loop, inner: ir.Loop) -> None:
         backwards = any(loop.id == inner.id for loop in graph.scope_of(outer.id).loops)
         why = f"the loop {inner.index} is not inside the loop {outer.index}"
         raise Refused("not-nested", inner.id, why, "name the outer loop first" if backwards else "")
-
-
-def nested(headers: Iterable[ir.Loop], body: ir.Sequence) -> ir.Loop:
-    """Loops, outermost first, each put around the next, and the last around a body."""
-    for header in reversed(list(headers)):
-        loop = header.edit(body=body)
-        body = ir.sequence(loop)
-    return loop
 
 
 def guarded(conditions: Iterable[Constraint], body: ir.Sequence) -> ir.Sequence:

@@ -14,6 +14,7 @@ from sdfg.analysis.intervals import ends
 from sdfg.analysis.isl.constraints import conjuncts
 from sdfg.analysis.isl.dependence import Conflict, Dependences
 from sdfg.errors import Refused
+from sdfg.ir.nests import with_body
 from sdfg.symbolic import Index, Symbol, free_symbols, index, op, substitute
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.base import register
@@ -60,7 +61,7 @@ class Interchange(Reordering):
             self.mark(edits.with_span(nest[level], span)) for level, span in zip(new, spans, strict=True)
         ]
         body = edits.guarded(guards, nest[-1].body)
-        plain = Dependences(graph, edits.nested(headers, body), outer.id, reorder=None)
+        plain = Dependences(graph, with_body(headers, body), outer.id, reorder=None)
         for at, level in reversed(list(enumerate(new))):
             overtaken = set(old[: level + 1]) - set(new[:at])
             independent = level in maps and (overtaken.issubset(maps) or plain.none("=" * at + "<"))

@@ -12,8 +12,9 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.analysis.independence import is_independent, stride_check
+from sdfg.ir.nests import with_body
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.loops.edits import as_kind, copy_of, nested
+from sdfg.transformations.loops.edits import as_kind, copy_of
 
 
 @register
@@ -43,7 +44,7 @@ class KeepOrder(Transformation):
             loop = as_kind(node, False, names) if doubted else node
             if check is None:
                 return loop
-            parallel = nested([x.edit(schedule="parallel") for x in nest], ordered(nest[-1].body, False))
+            parallel = with_body([x.edit(schedule="parallel") for x in nest], ordered(nest[-1].body, False))
             return ir.IfElse(check, ir.sequence(parallel), ir.sequence(copy_of(loop, "ordered", names)))
 
         return graph.edit(ordered(graph.body, True))

@@ -11,9 +11,10 @@ from sdfg.analysis.context import Context
 from sdfg.analysis.isl.dependence import Conflict, Dependences
 from sdfg.analysis.liveness import live_after, reads_old_values
 from sdfg.errors import Refused
+from sdfg.ir.nests import with_body
 from sdfg.ir.traverse import map_nodes, rename
 from sdfg.symbolic import loads
-from sdfg.transformations.loops.edits import LoopName, changing, find_loop, nested, perfect_nest, skewed
+from sdfg.transformations.loops.edits import LoopName, changing, find_loop, require_nest, skewed
 
 LEAVING = ("break", "return")
 _LARGEST_HINTED_SKEW = 3
@@ -112,7 +113,7 @@ def skewing_hint(graph: ir.Graph, nest: Sequence[ir.Loop], conflict: Conflict) -
     if conflict.witness and isinstance(outer.step, int) and isinstance(inner.step, int):
         for size in range(1, _LARGEST_HINTED_SKEW + 1):
             factor = size if outer.step * inner.step > 0 else -size
-            loop = nested(nest[:-1], ir.sequence(skewed(inner, factor * outer.symbol)))
+            loop = with_body(nest[:-1], ir.sequence(skewed(inner, factor * outer.symbol)))
             if Dependences(graph, loop, outer.id).none("<".ljust(len(nest) - 1, "*") + ">"):
                 return f"Skew({outer.index!r}, {inner.index!r}, {factor}) first"
     return f"keep {outer.index} outside {inner.index}, or write to another array than the one that is read"
@@ -138,13 +139,13 @@ def privatised(graph: ir.Graph, id: int, name: str) -> ir.Graph:
     owner = next(outer.owner for outer in scope.chain() if name in outer.declared)
     assert isinstance(owner, ir.Sequence)
 
-    def with_body(new: ir.Sequence) -> Any:
+    def holding(new: ir.Sequence) -> Any:
         return map_nodes(owner, lambda node: node.edit(body=new) if node.id == id else node)
 
-    if _mentions(with_body(ir.Sequence()), name):
+    if _mentions(holding(ir.Sequence()), name):
         return graph.replace(id, loop.edit(body=rename(body, {name: ir.Names(graph.names).fresh(name)})))
     others = tuple(item for item in owner.containers if item is not array)
-    return graph.replace(owner.id, with_body(body).edit(containers=others))
+    return graph.replace(owner.id, holding(body).edit(containers=others))
 
 
 def tightened(graph: ir.Graph, outer: ir.Loop, depth: int) -> ir.Graph:
@@ -162,7 +163,7 @@ def find_nest(graph: ir.Graph, outer: LoopName, inner: LoopName) -> tuple[ir.Gra
     """The loops of a perfect nest, from `outer` down to `inner`, and the graph in which they are one."""
     top, bottom = find_loop(graph, outer), find_loop(graph, inner)
     graph = tightened(graph, top, len(graph.scope_of(bottom.id).loops) - len(graph.scope_of(top.id).loops))
-    return graph, perfect_nest(graph, find_loop(graph, top.id), find_loop(graph, bottom.id))
+    return graph, require_nest(graph, find_loop(graph, top.id), find_loop(graph, bottom.id))
 
 
 def _mentions(owner: ir.Sequence, name: str) -> bool:

@@ -13,6 +13,7 @@ from sdfg.analysis.isl.dependence import Dependences
 from sdfg.analysis.liveness import reads_old_values
 from sdfg.errors import Refused, suggestion
 from sdfg.ir.containers import Storage
+from sdfg.ir.nests import with_body
 from sdfg.ir.traverse import map_loads, map_nodes, rename
 from sdfg.symbolic import Index, Load, Symbol, substitute
 from sdfg.symbolic.operations import identity
@@ -120,7 +121,7 @@ class LocalStorage(LoopStep):
                 )
         own, outer = ([substitute(at, indices) for at in side] for side in (cover.place, cover.element))
         body = ir.sequence(statement(buffer.at(*own), source.at(*outer)).edit(location=loop.location))
-        return ir.sequence(edits.nested(headers, body)) if headers else body
+        return ir.sequence(with_body(headers, body)) if headers else body
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[LocalStorage]:

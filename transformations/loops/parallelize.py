@@ -88,7 +88,7 @@ def schedulable(graph: ir.Graph) -> dict[LoopName, ir.Loop]:
 def _hint(loop: ir.Loop, conflict: Conflict) -> str:
     if not conflict.first.array.shape:
         return f"make {conflict.array} a transient that each iteration sets first, or only accumulate into it"
-    if (inner := edits.inner_loop(loop)) is not None:
+    for inner in edits.sunk_nest(loop, 2)[1:]:
         return (
             f"try {inner.index} instead; if that carries a dependence too, Skew and Interchange the two first"
         )

@@ -12,6 +12,7 @@ from sdfg.analysis.independence import is_independent
 from sdfg.analysis.intervals import ends
 from sdfg.analysis.isl.dependence import Conflict, Dependences
 from sdfg.errors import Refused
+from sdfg.ir.nests import with_body
 from sdfg.ir.nodes import Schedule
 from sdfg.symbolic import Index, Symbol, free_symbols, index
 from sdfg.transformations.base import register
@@ -60,9 +61,7 @@ class Tile(Reordering):
             tiles = tiles._replace(stop=loop.stop - (size - 1) * loop.step)
             start = loop.start + edits.trip_count(loop, context) // size * size * loop.step
             rest.append(self._fine(edits.copy_of(loop, "rest", names).edit(start=start)))
-        tiled = edits.nested(
-            [self._coarse(loop, tiles), self._fine(edits.with_span(loop, points))], loop.body
-        )
+        tiled = with_body([self._coarse(loop, tiles), self._fine(edits.with_span(loop, points))], loop.body)
         return graph.replace(loop.id, *before, tiled, *rest)
 
     def _nest(self, graph: ir.Graph) -> tuple[list[ir.Loop], list[int]]:
@@ -72,17 +71,14 @@ class Tile(Reordering):
         given = self.size if isinstance(self.size, tuple) else (self.size,) * len(named)
         sizes = [self.integer("size", size, 1) for size in given]
         if not isinstance(self.loop, tuple):
-            while len(named) < len(sizes):
-                if (below := edits.inner_loop(named[-1])) is None:
-                    why = (
-                        f"there are {len(sizes)} sizes, but the body of {named[-1].index} is not just a loop"
-                    )
-                    raise Refused("imperfect-nest", named[-1].id, why, "Distribute it, or give fewer sizes")
-                named.append(below)
+            named = edits.sunk_nest(named[0], len(sizes))
+            if len(named) < len(sizes):
+                why = f"there are {len(sizes)} sizes, but the body of {named[-1].index} is not just a loop"
+                raise Refused("imperfect-nest", named[-1].id, why, "Distribute it, or give fewer sizes")
         if not named or len(named) != len(sizes) or (len(named) > 1 and (self.split or self.name)):
             why = "Tile takes one size, or one for each loop; `split` and `name` are for a single loop"
             raise Refused("bad-parameter", why=why)
-        nest = edits.perfect_nest(graph, named[0], named[-1]) if len(named) > 1 else named
+        nest = edits.require_nest(graph, named[0], named[-1]) if len(named) > 1 else named
         if [loop.id for loop in nest] != [loop.id for loop in named]:
             why = f"the loops of the nest are {', '.join(loop.index for loop in nest)}"
             raise Refused("not-nested", nest[0].id, why, "name them all, from the outside in")
@@ -141,8 +137,8 @@ class Tile(Reordering):
         ]
 
         def tiled(graph: ir.Graph) -> ir.Loop:
-            body = edits.perfect_nest(graph, find_loop(graph, outer.id), find_loop(graph, inner.id))[-1].body
-            return edits.nested(headers, body)
+            body = edits.require_nest(graph, find_loop(graph, outer.id), find_loop(graph, inner.id))[-1].body
+            return with_body(headers, body)
 
         def find(graph: ir.Graph) -> Iterator[Conflict]:
             if patterns:

@@ -9,6 +9,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Call, Graph, Names, Node, Scope, Sequence
+from sdfg.ir.traverse import items, map_inner, with_items
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.symbolic import Const, Expr, Load, Op, as_expr, coerce, dtypes, loads, substitute, transform
 from sdfg.transformations.base import Transformation, register
@@ -26,7 +27,6 @@ from sdfg.transformations.simplify.formulas import NoFormula, input_elements, wi
 from sdfg.transformations.simplify.forwarding import between, positions
 from sdfg.transformations.simplify.regions import Regions, contains
 from sdfg.transformations.simplify.stages import Stage, around, stage_of, written_box
-from sdfg.transformations.simplify.statements import items, map_inner, with_items
 
 
 @register

@@ -9,7 +9,8 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import Refused
 from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Tasklet
-from sdfg.ir.traverse import map_loads, map_nodes
+from sdfg.ir.nests import is_pinned
+from sdfg.ir.traverse import is_gpu_map, items, map_bodies, map_loads, map_nodes, with_items
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.reductions.reduce import Reduce
 from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, transform
@@ -22,7 +23,6 @@ from sdfg.transformations.simplify.formulas import reduced_term
 from sdfg.transformations.simplify.locality import own_stretches
 from sdfg.transformations.simplify.regions import Regions, Summary, disjoint, hull, span_of
 from sdfg.transformations.simplify.stages import stand_ins, through_memlets
-from sdfg.transformations.simplify.statements import is_kernel, is_pinned, items, map_bodies, with_items
 
 # Distributing a loop compares its accesses in pairs, so one with more than this is only looked into.
 _MAX_ACCESSES = 200
@@ -193,7 +193,7 @@ class _Lifter:
         summary = self.regions.of(loop, scope)
         if sum(map(len, summary.accesses.values())) > _MAX_ACCESSES:
             return False
-        if summary.pinned and (not self.pinned or any(map(is_kernel, ir.walk(loop)))):
+        if summary.pinned and (not self.pinned or any(map(is_gpu_map, ir.walk(loop)))):
             return False
         return isinstance(loop.step, int) and not summary.checks
 

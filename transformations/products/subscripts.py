@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from sdfg import ir
 from sdfg.ir import Array, Call, Memlet, Node, Range, Scope, Sequence
 from sdfg.ir.scope import unravel
+from sdfg.ir.traverse import items, map_inner, with_items
 from sdfg.library_nodes.matmul.blas import BlasRoutine
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.matmul.product import Product
@@ -15,7 +16,6 @@ from sdfg.symbolic import Const, Expr, Index, Load, Op, Symbol, dtypes, index, l
 from sdfg.transformations.simplify.folding import fold_value
 from sdfg.transformations.simplify.regions import Regions, Span, contains, filled, hull
 from sdfg.transformations.simplify.stages import stage_of
-from sdfg.transformations.simplify.statements import items, map_inner, with_items
 
 
 class Axis(NamedTuple):

@@ -13,13 +13,13 @@ import numpy as np
 from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Memlet, Node, Range, Scope, Sequence, View
-from sdfg.ir.traverse import bound_names, rename
+from sdfg.ir.nests import is_pinned
+from sdfg.ir.traverse import bound_names, is_gpu_map, items, rename, with_items
 from sdfg.symbolic import Const, Expr, Facts, Index, Load, Op, dtypes, free_symbols, index, substitute, values
 from sdfg.symbolic.expr import Func, IndexExpr
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.rewrite import parts, with_args
-from sdfg.transformations.simplify.statements import is_kernel, is_pinned, items, with_items
 from sdfg.transformations.simplify.wrapping import exact_index
 
 Known = dict[str, Index]
@@ -221,7 +221,7 @@ class Folder:
             self._folded.pop(id(node), None)
 
     def _item(self, node: Node, scope: Scope, known: Known) -> list[Node]:
-        if is_kernel(node) or (id(node) in self._folded and node.effects.uses.isdisjoint(known)):
+        if is_gpu_map(node) or (id(node) in self._folded and node.effects.uses.isdisjoint(known)):
             return [node]
         folded = list(self._fold(node, scope, known))
         self._folded.update((id(item), item) for item in folded)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 
 from sdfg import ir
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
+from sdfg.ir.traverse import items, with_items
 from sdfg.symbolic import Load, as_expr, coerce, index, substitute
 from sdfg.transformations.simplify.regions import Regions, Summary, nonempty, whole
 from sdfg.transformations.simplify.stages import Stage, spans_over, stage_of, written_box
-from sdfg.transformations.simplify.statements import items, with_items
 
 
 def positions(summaries: Iterable[Summary]) -> dict[str, list[int]]:

@@ -10,7 +10,8 @@ from sdfg import costs, ir
 from sdfg.analysis.work import recomputation
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
-from sdfg.ir.traverse import N, map_nodes
+from sdfg.ir.nests import nest_and_items
+from sdfg.ir.traverse import N, items, map_nodes, with_items
 from sdfg.library_nodes.reductions.reduce import Reduce
 from sdfg.symbolic import Expr, Load, Op, free_symbols, index, loads, transform
 from sdfg.symbolic.rewrite import guarded_parts
@@ -18,7 +19,6 @@ from sdfg.transformations.products.subscripts import Axis, over
 from sdfg.transformations.simplify.formulas import NoFormula, reduced_term, wire
 from sdfg.transformations.simplify.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
 from sdfg.transformations.simplify.stages import Stage, is_injective, replace_loads, stage_of, store
-from sdfg.transformations.simplify.statements import items, perfect_nest, with_items
 
 # The largest expression that is inlined, and the largest statement that inlining makes, in parts.
 _MAX_SIZE = 800
@@ -251,7 +251,7 @@ class Inliner:
         """Whether an element that a stage reads is unchanged when an item that writes its array needs it."""
         if not isinstance(self.scope[load.container], Array):
             return False
-        facts, tasklet = self.scope.facts, perfect_nest(node)[1][0]
+        facts, tasklet = self.scope.facts, nest_and_items(node)[1][0]
         if isinstance(tasklet, ir.Tasklet) and _writes_once(node, self.scope):
             moved = Stage(stage.spans, stage.target, load, stage.box)
             used = (x for x in loads(tasklet.value) if x.container == stage.target.container)
@@ -296,7 +296,7 @@ def _assigned(node: Node) -> frozenset[str]:
 
 def _writes_once(node: Node, scope: Scope) -> bool:
     """Whether an item is loops around one tasklet, which writes no element twice."""
-    loops, inner = perfect_nest(node)
+    loops, inner = nest_and_items(node)
     if len(inner) != 1 or not isinstance(tasklet := inner[0], ir.Tasklet):
         return False
     return is_injective(tasklet.target, tuple(map(span_of, loops)), scope)

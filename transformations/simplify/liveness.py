@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from sdfg import ir
+from sdfg.analysis.failures import must_run
 from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.base import evaluating
+from sdfg.ir.traverse import is_gpu_map, items, with_items
 from sdfg.symbolic import free_symbols
 from sdfg.transformations.simplify.regions import Box, Regions, covers, filled, forget, remember
-from sdfg.transformations.simplify.statements import is_kernel, items, must_run, with_items
 
 
 def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence:
@@ -61,7 +62,7 @@ def _needed(body: Sequence, arguments: Iterable[str]) -> set[str]:
                     inputs.setdefault(container.source, []).append((container.name,))
         elif not isinstance(node, ir.Block):
             effects = (
-                node.effects if is_kernel(node) or must_run(node) else evaluating(*ir.expressions_in(node))
+                node.effects if is_gpu_map(node) or must_run(node) else evaluating(*ir.expressions_in(node))
             )
             pending += (*effects.reads, *effects.uses, *effects.writes)
     needed: set[str] = set()
@@ -85,7 +86,7 @@ def drop_unneeded(root: Sequence, arguments: Iterable[str]) -> Sequence:
                     continue
             elif isinstance(node, Sequence):
                 node = prune(node)
-            elif node.nested and not is_kernel(node):
+            elif node.nested and not is_gpu_map(node):
                 bodies = [prune(child) for child in node.children if isinstance(child, Sequence)]
                 if any(new is not old for new, old in zip(bodies, node.children, strict=True)):
                     node = node.with_children(bodies)

@@ -9,7 +9,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
 from sdfg.ir.base import evaluating
-from sdfg.ir.traverse import map_loads, map_nodes, rename
+from sdfg.ir.traverse import items, map_loads, map_nodes, rename, with_items
 from sdfg.symbolic import Facts, Index, IndexExpr, Load, free_symbols, index
 from sdfg.transformations.simplify.forwarding import positions
 from sdfg.transformations.simplify.regions import (
@@ -25,7 +25,6 @@ from sdfg.transformations.simplify.regions import (
     nonempty,
     remember,
 )
-from sdfg.transformations.simplify.statements import items, with_items
 
 # The widest window to which an axis of unknown extent is cut.
 _MAX_WINDOW = 4096

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from sdfg import ir
+from sdfg.analysis.failures import must_run
 from sdfg.ir import Array, Node, Scope
-from sdfg.ir.traverse import scoped_children
+from sdfg.ir.nests import is_pinned
+from sdfg.ir.traverse import items, scoped_children
 from sdfg.symbolic import Expr, Facts, Index, Symbol, free_symbols, index, loads, substitute
 from sdfg.symbolic.expr import Func
-from sdfg.transformations.simplify.statements import is_pinned, items, must_run
 
 # How many of the latest writes to one array a walk remembers.
 REMEMBERED = 6

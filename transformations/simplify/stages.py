@@ -8,6 +8,7 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.ir import Names, Node, Scope
+from sdfg.ir.nests import is_pinned, nest_and_items
 from sdfg.ir.traverse import rename
 from sdfg.library_nodes.pointwise.elementwise import Pointwise
 from sdfg.library_nodes.pointwise.transpose import Transpose
@@ -40,7 +41,6 @@ from sdfg.transformations.simplify.regions import (
     span_of,
     unit_term,
 )
-from sdfg.transformations.simplify.statements import is_pinned, perfect_nest
 
 
 @dataclass(frozen=True)
@@ -171,7 +171,7 @@ def stage_of(node: Node, scope: Scope, scattered: bool = False, checking: bool =
             return None
         spans, target, value = found
     else:
-        loops, inner = perfect_nest(node, (ir.Assert,) if checking else ())
+        loops, inner = nest_and_items(node, checking)
         if len(inner) != 1 or not isinstance(tasklet := inner[0], ir.Tasklet) or any(map(is_pinned, loops)):
             return None
         spans, target, value = tuple(map(span_of, loops)), tasklet.target, tasklet.stored

@@ -18,6 +18,7 @@ from sdfg.codegen.statements import Failure, StatementPrinter
 from sdfg.errors import Unsupported
 from sdfg.ir import Scope, describe
 from sdfg.ir.base import evaluating
+from sdfg.ir.nests import perfect_nest, scope_inside
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import bound_names
 from sdfg.symbolic import Index, Symbol, dtypes, index
@@ -391,27 +392,21 @@ def _constant_bound(length: Index, limit: int, scope: Scope) -> int | None:
 
 def _collapsible(loop: ir.Loop, scope: Scope) -> list[ir.Loop]:
     """The loop and the parallel maps directly inside it whose ranges do not vary."""
-    nest = [loop]
-    while len((body := nest[-1].body).body) == 1 and isinstance(inner := body.body[0], ir.Map):
-        scope = scope.inside(nest[-1]).inside(body)
+
+    def accept(nest: list[ir.Loop], inner: ir.Loop) -> bool:
         header = evaluating(inner.start, inner.stop, inner.step)
-        varies = header.reads or header.uses & ({outer.index for outer in nest} | body.effects.assigns)
-        allocates = any(isinstance(item, ir.Array) for item in body.containers)
+        varies = header.reads or header.uses & ({x.index for x in nest} | nest[-1].body.effects.assigns)
         short = (
             isinstance(inner.count, int)
             and inner.count < 16
             and not any(isinstance(n, ir.Loop | ir.Call) for n in ir.walk(inner.body))
         )
-        if (
-            inner.schedule != "parallel"
-            or varies
-            or allocates
-            or short
-            or reductions.shared_targets(inner, scope)
-        ):
-            break
-        nest.append(inner)
-    return nest
+        parallel = isinstance(inner, ir.Map) and inner.schedule == "parallel"
+        return parallel and not (
+            varies or short or reductions.shared_targets(inner, scope_inside(nest, scope))
+        )
+
+    return perfect_nest(loop, accept, (ir.View,))
 
 
 def _uneven(nest: list[ir.Loop]) -> bool:

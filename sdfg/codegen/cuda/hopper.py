@@ -17,6 +17,7 @@ from sdfg.codegen.cuda.tiles import TilePrinter, dimensions, flag, is_flipped, p
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
 from sdfg.ir import Array, Call, Map, Scope
+from sdfg.ir.nests import scope_inside
 from sdfg.library_nodes.instructions.tiles import PANEL, TileLoad, TileMma, TileStore
 from sdfg.symbolic import dtypes, index
 
@@ -212,7 +213,7 @@ class _PipelinePrinter(TilePrinter):
             with self.shared_loop(
                 maps, [loop.count for loop in maps], self.in_result, member, self.finishers
             ):
-                self.contents(maps[-1].body, gpu.scope_inside(maps, self.in_result))
+                self.contents(maps[-1].body, scope_inside(maps, self.in_result))
             self.line("sdfg_arrive(results.vacant());")
             self.line("results.advance();")
 

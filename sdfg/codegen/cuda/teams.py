@@ -19,6 +19,7 @@ from sdfg.codegen.helpers import storage_type
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.ir import Array, Map, Scope, describe
 from sdfg.ir.base import evaluating
+from sdfg.ir.nests import scope_inside
 from sdfg.ir.traverse import evaluated, scoped_children
 from sdfg.symbolic import Index, as_expr, dtypes, index, loads
 from sdfg.symbolic.operations import identity
@@ -76,7 +77,7 @@ class KernelPrinter(DevicePrinter):
     def __init__(self, root: Map, scope: Scope) -> None:
         super().__init__(root, scope)
         self.grid = gpu.nest(root)
-        self.inside = gpu.scope_inside(self.grid, scope)
+        self.inside = scope_inside(self.grid, scope)
         self.team: Team | None = None
         self._barrier = ""
         self._nests = list(_thread_nests(self.grid[-1].body, self.inside))
@@ -204,7 +205,7 @@ class KernelPrinter(DevicePrinter):
         most = index.multiply(lanes, *extents)
         if isinstance(most, int) and most > team.size and not gpu.has_barrier(maps[0]):
             extents[0] = index.maximum(maps[0].count, 0)  # The bound may be far too high.
-        inside, saved = gpu.scope_inside(maps, scope), self._barrier
+        inside, saved = scope_inside(maps, scope), self._barrier
         ragged = gpu.has_barrier(maps[0]) and self._prepare_barriers(maps, scope, team)
         totals = {
             node.target.container: node
