@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
-from sdfg.interpreter import interpret
 from sdfg.runtime import Compiled, source
+from sdfg.runtime.interpreted import interpret
 from sdfg.serialization import files
 from sdfg.target import Target, as_target
 from sdfg.transformations import Expand, Specialize, Transformation

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from sdfg.analysis.memory import host_array
 from sdfg.distributed.splitting import Directions
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.ir import Graph
 from sdfg.runtime import Compiled
+from sdfg.runtime.arrays import host_array
 from sdfg.symbolic import evaluate, numpy_dtype
 from sdfg.symbolic.operations import REDUCTIONS, UFUNCS
 from sdfg.target import Target

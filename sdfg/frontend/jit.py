@@ -10,14 +10,16 @@ import threading
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
+from weakref import WeakKeyDictionary
 
-from sdfg.analysis.memory import is_on_device
 from sdfg.distributed.dask import is_dask, run_lazily
 from sdfg.errors import Unsupported
 from sdfg.frontend.tracing.inputs import describe
 from sdfg.frontend.tracing.program import Program
 from sdfg.frontend.tracing.results import assemble
 from sdfg.handle import SDFG
+from sdfg.runtime import Compiled
+from sdfg.runtime.arrays import is_on_device
 from sdfg.target import Target, as_target
 
 # The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
@@ -58,6 +60,7 @@ class Jitted:
         self.target = target
         self._programs: dict[Any, list[Program]] = {}
         self._recent: dict[Any, tuple[Program, Callable[..., Any]]] = {}
+        self._compiled: WeakKeyDictionary[Program, Compiled] = WeakKeyDictionary()
         self._shortcut: Callable[[tuple[Any, ...]], Any] | None = None
 
     def __repr__(self) -> str:
@@ -98,7 +101,7 @@ class Jitted:
         if recent := self._recent.get(key):
             program, compiled = recent
             if (values := program.arguments(leaves, sizes)) is not None:
-                if program.is_direct and not kwargs and len(args) == len(values):
+                if program.is_direct and not (kwargs or program.sources) and len(args) == len(values):
                     flat = all(map(operator.is_, args, values))
                     self._shortcut = getattr(compiled, "shortcut", None) if flat else None
                 return program.run(compiled, values, leaves)
@@ -106,7 +109,7 @@ class Jitted:
             program, values, leaves, _ = self.prepare(args, kwargs)
             if any(map(is_dask, leaves)):
                 return self._lazily(Call(program, values, leaves, sizes))
-            compiled = program.compiled(self._target(leaves))
+            compiled = self._compile(program, leaves)
             _bounded(self._recent, _MAX_RECENT)[key] = program, compiled
         return program.run(compiled, values, leaves)
 
@@ -119,8 +122,11 @@ class Jitted:
         results = run_lazily(graph, given, self.target or "cpu", program.failures)
         return assemble(program.template, [results[name] for name in program.results], leaves)
 
-    def _target(self, leaves: list[Any]) -> Target | str:
-        return self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
+    def _compile(self, program: Program, leaves: list[Any]) -> Compiled:
+        if program not in self._compiled:
+            target = self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
+            self._compiled[program] = Compiled(program.graph, target)
+        return self._compiled[program]
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """Find the trace that fits a call, or make it."""
@@ -154,7 +160,7 @@ class Jitted:
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments would run, with its optimised graph."""
         program, values, leaves, _ = self.prepare(args, kwargs)
-        return program.compiled(self._target(leaves)).explain(*values)
+        return self._compile(program, leaves).explain(*values)
 
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make a call with the interpreter, which needs no compiler."""

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.pytorch import tensor_of
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.jit import Jitted
 from sdfg.frontend.python.arithmetic import OPERATORS
@@ -19,6 +18,7 @@ from sdfg.frontend.tracing.inputs import as_leaf, dtype_of
 from sdfg.frontend.tracing.trace import ACTIVE, Trace
 from sdfg.frontend.tracing.values import Operators, Traced, call, is_number, traced, whole
 from sdfg.handle import SDFG
+from sdfg.runtime.pytorch import tensor_of
 from sdfg.symbolic import numpy_dtype
 
 

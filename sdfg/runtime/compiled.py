@@ -7,13 +7,13 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.analysis.bounds import with_checks
-from sdfg.analysis.signature import Signature
 from sdfg.codegen import generate
 from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import expand
 from sdfg.lowering import lower
 from sdfg.runtime.cpu.function import Function
 from sdfg.runtime.cpu.kernel import optimised
+from sdfg.runtime.signature import Signature
 from sdfg.target import Target, as_target
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from sdfg import ir
 from sdfg.analysis.memory import NDArray
-from sdfg.analysis.signature import solve
 from sdfg.ir import Array, Graph
 from sdfg.library_nodes import MatMul
 from sdfg.library_nodes.matmul.blas import BlasRoutine
 from sdfg.library_nodes.matmul.product import MAX_SMALL, is_small
+from sdfg.runtime.signature import solve
 from sdfg.symbolic import Index, Symbol, evaluate, free_symbols, index, loads
 
 # From this many small products on, a call always gets a build for their size.

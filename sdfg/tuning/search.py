@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from sdfg import host, ir
-from sdfg.analysis.memory import is_on_device
-from sdfg.analysis.signature import Signature
 from sdfg.errors import Error, Refused
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.runtime import Compiled, cache
+from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.cuda import driver
+from sdfg.runtime.signature import Signature
 from sdfg.serialization import files
 from sdfg.symbolic import as_name
 from sdfg.target import Target

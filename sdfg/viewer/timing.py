@@ -11,11 +11,11 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.analysis.cost import Costs
-from sdfg.analysis.signature import Signature
 from sdfg.ir.nodes import GPU_SCHEDULES
 from sdfg.ir.traverse import map_nodes
 from sdfg.library_nodes.expansion import expand
 from sdfg.runtime import Compiled
+from sdfg.runtime.signature import Signature
 from sdfg.symbolic import dtypes, evaluate, numpy_dtype
 from sdfg.target import as_target
 from sdfg.tuning.trials import Trials

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sdfg
-from sdfg.analysis.memory import is_on_device
+from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.cuda import available
 from sdfg.runtime.cuda.arrays import library_of
 from sdfg.runtime.cuda.plans import Plan

@@ -34,7 +34,9 @@ except np.linalg.LinAlgError:
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away a function of Linux")
 def test_each_route_to_lapack_works(route):
-    assert finish(start(f"from sdfg.runtime import blas\n{route}\n{LINEAR_ALGEBRA}")).split() == ["refused"]
+    assert finish(start(f"from sdfg.runtime.cpu import blas\n{route}\n{LINEAR_ALGEBRA}")).split() == [
+        "refused"
+    ]
 
 
 def test_the_thread_count_of_blas_never_changes():

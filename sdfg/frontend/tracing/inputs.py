@@ -20,7 +20,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.memory import host_array, is_on_device
 from sdfg.distributed.dask import is_dask
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.python.libraries import is_library, wrapped
@@ -39,6 +38,7 @@ from sdfg.frontend.tracing.regions import Buffer
 from sdfg.frontend.tracing.sealed import ATOMS, INQUIRIES, Routine, Sealed, original
 from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import FOREIGN, Array, Scalar, is_number, traced, whole
+from sdfg.runtime.arrays import host_array, is_on_device
 from sdfg.runtime.cuda.arrays import LIBRARIES
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis.memory import is_on_device, overlap
+from sdfg.analysis.memory import overlap
 from sdfg.errors import Error, InvalidGraph, Unsupported
 from sdfg.frontend.python.branches import DeadEnd
 from sdfg.frontend.python.control import enter
@@ -30,11 +30,10 @@ from sdfg.frontend.tracing.results import Result, Results, assemble
 from sdfg.frontend.tracing.trace import ACTIVE, Trace, UserGlobals, gathers
 from sdfg.frontend.tracing.values import is_number
 from sdfg.ir.traverse import evaluated, rename
-from sdfg.runtime import Compiled
+from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.cuda.arrays import device_array
 from sdfg.symbolic import Expr, Facts, Symbol, eq, substitute
 from sdfg.symbolic.values import FALSE
-from sdfg.target import Target
 
 
 def _parameter_names(function: Any, count: int) -> list[str]:
@@ -82,7 +81,6 @@ class Program:
             raise Unsupported(f"{place}: {error}" + (f"\n    {line}" if line else "")) from error
         finally:
             ACTIVE.reset(token)
-        self._compiled: dict[Target | str, Compiled] = {}
 
     def _record(self, trace: Trace, inputs: Inputs, function: Any, args: Any, kwargs: Any) -> list[Buffer]:
         named = [*zip(_parameter_names(function, len(args)), args, strict=True), *kwargs.items()]
@@ -246,11 +244,6 @@ class Program:
         found = ((a, b) for a, b in self._pairs if _shares(leaves[a], leaves[b]))
         return next(((self.names[a], self.names[b]) for a, b in found), None)
 
-    def compiled(self, target: Target | str) -> Compiled:
-        if target not in self._compiled:
-            self._compiled[target] = Compiled(self.graph, target)
-        return self._compiled[target]
-
     def run(self, compiled: Callable[..., Any], values: list[Any], leaves: list[Any]) -> Any:
         """Call the graph, and return what the function would."""
         try:
@@ -265,9 +258,8 @@ class Program:
 
     @cached_property
     def is_direct(self) -> bool:
-        """Whether a call on a GPU is just a call of the graph, with nothing to check before or after it."""
-        checks = self.sources or self._pairs or self.aliases or self._needs_values or self.failures
-        return "cuda" in self._compiled and self._is_plain and not (checks or self.constants)
+        """Whether a call is just a call of the graph on its leaves, while `sources` stay as they are."""
+        return self._is_plain and not (self.aliases or self._needs_values or self.failures or self.constants)
 
     @cached_property
     def _is_plain(self) -> bool:

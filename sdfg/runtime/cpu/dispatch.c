@@ -77,7 +77,7 @@ static int matches(const Plan *plan, Object *args, Object *kwargs, Object **give
     return 1;
 }
 
-// Tells PyTorch of each output that is the memory of a tensor, as analysis/pytorch.py does. Returns 0 on an error.
+// Tells PyTorch of each output that is the memory of a tensor, as runtime/pytorch.py does. Returns 0 on an error.
 static int note_writes(const Plan *plan, Object **given) {
     for (int64_t i = 0; i < plan->positional + plan->keywords; i++) {
         if (!(plan->operands[i].flags & WRITEABLE)) continue;

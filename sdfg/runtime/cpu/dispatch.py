@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from sdfg.analysis.pytorch import TensorMemory
-from sdfg.analysis.signature import Binding, Signature
 from sdfg.errors import CompileError
 from sdfg.ir import Array
 from sdfg.runtime.cpu import toolchain
 from sdfg.runtime.cpu.kernel import Kernel
+from sdfg.runtime.pytorch import TensorMemory
+from sdfg.runtime.signature import Binding, Signature
 from sdfg.symbolic import dtypes, numpy_dtype
 
 # These mirror dispatch.c.

@@ -13,11 +13,11 @@ import numpy as np
 
 from sdfg import costs, ir
 from sdfg.analysis.memory import NDArray
-from sdfg.analysis.signature import Binding, Signature
 from sdfg.analysis.work import estimate
 from sdfg.errors import CompileError, InvalidGraph, SlowPathWarning
 from sdfg.runtime.cpu import dispatch, toolchain
 from sdfg.runtime.cpu.kernel import Kernel
+from sdfg.runtime.signature import Binding, Signature
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_usable, layout_of
 from sdfg.symbolic import evaluate, index, loads, numpy_dtype
 from sdfg.target import Target

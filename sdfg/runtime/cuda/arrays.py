@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis import pytorch
-from sdfg.analysis.memory import device_of, is_immutable, overlap
+from sdfg.analysis.memory import overlap
+from sdfg.runtime import pytorch
+from sdfg.runtime.arrays import device_of, is_immutable
 from sdfg.symbolic import dtypes, numpy_dtype
 
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis import pytorch
-from sdfg.analysis.memory import NDArray, device_of, is_immutable, overlap, overlaps_itself
-from sdfg.analysis.signature import Signature
+from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
 from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
+from sdfg.runtime import pytorch
+from sdfg.runtime.arrays import device_of, is_immutable
 from sdfg.runtime.cpu.kernel import optimised
 from sdfg.runtime.cuda import arrays, driver
 from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
@@ -23,6 +23,7 @@ from sdfg.runtime.cuda.copies import Workspace
 from sdfg.runtime.cuda.host import SECONDS, Host
 from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.cuda.plans import Plan, Repeater, outline
+from sdfg.runtime.signature import Signature
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
 from sdfg.symbolic import index, numpy_dtype
 from sdfg.target import Target

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis import pytorch
 from sdfg.analysis.bounds import with_checks
-from sdfg.analysis.memory import NDArray, host_array, overlap, overlaps_itself
+from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
 from sdfg.errors import IntegerOverflow, suggestion
 from sdfg.ir import Array, Graph
+from sdfg.runtime import pytorch
+from sdfg.runtime.arrays import host_array
 from sdfg.symbolic import Index, Symbol, dtypes, evaluate, free_symbols, index, numpy_dtype, substitute
 from sdfg.symbolic.magnitudes import MAX_EXTENT
 
