@@ -1,6 +1,6 @@
 """Library nodes: operations on whole arrays, each with its meaning and its expansions."""
 
-from sdfg.ir import Formula, LibraryNode, Requirement
+from sdfg.ir import Comprehension, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.library import register
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
@@ -14,6 +14,7 @@ from sdfg.library_nodes.reductions.softmax import Softmax
 
 __all__ = [
     "Cholesky",
+    "Comprehension",
     "Copy",
     "Dot",
     "Elementwise",
@@ -22,6 +23,7 @@ __all__ = [
     "Gemm",
     "Gemv",
     "Histogram",
+    "Indexing",
     "Inverse",
     "LibraryNode",
     "MatMul",

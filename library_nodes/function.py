@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Emitter, Formula, LibraryNode
+from sdfg.ir import Emitter, Formula, Indexing, LibraryNode
 from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes
 from sdfg.symbolic.rewrite import parts
 
@@ -37,6 +37,12 @@ class Function(LibraryNode):
         with np.errstate(all="ignore"):
             values = self.compute(result, *(arrays[name] for name in self.inputs))
         result[...] = dtypes.convert(values, as_dtype(result.dtype))
+
+
+def along_axis(axis: int, rank: int) -> Indexing:
+    """The indexing of a node that turns each line of X along one axis into that line of Y."""
+    labels = [None if own == axis % rank else own for own in range(rank)]
+    return Indexing({"X": labels, "Y": labels})
 
 
 def formula_inputs(formula: Formula) -> tuple[str, ...]:

@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager
 from itertools import zip_longest
 from typing import Any
 
+from sdfg import ir
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Scope
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.symbolic import Index, Load, evaluate, free_symbols
 
@@ -70,6 +71,12 @@ def check_broadcasts(name: str, operand: Any, shape: Shape) -> None:
 def element(operand: Container, at: Place) -> Load:
     """The element of a broadcast operand for one place of the result."""
     return operand.at(*broadcast_subscripts(operand.shape, at))
+
+
+def array_element(scope: Scope, operand: Container) -> Load:
+    """The element ($0, $1, ...) of a container, named through its array."""
+    pairs = zip(ir.axes(len(operand.shape)), operand.shape, strict=True)
+    return scope.over(operand.shape).resolve(operand.at(*(0 if n == 1 else axis for axis, n in pairs)))
 
 
 def memory_order(b: Emitter, shape: Shape, operands: Iterable[Container]) -> list[int]:

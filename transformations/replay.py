@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from sdfg import ir
 from sdfg.analysis.independence import is_independent
 from sdfg.ir.traverse import evaluated
-from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Const
 from sdfg.symbolic.dtypes import kind
 from sdfg.symbolic.rewrite import parts
@@ -40,7 +39,7 @@ def _statements(graph: ir.Graph) -> list[ir.Node]:
 
 
 def _products(graph: ir.Graph) -> set[int]:
-    return {n.id for n in ir.walk(graph.body) if isinstance(n, ir.Call) and isinstance(n.node, Product)}
+    return {n.id for n in ir.walk(graph.body) if isinstance(n, ir.Call) and n.node.has_own_schedule}
 
 
 def _coefficients(graph: ir.Graph) -> set[float]:

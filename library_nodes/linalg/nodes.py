@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import Function
@@ -51,6 +51,9 @@ class MatrixFunction(Function):
         check_shape("Y", result, (*result.shape[:-2], *last.shape[-2:]))
         for name in self.inputs:
             check_broadcasts(name, operands[name], (*result.shape[:-2], *operands[name].shape[-2:]))
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return Indexing(dict.fromkeys(operands, "...::"))
 
     def work(self, *_: Any, **operands: Any) -> Index:
         *batch, n, k = operands["Y"].shape

@@ -10,6 +10,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.containers import as_shape, normalise
 from sdfg.ir.library import register
+from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.matmul.product import Product, flops, is_small
 from sdfg.symbolic import Index, as_dtype
 from sdfg.target import Target
@@ -43,6 +44,14 @@ class BlasRoutine(Product):
             if operands[name].shape != shape:
                 raise InvalidGraph(f"{name} must have the shape {shape}, not {operands[name].shape}")
         self.check_dtypes(*(operands[name].dtype for name in "ABY"))
+
+    def as_product(self) -> MatMul:
+        m, n, k = self.extents.values()
+        strides_a = (1, m) if self.axes["A"] == "km" else None
+        strides_b = (1, k) if self.axes["B"] == "nk" else None
+        return MatMul(
+            (m, k), (k, n), strides_a, strides_b, alpha=self.alpha, beta=self.beta, acc_dtype=self.acc_dtype
+        )
 
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
         return ("Y",)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import zip_longest
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from sdfg.analysis.independence import clearances
 from sdfg.analysis.memory import overlaps_itself
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter, Formula, Requirement
+from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.containers import as_shape, normalise
 from sdfg.ir.library import register
+from sdfg.library_nodes.matmul.batches import unmerged
 from sdfg.library_nodes.matmul.product import Problem, Product, flops
 from sdfg.symbolic import Index, as_dtype, as_index, as_indices, dtypes, evaluate, index
 
@@ -66,6 +67,8 @@ class MatMul(Product):
     strides_y: tuple[Index, ...] | None = None
     offset_y: Index = 0
     epilogue: Formula | None = None
+
+    takes_epilogue: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -135,6 +138,31 @@ class MatMul(Product):
 
     def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
         return self.placement(connector) if connector in ("A", "B", "Y") else None
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        extras = {name: ("", "n", "...mn")[min(len(operands[name].shape), 2)] for name in self.inputs[2:]}
+        is_sum = self.beta == 0 and self.epilogue is None
+        return Indexing({"A": "...mk", "B": "...kn", "Y": "...mn", **extras}, "sum" if is_sum else None)
+
+    def as_product(self) -> MatMul | None:
+        return self if type(self) is MatMul else None  # a subclass may mean something else
+
+    def with_plain_operands(self, b: Emitter, /, **operands: Any) -> tuple[MatMul, Mapping[str, Container]]:
+        operands |= dict(zip("ABY", self.matrices(b, **operands), strict=True))
+        for axis, sides in () if self.epilogue else ((-2, "AY"), (-1, "BY")):
+            operands = unmerged(b, operands, axis, sides)
+        return self.for_slices(operands, operands), operands
+
+    def for_slices(self, whole: Mapping[str, Any], slices: Mapping[str, Any]) -> MatMul:
+        dense = {f"{field}_{x}": value for field, value in (("strides", None), ("offset", 0)) for x in "aby"}
+        return self.edit(shape_a=slices["A"].shape, shape_b=slices["B"].shape, **dense)
+
+    @property
+    def fused_formulas(self) -> Mapping[str, Formula]:
+        return {"Y": self.epilogue} if self.epilogue else {}
+
+    def with_formula(self, connector: str, formula: Formula) -> MatMul:
+        return self.edit(epilogue=formula)
 
     def _is_dense(self, connector: str) -> bool:
         shape, strides, offset = self.placement(connector)
@@ -214,3 +242,10 @@ class MatMul(Product):
     def problem(self, b: Emitter, **operands: Container) -> Problem:
         extras = tuple(operands[name] for name in self.inputs[2:])
         return replace(super().problem(b, **operands), epilogue=self.epilogue, extras=extras)
+
+
+def product_of(node: LibraryNode) -> MatMul | None:
+    """What `as_product` gives, with its type."""
+    product = node.as_product()
+    assert product is None or isinstance(product, MatMul)
+    return product

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -140,6 +140,8 @@ class Product(LibraryNode):
     alpha: Scalar = 1
     beta: Scalar = 0
     acc_dtype: DType | None = None
+
+    has_own_schedule: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         factors = (x[()] if isinstance(x, Container) else x for x in (self.alpha, self.beta))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter, Requirement
+from sdfg.ir import Container, Emitter, Indexing, Requirement
 from sdfg.ir.containers import check_choice
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import Function, counter, variable
@@ -61,6 +61,9 @@ class Search(Function):
     def validate(self, *_: Any, **operands: Any) -> None:
         _check_vector("A", operands["A"])
         check_shape("Y", operands["Y"], operands["X"].shape)
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return Indexing({"X": "...", "Y": "..."})
 
     def compute(self, result: Any, *arrays: Any) -> Any:
         table, values = (dtypes.convert(array, _common(*arrays)) for array in arrays)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, counter, variable
+from sdfg.library_nodes.function import Function, along_axis, counter, variable
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, over, placed, resolve_axes
 from sdfg.symbolic import DType, Expr, as_dtype, as_expr, cast, dtypes, eq, index, op, where
 
@@ -54,6 +54,9 @@ class Sort(Function):
         check_shape("Y", result, source.shape)
         if self.indices and dtypes.kind(result.dtype) not in "iu":
             raise InvalidGraph(f"the indices of a sort are integers, but Y is {result.dtype}")
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return along_axis(self.axis, len(operands["X"].shape))
 
     def compute(self, result: Any, *arrays: Any) -> Any:
         keys = dtypes.convert(arrays[0], key_dtype(as_dtype(arrays[0].dtype)))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from sdfg import costs
 from sdfg.errors import InvalidGraph, Refused
-from sdfg.ir import Container, Emitter, Formula
+from sdfg.ir import Comprehension, Container, Emitter, Formula, Indexing, axes
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import Function, formula_inputs, formula_work, variable
@@ -29,6 +29,15 @@ class Pointwise(Function):
     def validate(self, *_: Any, **operands: Any) -> None:
         for name in self.inputs:
             check_broadcasts(name, operands[name], operands["Y"].shape)
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return Indexing(dict.fromkeys(operands, "..."))
+
+    def comprehension(self, *_: Any, **operands: Any) -> Comprehension:
+        result = operands["Y"]
+        at = axes(len(result.shape))
+        value = self.value_of(*(element(operands[name], at) for name in self.inputs))
+        return Comprehension(result.shape, result.at(*at), coerce(value, result.dtype))
 
 
 @Pointwise.expansion("loops")

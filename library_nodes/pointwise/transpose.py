@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sdfg import ir
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Comprehension, Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import Function
@@ -40,6 +41,15 @@ class Transpose(Function):
     def validate(self, *_: Any, **operands: Any) -> None:
         shape = operands["X"].shape
         check_shape("Y", operands["Y"], tuple(shape[axis] for axis in self.permutation(len(shape))))
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        rank = len(operands["X"].shape)
+        return Indexing({"X": range(rank), "Y": self.permutation(rank)})
+
+    def comprehension(self, *_: Any, **operands: Any) -> Comprehension:
+        result = operands["Y"]
+        at = ir.axes(len(result.shape))
+        return Comprehension(result.shape, result.at(*at), self.source(operands["X"], at))
 
     def work(self, *_: Any, **operands: Any) -> Index:
         return 0

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from sdfg import ir
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter, Formula, Requirement
+from sdfg.ir import Comprehension, Container, Emitter, Formula, Indexing, Requirement
 from sdfg.ir.containers import check_choice, normalise
-from sdfg.ir.library import register
+from sdfg.ir.library import Reduction, register
 from sdfg.library_nodes.function import Function, formula_inputs, formula_work
 from sdfg.library_nodes.reductions.arg_reduce import Extreme, emit_search
 from sdfg.library_nodes.reductions.sweep import Values, sum_dtype, sweep, total_of
@@ -26,7 +27,7 @@ from sdfg.library_nodes.shapes import (
     memory_order,
     resolve_axes,
 )
-from sdfg.symbolic import DType, Expr, Index, as_dtype, cast, dtypes, index
+from sdfg.symbolic import DType, Expr, Index, Load, as_dtype, cast, dtypes, index
 
 Operation = Literal["sum", "product", "min", "max", "mean", "any", "all", "argmin", "argmax"]
 
@@ -36,6 +37,10 @@ _NO_IDENTITY = {
     "argmin": "attempt to get argmin of an empty sequence",
     "argmax": "attempt to get argmax of an empty sequence",
 }
+# How the results for parts of the reduced axes combine.
+_COMBINED_BY: dict[str, Reduction] = {
+    "sum": "sum", "mean": "sum", "product": "product", "min": "min", "all": "min", "max": "max", "any": "max",
+}  # fmt: skip
 
 
 def _single(dtype: DType) -> DType:
@@ -55,6 +60,8 @@ class Reduce(Function):
     axes: tuple[int, ...] | None = None
     formula: Formula | None = None
 
+    takes_prologue: ClassVar[tuple[str, ...]] = ("X",)
+
     def __post_init__(self) -> None:
         check_choice(self.operation, Operation, "a reduction")
         normalise(self, axes=None if self.axes is None else as_axes(self.axes))
@@ -65,7 +72,7 @@ class Reduce(Function):
     def inputs(self) -> tuple[str, ...]:
         return ("X",) if self.formula is None else formula_inputs(self.formula)
 
-    def domain(self, operands: dict[str, Any]) -> tuple[Shape, tuple[int, ...]]:
+    def domain(self, operands: Mapping[str, Any]) -> tuple[Shape, tuple[int, ...]]:
         """The shape of what is reduced, and the reduced axes in ascending order."""
         shape = broadcast_shape({name: operands[name] for name in self.inputs})
         return shape, tuple(sorted(resolve_axes(self.axes, len(shape))))
@@ -82,6 +89,44 @@ class Reduce(Function):
         if self.operation in _NO_IDENTITY:
             shape, axes = self.domain(operands)
             yield from (Requirement(shape[axis] - 1, _NO_IDENTITY[self.operation]) for axis in axes)
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        shape, axes = self.domain(operands)
+        labels: dict[str, Any] = {name: range(-len(x.shape), 0) for name, x in operands.items()}
+        if len(labels["Y"]) < len(shape):
+            labels["Y"] = [axis - len(shape) for axis in range(len(shape)) if axis not in axes]
+        # Shares of an integer mean would be truncated, and shares of a floating product could overflow.
+        whole = self.operation == ("product" if dtypes.kind(operands["Y"].dtype) in "fc" else "mean")
+        return Indexing(labels, None if whole else _COMBINED_BY.get(self.operation))
+
+    def comprehension(self, *_: Any, **operands: Any) -> Comprehension | None:
+        if self.operation != "sum":
+            return None
+        (shape, axes), result = self.domain(operands), operands["Y"]
+        at, keeps = ir.axes(len(shape)), len(result.shape) == len(shape)
+        place = [0 if axis in axes else x for axis, x in enumerate(at) if keeps or axis not in axes]
+        return Comprehension(shape, result.at(*place), cast(self.term(operands, at), result.dtype), "sum")
+
+    def for_slices(self, whole: Mapping[str, Any], slices: Mapping[str, Any]) -> Reduce:
+        """A share of a mean is the sum of its terms, each divided by the count of the whole."""
+        (shape, axes), part = self.domain(whole), self.domain(slices)[0]
+        if self.operation != "mean" or all(shape[axis] == part[axis] for axis in axes):
+            return self
+        formula = self.formula or Formula((("X", whole["X"].dtype),), Load("X", (), whole["X"].dtype))
+        count = cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
+        return Reduce("sum", self.axes, Formula(formula.parameters, formula.value / count))
+
+    @property
+    def fused_formulas(self) -> Mapping[str, Formula]:
+        return {"X": self.formula} if self.formula else {}
+
+    def with_formula(self, connector: str, formula: Formula) -> Reduce:
+        return self.edit(formula=formula)
+
+    def term(self, operands: Mapping[str, Container], at: Place) -> Expr:
+        """What is taken in at one point of the domain."""
+        elements = [element(operands[name], at) for name in self.inputs]
+        return self.formula(*elements) if self.formula else elements[0]
 
     def work(self, *_: Any, **operands: Any) -> Index:
         each = 1 + (formula_work(self.formula) if self.formula else 0)

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import register
 from sdfg.ir.nodes import Reduction
-from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.function import Function, along_axis
 from sdfg.library_nodes.reductions.sweep import sweep
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, resolve_axes
 from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, eq, op, where
@@ -31,6 +31,9 @@ class Scan(Function):
     def validate(self, *_: Any, **operands: Any) -> None:
         resolve_axes([self.axis], len(operands["X"].shape))
         check_shape("Y", operands["Y"], operands["X"].shape)
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return along_axis(self.axis, len(operands["X"].shape))
 
     def work(self, *_: Any, **operands: Any) -> Index:
         size: Index = operands["X"].size

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.function import Function, along_axis
 from sdfg.library_nodes.reductions.sweep import ColumnSweep, sum_dtype, sweep, total_of
 from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, resolve_axes
 from sdfg.symbolic import DType, Expr, Index, as_dtype, as_expr, cast, dtypes, op
@@ -39,6 +39,9 @@ class Softmax(Function):
             raise InvalidGraph(
                 f"Softmax turns real numbers into floats, not {source.dtype} into {result.dtype}"
             )
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        return along_axis(self.axis, len(operands["X"].shape))
 
     def work(self, *_: Any, **operands: Any) -> Index:
         size: Index = operands["X"].size

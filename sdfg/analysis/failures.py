@@ -21,5 +21,5 @@ def deferrable(loop: ir.Loop) -> list[ir.Assert]:
 
 
 def must_run(node: ir.Node) -> bool:
-    """Whether a node is a call that matters beyond its outputs: it has none, or it may reject its data."""
-    return isinstance(node, ir.Call) and (not node.node.outputs or node.node.may_fail)
+    """Whether a node is a call that matters beyond its outputs: it has none, may fail, or has state."""
+    return isinstance(node, ir.Call) and (not node.node.outputs or node.node.may_fail or node.node.has_state)

@@ -13,20 +13,14 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.ir import Array, Call, Container, Graph, Scope, View
+from sdfg.ir import Array, Call, Graph, Scope, View
 from sdfg.ir.traverse import evaluated, map_nodes
-from sdfg.library_nodes import Formula, MatMul, Reduce, Scan, Search, Softmax, Sort, Transpose
 from sdfg.library_nodes.expansion import operand_container
-from sdfg.library_nodes.linalg.nodes import MatrixFunction
-from sdfg.library_nodes.pointwise.elementwise import Pointwise
-from sdfg.symbolic import Expr, Index, Load, Symbol, cast, dtypes, free_symbols, index, transform
+from sdfg.library_nodes.shapes import array_element
+from sdfg.symbolic import Expr, Index, Load, Symbol, dtypes, free_symbols, transform
 
 # A container's name and axis, a loop's index, or a call's id and label.
 Dimension = Hashable
-# For each connector and axis, the label that it shares with others, or None if the node needs it whole.
-Labels = dict[str, tuple[Any, ...]]
-
-_COMBINED_BY = {"mean": "sum", "any": "max", "all": "min"} | {x: x for x in ("sum", "product", "min", "max")}
 
 
 def _plain(graph: Graph) -> Graph:
@@ -40,16 +34,13 @@ def _plain(graph: Graph) -> Graph:
         return ir.map_expressions(node, lambda expr: transform(expr, change) if expr.reads else expr)
 
     def plain_call(call: Call, scope: Scope) -> ir.Node:
-        b, node = ir.Emitter(scope, names), call.node
-        operands = {name: operand_container(b, name, memlet) for name, memlet in call.connected.items()}
-        if isinstance(node, MatMul):
-            operands |= dict(zip("ABY", node.matrices(b, **operands), strict=True))
-            for axis, sides in () if node.epilogue else ((-2, "AY"), (-1, "BY")):
-                operands = _unmerged(b, operands, axis, sides)
-            node = _dense(node, operands["A"].shape, operands["B"].shape)
+        b = ir.Emitter(scope, names)
+        given = {name: operand_container(b, name, memlet) for name, memlet in call.connected.items()}
+        node, plain = call.node.with_plain_operands(b, **given)
+        operands = dict(plain)
         for name, operand in operands.items():
             if isinstance(operand, View):
-                element = _element(b.scope, operand)
+                element = array_element(b.scope, operand)
                 view = View(
                     names.fresh(name), operand.shape, operand.dtype, element.container, element.indices
                 )
@@ -74,80 +65,6 @@ def _plain(graph: Graph) -> Graph:
     return graph.edit(map_nodes(ir.rewrite(graph.body, graph.scope, change), without_old_views))
 
 
-def _element(scope: Scope, operand: Container) -> Load:
-    """The element ($0, $1, ...) of a container, named through its array."""
-    pairs = zip(ir.axes(len(operand.shape)), operand.shape, strict=True)
-    return scope.over(operand.shape).resolve(operand.at(*(0 if n == 1 else axis for axis, n in pairs)))
-
-
-def _unmerged(b: ir.Emitter, operands: dict[str, Container], axis: int, sides: str) -> dict[str, Container]:
-    """The matrices of a product whose rows or columns run over several axes, with those as a batch."""
-    for operand in (operands[side] for side in sides):
-        element, own = _element(b.scope, operand), f"${len(operand.shape) + axis}"
-        pairs = zip(b.scope[element.container].shape, element.indices, strict=True)
-        factors = tuple(extent for extent, subscript in pairs if own in free_symbols(subscript))
-        if len(factors) > 1 and index.multiply(*factors) == operand.shape[axis]:
-            break
-    else:
-        return operands
-    added, strides = len(factors) - 1, index.dense_strides(factors)
-
-    def batched(name: str, operand: Container) -> Container:
-        rank = len(operand.shape) - 2
-        shape = [
-            *operand.shape[:rank],
-            *(factors[:-1] if name in sides else [1] * added),
-            *operand.shape[rank:],
-        ]
-        if name in sides:
-            shape[axis] = factors[-1]
-
-        def subscripts(*at: Index) -> list[Index]:
-            old = [*at[:rank], *at[-2:]]
-            if name in sides:
-                old[axis] = index.dot((*at[rank:-2], at[axis]), strides)
-            return old
-
-        return b.view(name, operand, shape, subscripts=subscripts)
-
-    return {name: batched(name, operand) for name, operand in operands.items()}
-
-
-def _dense(node: MatMul, shape_a: tuple[Index, ...], shape_b: tuple[Index, ...]) -> MatMul:
-    factors: dict[str, Any] = {"alpha": node.alpha, "beta": node.beta, "acc_dtype": node.acc_dtype}
-    return MatMul(shape_a, shape_b, epilogue=node.epilogue, **factors)
-
-
-def _labels(node: ir.LibraryNode, operands: dict[str, Array]) -> tuple[Labels, str | None]:
-    """The labels of a node's operands, and how it combines values along those that its output lacks."""
-    # Axes that broadcast are matched from the end.
-    labels: Labels = {name: tuple(range(-len(operand.shape), 0)) for name, operand in operands.items()}
-    match node:
-        case Pointwise():
-            return labels, None
-        case Transpose():
-            return labels | {"Y": tuple(labels["X"][a] for a in node.permutation(len(labels["X"])))}, None
-        case Scan() | Softmax() | Sort():
-            own = tuple(None if label == labels["X"][node.axis] else label for label in labels["X"])
-            return {"X": own, "Y": own}, None
-        case Search():
-            return labels | {"A": (None,)}, None
-        case MatrixFunction():
-            return {name: (*own[:-2], None, None) for name, own in labels.items()}, None
-        case Reduce():
-            shape, axes = node.domain(operands)
-            if len(labels["Y"]) < len(shape):
-                labels["Y"] = tuple(axis - len(shape) for axis in range(len(shape)) if axis not in axes)
-            # Shares of an integer mean would be truncated, and shares of a floating product could overflow.
-            inexact = dtypes.kind(operands["Y"].dtype) in "fc"
-            whole = node.operation == ("product" if inexact else "mean")
-            return labels, None if whole else _COMBINED_BY.get(node.operation)
-        case MatMul():
-            labels |= {"A": (*labels["A"][:-1], "k"), "B": (*labels["B"][:-2], "k", -1)}
-            return labels, "sum" if node.beta == 0 and node.epilogue is None else None
-    return {name: (None,) * len(own) for name, own in labels.items()}, None
-
-
 class Directions:
     """The directions of a graph. `of` gives the one that an argument's axis can be split along."""
 
@@ -161,6 +78,8 @@ class Directions:
         # The results that hold partial values once a dimension is split, and how those are combined.
         self._partial: list[tuple[Dimension, str, str]] = []
         self._writers = Counter[str]()
+        # A node with state must run once, so that nothing can be split.
+        self._has_state = False
         for array in graph.arrays.values():
             self._declare(array)
         for node, scope in ir.walk_scoped(graph.body, graph.scope):
@@ -240,10 +159,16 @@ class Directions:
 
     def _call(self, call: Call, scope: Scope) -> None:
         operands = scope.operands(call)
-        labels, combine = _labels(call.node, operands)
+        plain = all(
+            call.node.footprint(name) in (None, (operand.shape, operand.layout, 0))
+            for name, operand in operands.items()
+        )
+        indexing = call.node.indexing(**operands) if plain else ir.Indexing({})
+        self._has_state |= call.node.has_state
         used: dict[str, dict[Dimension, None]] = {name: {} for name in operands}
         for name, operand in operands.items():
-            for axis, (label, extent) in enumerate(zip(labels[name], operand.shape, strict=True)):
+            labels = indexing.of(name, len(operand.shape))
+            for axis, (label, extent) in enumerate(zip(labels, operand.shape, strict=True)):
                 if label is None or extent == 1:
                     self._whole.add((operand.name, axis))
                 else:
@@ -258,8 +183,8 @@ class Directions:
                 scope.is_argument(target.container) and target.container not in self.graph.body.effects.reads
             )
             for dimension in (dimension for dimension in own if dimension not in used[name]):
-                if combine and final and not scope.loops:
-                    self._partial.append((dimension, target.container, combine))
+                if indexing.reduce and final and not scope.loops:
+                    self._partial.append((dimension, target.container, indexing.reduce))
                 else:
                     self._whole.add(dimension)
 
@@ -273,7 +198,7 @@ class Directions:
         for group in self._apart:
             whole += [root for root, times in Counter(map(self._find, group)).items() if times > 1]
         self._whole = set(map(self._find, whole))
-        roots = [root for root in extents if root not in self._whole]
+        roots = [root for root in extents if root not in self._whole and not self._has_state]
         self._numbers = {root: number for number, root in enumerate(roots)}
 
     def _number(self, dimension: Dimension) -> int | None:
@@ -320,20 +245,8 @@ class Directions:
             if not isinstance(node, Call):
                 return node
             parts = {name: container(scope[memlet.container]) for name, memlet in node.connected.items()}
-            inner = node.node
-            if isinstance(inner, MatMul):
-                inner = _dense(inner, parts["A"].shape, parts["B"].shape)
-            elif isinstance(inner, Reduce) and inner.operation == "mean" and is_share(parts["Y"]):
-                inner = _share_of_mean(inner, scope.operands(node))
+            inner = node.node.for_slices(scope.operands(node), parts)
             return node.edit(node=inner, memlets=tuple(part.whole for part in parts.values()))
 
         body = ir.rewrite(self.graph.body, self.graph.scope, change)
         return self.graph.edit(body, map(container, self.graph.arguments))
-
-
-def _share_of_mean(node: Reduce, operands: dict[str, Array]) -> Reduce:
-    """The sum of the terms, each divided by the count of the whole."""
-    shape, axes = node.domain(operands)
-    formula = node.formula or Formula((("X", operands["X"].dtype),), Load("X", (), operands["X"].dtype))
-    count = cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
-    return Reduce("sum", node.axes, Formula(formula.parameters, formula.value / count))

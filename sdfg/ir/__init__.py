@@ -4,7 +4,7 @@ from sdfg.ir.base import Effects, Formula, Location, Node, expressions_in, map_e
 from sdfg.ir.containers import Array, Container, Memlet, Range, View, axes
 from sdfg.ir.emit import Emitter
 from sdfg.ir.graph import Graph
-from sdfg.ir.library import LibraryNode, Requirement
+from sdfg.ir.library import Comprehension, Indexing, LibraryNode, Requirement
 from sdfg.ir.nodes import (
     Assert,
     Assign,
@@ -30,9 +30,9 @@ from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import Names, rewrite, walk, walk_scoped
 
 __all__ = [
-    "Array", "Assert", "Assign", "Barrier", "Block", "Break", "Call", "Container", "Continue", "Effects",
-    "Emitter", "For", "Formula", "Graph", "IfElse", "Jump", "LibraryNode", "Location", "Loop", "Map",
-    "Memlet", "Names", "Node", "Range", "Requirement", "Return", "Scope", "Sequence", "Statement", "Tasklet",
-    "View", "While", "axes", "describe", "expressions_in", "headline", "map_expressions", "rewrite",
-    "sequence", "to_text", "walk", "walk_scoped",
+    "Array", "Assert", "Assign", "Barrier", "Block", "Break", "Call", "Comprehension", "Container",
+    "Continue", "Effects", "Emitter", "For", "Formula", "Graph", "IfElse", "Indexing", "Jump", "LibraryNode",
+    "Location", "Loop", "Map", "Memlet", "Names", "Node", "Range", "Requirement", "Return", "Scope",
+    "Sequence", "Statement", "Tasklet", "View", "While", "axes", "describe", "expressions_in", "headline",
+    "map_expressions", "rewrite", "sequence", "to_text", "walk", "walk_scoped",
 ]  # fmt: skip

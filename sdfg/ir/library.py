@@ -1,19 +1,24 @@
-"""The base class of library nodes, and the registry of nodes and their expansions."""
+"""The protocol that library nodes speak, and the registry of nodes and their expansions.
+
+Passes ask a node what it declares here, and never what class it has. Each default is the answer that is right
+for any node, so one that declares nothing is only optimised less.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from sdfg.errors import InvalidGraph, Unsupported
-from sdfg.ir.base import Node, expressions_in, map_expressions
-from sdfg.ir.containers import normalise
-from sdfg.symbolic import Index, as_replacements, free_symbols, from_sympy, index, substitute
+from sdfg.ir.base import Formula, Node, expressions_in, map_expressions
+from sdfg.ir.containers import Container, normalise
+from sdfg.symbolic import Expr, Index, Load, as_replacements, free_symbols, from_sympy, index, substitute
 from sdfg.target import KINDS, Target
 
+Reduction = Literal["sum", "product", "min", "max"]
 # Called as `function(node, emitter, **operands)`. It emits IR, or raises Refused.
 Expander = Callable[..., None]
 E = TypeVar("E", bound=Expander)
@@ -33,6 +38,43 @@ class Requirement(NamedTuple):
     def explain(self, operands: Mapping[str, Any]) -> str:
         """The message, with the names of the operands in place of the connectors."""
         return re.sub(r"{(\w+)}", lambda m: operands[m[1]].name if m[1] in operands else m[0], self.message)
+
+
+class Indexing(NamedTuple):
+    """Which axes of the operands go together, as in einsum: `{"A": "...mk", "B": "...kn", "Y": "...mn"}`.
+
+    Each axis has a label. A slice of the outputs along a label is what the node gives for the same slice of
+    the inputs; an axis of extent 1 broadcasts. `...` stands for batch axes, which are matched from the last.
+    `:` or None marks an axis that the node needs whole, as it does all axes of a connector that is left out.
+    Along a label that the outputs lack, the results for the slices combine by `reduce`, if that is given.
+    """
+
+    labels: Mapping[str, Sequence[Hashable]]
+    reduce: Reduction | None = None
+
+    def of(self, connector: str, rank: int) -> tuple[Hashable, ...]:
+        """The label of each axis of an operand, or None where the node needs it whole."""
+        given = self.labels.get(connector, (None,) * rank)
+        own = re.findall(r"\.\.\.|\S", given) if isinstance(given, str) else given
+        own = [... if label == "..." else None if label == ":" else label for label in own]
+        if own.count(...) == 1 and rank >= len(own) - 1:
+            at = own.index(...)
+            own[at : at + 1] = [(..., axis) for axis in range(len(own) - 1 - rank, 0)]
+        if len(own) != rank or ... in own:
+            raise InvalidGraph(f"the labels {given!r} do not fit {connector}, which has {rank} axes")
+        return tuple(own)
+
+
+class Comprehension(NamedTuple):
+    """A node as one statement: `target = value` for each ($0, $1, ...) in `shape`.
+
+    With `reduce`, each target is all its values combined, in the target's dtype.
+    """
+
+    shape: tuple[Index, ...]
+    target: Load
+    value: Expr
+    reduce: Reduction | None = None
 
 
 class Expansion(NamedTuple):
@@ -59,6 +101,14 @@ class LibraryNode(Node):
     pointwise: ClassVar[bool] = False
     # Whether it may reject its data, as a factorisation does, and so end the run with an error.
     may_fail: ClassVar[bool] = False
+    # Whether it reads or changes something beyond its operands, so that each call must run, and in order.
+    has_state: ClassVar[bool] = False
+    # Whether its expansions are tuned kernels, which the optimiser leaves whole until its last step.
+    has_own_schedule: ClassVar[bool] = False
+    # The inputs whose elementwise producers may be moved into the node. It reads each element about once.
+    takes_prologue: ClassVar[tuple[str, ...]] = ()
+    # Whether the elementwise consumers of its one output may be moved into the node.
+    takes_epilogue: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})
@@ -83,6 +133,11 @@ class LibraryNode(Node):
         return (*self.inputs, *self.outputs)
 
     @property
+    def is_trusted(self) -> bool:
+        """Whether its expansions need no checks: they stay inside the operands, with independent maps."""
+        return is_builtin(type(self))
+
+    @property
     def free_symbols(self) -> frozenset[str]:
         """The names of the symbols in the fields."""
         return free_symbols(*expressions_in(self))
@@ -103,6 +158,39 @@ class LibraryNode(Node):
 
     def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
         """The shape, strides and offset of just the elements of an operand that are used, if not all are."""
+        return None
+
+    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+        """Which axes of the operands go together. An operand with a footprint has the axes of that."""
+        return Indexing({})
+
+    def comprehension(self, *_: Any, **operands: Any) -> Comprehension | None:
+        """The node as one statement over the elements of its operands, if it is no more than that."""
+        return None
+
+    def as_product(self) -> LibraryNode | None:
+        """The MatMul that does the same with the same memlets, if there is one."""
+        return None
+
+    def with_plain_operands(self, b: Any, /, **operands: Any) -> tuple[LibraryNode, Mapping[str, Container]]:
+        """The same call without footprints: a node and its operands, perhaps views that `b` emits."""
+        return self, operands
+
+    def for_slices(self, whole: Mapping[str, Any], slices: Mapping[str, Any]) -> LibraryNode:
+        """The node for slices of its plain operands, along labels of its indexing."""
+        return self
+
+    @property
+    def fused_formulas(self) -> Mapping[str, Formula]:
+        """The prologues and the epilogue that the node has taken, by the connector whose elements they give.
+
+        The parameters of a prologue are inputs in place of that connector, and broadcast to its shape. The
+        first parameter of an epilogue is the node's own result; the others are inputs, which broadcast to it.
+        """
+        return {}
+
+    def with_formula(self, connector: str, formula: Formula) -> LibraryNode | None:
+        """This node with another prologue or epilogue, if it applies those itself; else `Fused` does."""
         return None
 
     def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:

@@ -12,12 +12,12 @@ from sdfg.errors import IntegerOverflow, InvalidGraph, OutOfRange
 from sdfg.ir.base import NONE, Effects, Node, evaluating, expressions_in, in_order
 from sdfg.ir.containers import Array, Memlet, View, check_choice, normalise
 from sdfg.ir.library import LibraryNode
+from sdfg.ir.library import Reduction as Reduction
 from sdfg.symbolic import Expr, Index, Load, Symbol, as_index, coerce, index, op
 from sdfg.symbolic.dtypes import BOOL
 from sdfg.symbolic.expr import check_name
 from sdfg.symbolic.operations import REDUCTIONS
 
-Reduction = Literal["sum", "product", "min", "max"]
 Fault = Literal["range", "value", "zero", "linalg", "overflow"]
 Schedule = Literal["sequential", "unroll", "parallel", "vector", "gpu_grid", "gpu_block", "gpu_warp"]
 GPU_SCHEDULES = ("gpu_grid", "gpu_block", "gpu_warp")

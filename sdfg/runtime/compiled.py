@@ -8,7 +8,6 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis.bounds import with_checks
 from sdfg.codegen import generate
-from sdfg.ir.library import is_builtin
 from sdfg.library_nodes.expansion import expand
 from sdfg.lowering import lower
 from sdfg.runtime.cpu.function import Function
@@ -19,7 +18,7 @@ from sdfg.target import Target, as_target
 
 def _trusted(graph: ir.Graph, target: Target) -> ir.Graph:
     """The graph with users' own library nodes expanded, so that their accesses get checked too."""
-    return expand(graph, target, only=lambda call: not is_builtin(type(call.node)))
+    return expand(graph, target, only=lambda call: not call.node.is_trusted)
 
 
 def source(graph: ir.Graph, target: Target, optimize: bool) -> str:

@@ -12,7 +12,6 @@ import numpy as np
 
 from sdfg import host, ir
 from sdfg.errors import Error, Refused
-from sdfg.library_nodes.matmul.product import Product
 from sdfg.runtime import Compiled, cache
 from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.cuda import driver
@@ -93,9 +92,7 @@ def _replayed(version: Version, steps: tuple[Transformation, ...]) -> Version:
 
 
 def _products(graph: ir.Graph) -> list[ir.Call]:
-    return [
-        node for node in ir.walk(graph.body) if isinstance(node, ir.Call) and isinstance(node.node, Product)
-    ]
+    return [node for node in ir.walk(graph.body) if isinstance(node, ir.Call) and node.node.has_own_schedule]
 
 
 def _loop_steps(graph: ir.Graph) -> Iterator[Transformation]:

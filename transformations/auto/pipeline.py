@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdfg import ir
-from sdfg.ir.library import is_builtin
 from sdfg.ir.nests import outer_loops
 from sdfg.library_nodes.matmul.node import MatMul
-from sdfg.library_nodes.matmul.product import Product
 from sdfg.target import Target
 from sdfg.transformations import gpu
 from sdfg.transformations.auto import order, schedule
@@ -33,7 +31,7 @@ def optimize(version: Version, target: Target, checked: bool = False) -> Version
         _gather_products(run)
         # From here on, each Map is independent: what built-in nodes expand to is so by construction.
         run.apply(KeepOrder())
-        foreign = any(not is_builtin(type(call.node)) for call in _calls(run.graph))
+        foreign = any(not call.node.is_trusted for call in _calls(run.graph))
         if _open_nodes(run, target):
             run.apply_checking(Simplify)
         if foreign:
@@ -54,7 +52,7 @@ def _calls(graph: ir.Graph) -> list[ir.Call]:
 
 def _is_one_product(graph: ir.Graph) -> bool:
     work = [node for node in ir.walk(graph.body) if not isinstance(node, ir.Sequence | ir.Block | ir.Assert)]
-    return len(work) == 1 and isinstance(work[0], ir.Call) and isinstance(work[0].node, Product)
+    return len(work) == 1 and isinstance(work[0], ir.Call) and work[0].node.has_own_schedule
 
 
 def _gather_products(run: Run) -> None:
@@ -72,10 +70,10 @@ def _open_nodes(run: Run, target: Target) -> bool:
     calls = _calls(run.graph)
     if target.kind == "cuda":
         steps = [Expand(call.id, target=target) for call in calls if call.node.pointwise]
-    elif calls and not any(isinstance(call.node, Product) for call in calls):
+    elif calls and not any(call.node.has_own_schedule for call in calls):
         return run.apply(Expand(target=target))
     else:
-        steps = [Expand(call.id, target=target) for call in calls if not isinstance(call.node, Product)]
+        steps = [Expand(call.id, target=target) for call in calls if not call.node.has_own_schedule]
         steps += [Expand(id, "loops", target) for id in better_as_loops(run.graph)]
     return sum(run.attempt(step) for step in steps) > 0
 

@@ -10,7 +10,6 @@ from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Map, Node, Scope
-from sdfg.ir.library import is_builtin
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
 from sdfg.target import Target
@@ -56,7 +55,7 @@ def offload(graph: Graph, threads: int = 256, implementation: str | None = None)
         with_filled_marked(graph),
         Target("cuda"),
         implementation,
-        lambda call: not is_builtin(type(call.node)),
+        lambda call: not call.node.is_trusted,
     )
     graph = expand(KeepOrder().apply(graph), Target("cuda"), implementation)
     written = graph.body.effects.writes

@@ -9,8 +9,7 @@ from sdfg import ir
 from sdfg.ir import Array, Call, Memlet, Node, Range, Scope, Sequence
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import items, map_inner, with_items
-from sdfg.library_nodes.matmul.blas import BlasRoutine
-from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.matmul.node import MatMul, product_of
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Const, Expr, Index, Load, Op, Symbol, dtypes, index, loads
 from sdfg.transformations.simplify.folding import fold_value
@@ -48,22 +47,11 @@ def as_matmul(node: Node) -> Call | None:
     """An item that calls any of the product nodes, as the call of a MatMul."""
     if not isinstance(node, Call) or any(expr.reads for expr in ir.expressions_in(node.memlets)):
         return None
-    product = node.node
-    if type(product) is MatMul:
+    product = product_of(node.node)
+    if product is node.node:
         return node
-    if not isinstance(product, BlasRoutine) or node.implementation:  # the user asked for this call
-        return None
-    m, n, k = (product.extents[letter] for letter in "mnk")
-    general = MatMul(
-        (m, k),
-        (k, n),
-        (1, m) if product.axes["A"] == "km" else None,
-        (1, k) if product.axes["B"] == "nk" else None,
-        alpha=product.alpha,
-        beta=product.beta,
-        acc_dtype=product.acc_dtype,
-    )
-    return node.edit(node=general)
+    # With an implementation, the user asked for this very call.
+    return None if product is None or node.implementation else node.edit(node=product)
 
 
 def element(call: Call, connector: str, axes: Row[Axis], scope: Scope) -> Load:

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdfg import ir
+from sdfg.analysis.failures import must_run
 from sdfg.ir import Names, Node, Scope
 from sdfg.ir.nests import is_pinned, nest_and_items
 from sdfg.ir.traverse import rename
-from sdfg.library_nodes.pointwise.elementwise import Pointwise
-from sdfg.library_nodes.pointwise.transpose import Transpose
-from sdfg.library_nodes.shapes import element
 from sdfg.symbolic import (
     Expr,
     Index,
@@ -127,10 +125,10 @@ def replace_loads(value: Any, container: str, change: Any) -> Any:
 
 def through_memlets(value: Any, call: ir.Call, scope: Scope) -> Any:
     """An expression over the connectors of a call, as one over the containers that they lead to."""
-    memlets = {f"_{at}": memlet for at, memlet in enumerate(call.memlets)}
+    memlets = {f"_operand_{at}": memlet for at, memlet in enumerate(call.memlets)}
 
     def change(expr: Expr) -> Expr:
-        if not isinstance(expr, Load):
+        if not isinstance(expr, Load) or expr.container not in memlets:
             return expr
         memlet = memlets[expr.container]
         return scope[memlet.container].at(*memlet.subscripts(expr.indices))
@@ -141,23 +139,19 @@ def through_memlets(value: Any, call: ir.Call, scope: Scope) -> Any:
 def stand_ins(call: ir.Call, scope: Scope) -> dict[str, ir.Array]:
     """For each connector, an array whose elements `through_memlets` translates."""
     pairs = enumerate(call.connected.items())
-    return {name: ir.Array(f"_{at}", m.shape, scope[m.container].dtype) for at, (name, m) in pairs}
+    return {name: ir.Array(f"_operand_{at}", m.shape, scope[m.container].dtype) for at, (name, m) in pairs}
 
 
 def _of_call(call: ir.Call, scope: Scope) -> tuple[tuple[Span, ...], Load, Expr] | None:
-    node = call.node
-    if not isinstance(node, Pointwise | Transpose) or any(e.reads for e in ir.expressions_in(call.memlets)):
+    if must_run(call) or any(e.reads for e in ir.expressions_in(call.memlets)):
         return None
     operands = stand_ins(call, scope)
-    result = operands["Y"]
-    at = ir.axes(len(result.shape))
-    if isinstance(node, Transpose):
-        value = through_memlets(node.source(operands["X"], at), call, scope)
-    else:
-        value = node.value_of(*(through_memlets(element(operands[n], at), call, scope) for n in node.inputs))
-    inner, target = scope.over(result.shape), through_memlets(result.at(*at), call, scope)
-    value = as_expr(fold_value(coerce(value, result.dtype), inner))
-    return spans_over(result.shape), fold_value(target, inner), value
+    found = call.node.comprehension(**operands)
+    if found is None or found.reduce or any(x.name in call.effects.reads for x in operands.values()):
+        return None
+    inner, target = scope.over(found.shape), through_memlets(found.target, call, scope)
+    value = as_expr(fold_value(coerce(through_memlets(found.value, call, scope), target.dtype), inner))
+    return spans_over(found.shape), fold_value(target, inner), value
 
 
 def stage_of(node: Node, scope: Scope, scattered: bool = False, checking: bool = False) -> Stage | None:
