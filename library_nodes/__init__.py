@@ -1,7 +1,9 @@
 """Library nodes: operations on whole arrays, each with its meaning and its expansions."""
 
 from sdfg.ir import Comprehension, Formula, Indexing, LibraryNode, Requirement
+from sdfg.ir.instruction import Instruction
 from sdfg.ir.library import register
+from sdfg.library_nodes import instructions as _instructions  # noqa: F401 (a file may name them)
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
 from sdfg.library_nodes.ordering.search import Histogram, Search
@@ -24,6 +26,7 @@ __all__ = [
     "Gemv",
     "Histogram",
     "Indexing",
+    "Instruction",
     "Inverse",
     "LibraryNode",
     "MatMul",

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
-from sdfg.runtime import Compiled, source
+from sdfg.runtime import Compiled
+from sdfg.runtime.compiled import lowered, source
 from sdfg.runtime.interpreted import interpret
 from sdfg.serialization import files
 from sdfg.target import Target, as_target
@@ -147,13 +148,17 @@ class SDFG:
 
     def compile(self, target: Target | str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""
-        return Compiled(self.graph, target, optimize, retired=self._retired())
+        return Compiled(self._given, target, optimize, retired=self._retired())
+
+    def lower(self, target: Target | str = "cpu", optimize: bool = True) -> SDFG:
+        """The graph from which `source` is printed, with its threads, partial results and pipelines."""
+        return SDFG(lowered(self._given, as_target(target), optimize))
 
     def source(self, target: Target | str = "cpu", optimize: bool = True) -> str:
         """The generated C or CUDA. It needs no compiler or GPU."""
         from sdfg.viewer.displays import Source
 
-        return Source(source(self.graph, as_target(target), optimize))
+        return Source(source(self._given, as_target(target), optimize))
 
     def to_json(self, format: str = "sdfg") -> str:
         """The graph as text in the format "sdfg", "dace" or "docc"."""

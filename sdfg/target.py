@@ -41,6 +41,7 @@ _FEATURES = frozenset((*_V4, "AVX512BF16", "AVX512VNNI", "ASIMD", "ASIMDDP"))
 _SHARED_BYTES = {"sm_80": 163 * _KB, "sm_87": 163 * _KB, "sm_90": 227 * _KB, "sm_100": 227 * _KB}
 _LEAST_SHARED_BYTES = 99 * _KB
 _OLDEST_CARD = 80
+_MULTIPROCESSORS = 132  # as in an H100 or an H200
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +59,7 @@ class Target:
     vector_registers: int = 0
     # The bytes of the data caches of a core, from the first level on.
     caches: tuple[int, ...] = ()
+    multiprocessors: int = 0
 
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
@@ -83,7 +85,10 @@ class Target:
 
     def _check_card(self) -> None:
         if any(getattr(self, name) for name in _Processor._fields):
-            raise ValueError("a GPU is described by its architecture alone")
+            raise ValueError("a GPU is described by its architecture and its multiprocessors alone")
+        if type(self.multiprocessors) is not int or not 0 <= self.multiprocessors <= 2**16:
+            raise ValueError(f"a GPU cannot have {self.multiprocessors!r} multiprocessors")
+        vars(self)["multiprocessors"] = self.multiprocessors or _MULTIPROCESSORS
         if self.arch is not None:
             number = re.fullmatch(r"sm_([1-9][0-9]{1,2})a?", str(self.arch))
             if not number or int(number[1]) < _OLDEST_CARD:

@@ -15,6 +15,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+os.environ["SDFG_DEBUG"] = "1"
 
 
 def pytest_addoption(parser):

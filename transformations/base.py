@@ -15,6 +15,7 @@ from sdfg.errors import Error, FormatError, InvalidGraph, Unsupported
 from sdfg.ir import Graph, Loop, walk
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import is_builtin
+from sdfg.lowering import require_intact_kernels
 from sdfg.symbolic import from_sympy
 from sdfg.target import Target, as_target
 from sdfg.transformations.replay import are_exact, shows_edit
@@ -117,6 +118,7 @@ class Version:
 
     `previous` is the version before the last step. A loaded version lacks it, and replays its steps.
     Its `seal` says whether the digest of its file was intact; if not, the history counts only once `checked`.
+    `optimized` is the target for which the optimiser has just finished with it.
     """
 
     graph: Graph
@@ -124,6 +126,13 @@ class Version:
     origin: Graph | None = None
     previous: Version | None = field(default=None, compare=False, repr=False)
     seal: Seal = field(default="intact", compare=False)
+    optimized: Target | None = field(default=None, compare=False)
+
+    def is_optimized_for(self, target: Target) -> bool:
+        """Whether the optimiser has nothing more to do. It treats all GPUs alike."""
+        return self.optimized is not None and (
+            self.optimized == target or self.optimized.kind == target.kind == "cuda"
+        )
 
     def apply(self, step: Transformation) -> Version:
         """The version after one more step. What a user's own transformation returns is validated."""
@@ -138,6 +147,7 @@ class Version:
                 validate(graph)
             except InvalidGraph as error:
                 raise InvalidGraph(f"{step!r} made an invalid graph: {error}") from None
+        require_intact_kernels(self.graph, graph, type(step).__name__)
         return self.after(step, graph)
 
     def after(self, step: Transformation, graph: Graph) -> Version:
@@ -197,4 +207,4 @@ class Version:
         return versions[count - 1]
 
     def __reduce__(self) -> tuple[type[Version], tuple[object, ...]]:
-        return Version, (self.graph, self.steps, self.origin, None, self.seal)
+        return Version, (self.graph, self.steps, self.origin, None, self.seal, self.optimized)

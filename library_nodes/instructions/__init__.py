@@ -1,1 +1,5 @@
-"""Nodes that stand for instructions of the hardware."""
+"""The nodes that lowering and GPU expansions emit, which a printer prints as they stand."""
+
+from sdfg.library_nodes.instructions import hopper, process, tiles
+
+__all__ = ["hopper", "process", "tiles"]

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Call, Container, Emitter, LibraryNode, Scope
+from sdfg.ir import Call, Container, Emitter, Scope
+from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import counter, variable
+from sdfg.library_nodes.matmul.blas import PREFIXES
 from sdfg.library_nodes.shapes import check_shape
 from sdfg.symbolic import Expr, Index, as_expr, cast, dtypes, eq, index, op
 from sdfg.target import Target
@@ -19,7 +22,7 @@ LAPACK_DTYPES = ("float64", "complex128")
 
 
 @dataclass(frozen=True)
-class LapackRoutine(LibraryNode):
+class LapackRoutine(Instruction):
     """A routine on a square matrix A. The int32 scalar `info` becomes 0, or positive if it broke down."""
 
     may_fail: ClassVar[bool] = True
@@ -56,6 +59,16 @@ class LapackRoutine(LibraryNode):
         arrays = {scope.array(call.connected[name].container).name for name in self.updates}
         return target.kind == "cpu" and len(arrays) == len(self.updates) and all(map(dense, self.updates))
 
+    def arguments(self, c: Site, *routines: str) -> str:
+        """The routines, whether other threads may be calling them, the order of A, and the operands."""
+        matrix, fields = c.call.connected["A"], [c.link("state")]
+        for name in (PREFIXES[c.scope[matrix.container].dtype] + routine for routine in routines):
+            fields.append(f"(sdfg_lapack){{{c.link(name)}, {c.link('threaded ' + name)}}}")
+        in_team = any(loop.schedule == "parallel" for loop in c.scope.loops)
+        return ", ".join(
+            [*fields, str(int(in_team)), c.index(matrix.shape[0]), *map(c.pointer, self.connectors)]
+        )
+
 
 @register
 @dataclass(frozen=True)
@@ -86,6 +99,10 @@ class Gesv(LapackRoutine):
             matrix[...], pivots, arrays["info"][...] = factor(matrix)
             if sides.size and not arrays["info"]:
                 sides[...] = substitute(matrix, pivots, sides)[0]
+
+    def code(self, c: Site) -> Iterator[str]:
+        sides, given = c.call.connected["B"], self.arguments(c, "getrf", "getrs")
+        yield f"if (sdfg_gesv_{c.scope[sides.container].dtype}({given}, {c.index(sides.shape[1])})) return 1;"
 
 
 def _magnitude(value: Expr) -> Expr:
@@ -137,6 +154,9 @@ class Potrf(LapackRoutine):
     def work(self, *_: Any, **operands: Any) -> Index:
         n: Index = operands["A"].shape[0]
         return index.floor_divide(n * n * n, 3)
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"sdfg_potrf({self.arguments(c, 'potrf')});"
 
     def evaluate(self, *_: Any, **arrays: Any) -> None:
         from scipy.linalg import get_lapack_funcs

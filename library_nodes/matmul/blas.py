@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.containers import as_shape, normalise
+from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.library_nodes.matmul.node import MatMul
 from sdfg.library_nodes.matmul.product import Product, flops, is_small
-from sdfg.symbolic import Index, as_dtype
+from sdfg.symbolic import Index, as_dtype, cast
 from sdfg.target import Target
 
 BLAS_DTYPES = ("float32", "float64", "complex64", "complex128")
+PREFIXES = dict(zip(BLAS_DTYPES, "sdcz", strict=True))
 
 
 @dataclass(frozen=True)
-class BlasRoutine(Product):
+class BlasRoutine(Product, Instruction):
     """A product without a batch, whose operands have exactly the shapes that it states."""
 
     @property
@@ -94,6 +96,18 @@ class BlasRoutine(Product):
             and wanted
             and all(scope.layout(memlet) for memlet in call.memlets)
         )
+
+    def code(self, c: Site) -> Iterator[str]:
+        dtype = c.scope[c.call.memlets[0].container].dtype
+        fields = [c.index(extent) for extent in self.extents.values()]
+        fields += [c.value(cast(factor, dtype)) for factor in (self.alpha, self.beta)]
+        for name, wanted in zip("ABY", ("mk", "kn", "mn"), strict=True):
+            layout = c.scope.layout(c.call.connected[name])
+            assert layout is not None
+            strides = dict(zip(self.axes[name], layout[2], strict=True))
+            fields.append(f"{{{c.pointer(name)}, {', '.join(c.index(strides.get(x, 0)) for x in wanted)}}}")
+        fields += [c.link(name) for name in (f"{PREFIXES[dtype]}gemm", f"{PREFIXES[dtype]}gemv", "state")]
+        yield f"if (sdfg_gemm_{dtype}((sdfg_product_{dtype}){{{', '.join(fields)}}})) return 1;"
 
 
 @register

@@ -20,6 +20,19 @@ def deferrable(loop: ir.Loop) -> list[ir.Assert]:
     return [] if has_views or any(len(loads(element)) > 1 for element in elements) else checks
 
 
+def is_straight(loop: ir.Loop) -> bool:
+    """Whether the body of a loop is such as SIMD lanes can run: no rolled loops, calls or jumps.
+
+    Nor may it have checks, unless they can wait until the loop has ended.
+    """
+    return not any(
+        isinstance(node, ir.While | ir.Call | ir.Jump)
+        or (isinstance(node, ir.Assert) and not deferrable(loop))
+        or (isinstance(node, ir.Loop) and node.schedule != "unroll")
+        for node in ir.walk(loop.body)
+    )
+
+
 def must_run(node: ir.Node) -> bool:
     """Whether a node is a call that matters beyond its outputs: it has none, may fail, or has state."""
     return isinstance(node, ir.Call) and (not node.node.outputs or node.node.may_fail or node.node.has_state)

@@ -1,30 +1,58 @@
 """The structure of GPU kernels, as the interpreter, the transformations and the back end all read it.
 
 A kernel is an outermost `gpu_grid` map. Maps of one schedule that are nested directly form one *nest*,
-whose iterations go to the blocks of the grid, the threads of a block or the lanes of a warp.
+whose iterations go to the blocks of the grid, the threads of a block or the lanes of a warp. A `gpu_role` map
+splits a block into roles, which run different code at the same time. A block, a role or a warp is a *team*.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Map, Node, Scope, describe
+from sdfg.ir.instruction import Instruction, Layout
 from sdfg.ir.nests import is_rectangular, perfect_nest, with_body
 from sdfg.ir.traverse import map_nodes
-from sdfg.symbolic import Expr, Facts, Index, dtypes, free_symbols, index, substitute
+from sdfg.symbolic import Index, dtypes, index
+from sdfg.symbolic.bounds import constant_bound, outer_bound
+from sdfg.target import Target
 
 WARP = 32
 MAX_THREADS = 1024
-# The most that any supported card gives one block. The runtime checks the card in use.
-MAX_SHARED_BYTES = 227 * 1024
-_LARGEST_BOUND = 2**20
+# The registers of a multiprocessor, and the threads of a block whose maps suggest no number.
+REGISTERS, _DEFAULT_THREADS = 65536, 256
+# What a thread of a pipeline needs beside the registers of its sums.
+OTHER_REGISTERS = 40
 
 
 def is_kernel(node: Node) -> bool:
     """Whether a node that stands in host code is launched as a kernel."""
     return isinstance(node, Map) and node.schedule == "gpu_grid"
+
+
+def is_roles(node: Node | None) -> bool:
+    """Whether a node is a map of roles."""
+    return isinstance(node, Map) and node.schedule == "gpu_role"
+
+
+def is_threads(node: Node) -> bool:
+    """Whether a node is a map whose iterations the members of a team share."""
+    return isinstance(node, Map) and node.schedule in ("gpu_block", "gpu_warp")
+
+
+def kernels(graph: ir.Graph) -> Iterator[tuple[Map, Scope]]:
+    """Each kernel, with its scope."""
+    for node in ir.walk(graph.body, lambda node: not (is_kernel(node) or isinstance(node, ir.Block))):
+        if isinstance(node, Map) and is_kernel(node):
+            yield node, graph.scope_of(node.id)
+
+
+def kernel_around(scope: Scope) -> tuple[Node, Scope]:
+    """The kernel in which a place lies, with its scope."""
+    return [(s.owner, s.parent) for s in scope.chain() if s.owner and s.parent and is_kernel(s.owner)][-1]
 
 
 def in_kernel(scope: Scope) -> bool:
@@ -42,6 +70,18 @@ def has_barrier(node: Node) -> bool:
     return any(isinstance(inner, ir.Barrier) for inner in ir.walk(node))
 
 
+def has_instruction(node: Node) -> bool:
+    """Whether a tree holds an instruction."""
+    return any(isinstance(x, ir.Call) and isinstance(x.node, Instruction) for x in ir.walk(node))
+
+
+def layouts(root: Node) -> dict[str, Layout]:
+    """The containers that the instructions in a tree lay out in their own ways."""
+    calls = (node for node in ir.walk(root) if isinstance(node, ir.Call))
+    pairs = ((call.connected, call.node.layouts) for call in calls if isinstance(call.node, Instruction))
+    return {memlets[name].container: layout for memlets, own in pairs for name, layout in own.items()}
+
+
 def nest(outer: Map) -> list[Map]:
     """A map, and those of its schedule directly inside it whose bounds do not depend on the nest."""
     return perfect_nest(outer, lambda maps, x: x.schedule == outer.schedule and spans_box(maps, x))
@@ -50,32 +90,6 @@ def nest(outer: Map) -> list[Map]:
 def spans_box(maps: list[Map], inner: ir.Loop) -> bool:
     """Whether a loop is a map whose iterations form a box with those of the maps around it."""
     return isinstance(inner, Map) and is_rectangular(maps, inner)
-
-
-def constant_bound(value: Index, facts: Facts) -> int | None:
-    """The least number that provably is never below `value`, if there is a modest one."""
-    if isinstance(value, int):
-        return max(value, 0)
-    if value.reads or not facts.nonnegative(_LARGEST_BOUND - value):
-        return None
-    low, high = 0, _LARGEST_BOUND
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if facts.nonnegative(middle - value) else (middle + 1, high)
-    return high
-
-
-def outer_bound(value: Index, facts: Facts, unknown: frozenset[str]) -> Index | None:
-    """An index that is never below `value` and names none of the `unknown` symbols, if one is found."""
-    if (constant := constant_bound(value, facts)) is not None:
-        return constant
-    for name, ends in reversed(list(facts.ranges.items())):
-        if name in unknown and name in free_symbols(value):
-            direction = facts.direction(value, name)
-            if direction is None or (end := ends[direction > 0]) is None:
-                return None
-            value = substitute(value, {name: end})
-    return None if free_symbols(value) & unknown or (isinstance(value, Expr) and value.reads) else value
 
 
 def inner_symbols(root: Node) -> frozenset[str]:
@@ -91,17 +105,70 @@ def declared_arrays(root: Node, scope: Scope) -> Iterator[tuple[Array, Scope]]:
             yield from ((item, where.inside(node)) for item in node.containers if isinstance(item, Array))
 
 
+def length_bound(array: Array, scope: Scope, varying: frozenset[str]) -> Index | None:
+    """A length that an array never exceeds, free of the `varying` symbols, if one is found."""
+    strides, length = array.allocation
+    parts = array.shape if strides == index.dense_strides(array.shape) else (length,)
+    bounds = [outer_bound(part, scope.facts, varying) for part in parts]
+    known = [index.maximum(bound, 0) for bound in bounds if bound is not None]
+    return index.multiply(*known) if len(known) == len(bounds) else None
+
+
+def bytes_of(array: Array) -> int:
+    """The memory that an array takes, or 0 if that is no constant."""
+    length = array.allocation[1]
+    return length * dtypes.itemsize(array.dtype) if isinstance(length, int) else 0
+
+
 def shared_bytes(kernel: Map, scope: Scope) -> int:
     """The shared memory of the containers of constant size that a kernel declares."""
     arrays = {array.name: array for array, _ in declared_arrays(kernel, scope)}
-    lengths = ((a.allocation[1], a.dtype) for a in arrays.values() if a.storage == "gpu_shared")
-    return sum(length * dtypes.itemsize(dtype) for length, dtype in lengths if isinstance(length, int))
+    return sum(bytes_of(array) for array in arrays.values() if array.storage == "gpu_shared")
 
 
-def thread_count(maps: list[Map]) -> Index:
-    """The threads that run a `gpu_block` nest at once: a warp for each iteration, if it has warp maps."""
-    lanes = WARP if has_schedule(maps[-1].body, "gpu_warp") else 1
-    return index.multiply(lanes, *(loop.count for loop in maps))
+def lanes(maps: list[Map]) -> int:
+    """The threads that one iteration of a nest takes: a warp, if it has warp maps."""
+    return WARP if maps[0].schedule == "gpu_block" and has_schedule(maps[-1].body, "gpu_warp") else 1
+
+
+def extents(maps: list[Map], scope: Scope) -> list[Index]:
+    """For each map a number of iterations that is enough: a constant, if one is known."""
+    bounds = [(constant_bound(loop.count, scope.facts), loop.count) for loop in maps]
+    return [index.maximum(count, 0) if bound is None else bound for bound, count in bounds]
+
+
+def nest_size(body: Node, scope: Scope) -> int:
+    """Enough threads for every nest that has a barrier; else as many as the first nest asks for."""
+    placed = ir.walk_scoped(body, scope, lambda node: not is_threads(node))
+    nests = [(nest(node), where) for node, where in placed if isinstance(node, Map) and is_threads(node)]
+    sizes = [(index.multiply(lanes(maps), *extents(maps, where)), maps[0]) for maps, where in nests]
+    meeting = [size if isinstance(size, int) else MAX_THREADS for size, top in sizes if has_barrier(top)]
+    fitting = [size for size, _ in sizes if isinstance(size, int) and size <= MAX_THREADS]
+    wanted = max(meeting) if meeting else fitting[0] if fitting else _DEFAULT_THREADS
+    return min(max(-(-wanted // WARP), 1) * WARP, MAX_THREADS) if sizes else 1
+
+
+def team_size(body: Node, scope: Scope) -> int:
+    """The threads of a block or a role: what its roles need, or else its instructions, or else its maps."""
+    node: Any
+    for node, where in ir.walk_scoped(body, scope):
+        if is_roles(node):
+            return sum(-(-size // WARP) * WARP for size in role_sizes(node, where))
+    for node, where in ir.walk_scoped(body, scope):
+        is_instruction = isinstance(node, ir.Call) and isinstance(node.node, Instruction)
+        if is_instruction and (threads := node.node.threads(**where.operands(node))):
+            return int(threads)
+    return max(nest_size(body, scope), WARP * has_instruction(body))
+
+
+def role_sizes(roles: Map, scope: Scope) -> list[int]:
+    """The threads of each role. Each starts at a whole warp."""
+    return [team_size(role, scope.inside(roles)) for role in roles.body.body]
+
+
+def resident_blocks(threads: int, registers: int, shared: int = 0) -> int:
+    """How many blocks should share a multiprocessor, given the registers of a thread and a block's bytes."""
+    return max(min(REGISTERS // (registers * threads), Target("cuda").shared_bytes // (shared + 1024), 4), 1)
 
 
 def with_block_storage(kernel: Map, scope: Scope) -> Map:
@@ -122,8 +189,7 @@ def with_block_storage(kernel: Map, scope: Scope) -> Map:
         return node.edit(containers=tuple(c for c in node.containers if c not in shared)) if shared else node
 
     def in_threads(node: Node) -> Node:
-        threads = isinstance(node, Map) and node.schedule in ("gpu_block", "gpu_warp")
-        return map_nodes(node, strip) if threads else node
+        return map_nodes(node, strip) if is_threads(node) else node
 
     maps = nest(kernel)
     body = map_nodes(maps[-1].body, in_threads)

@@ -1,9 +1,1 @@
-"""Code generation."""
-
-from sdfg.codegen.c import (
-    blas,  # noqa: F401 (registers leaves)
-    lapack,  # noqa: F401 (registers leaves)
-)
-from sdfg.codegen.c.program import Program, generate
-
-__all__ = ["Program", "generate"]
+"""The printers, which turn a lowered graph into C or CUDA and decide nothing."""

@@ -3,7 +3,8 @@
 A header is a list of templates. Each starts with a line `//@ NAME KINDS`, and defines `sdfg_NAME_DTYPE`
 for the dtypes or kind letters KINDS, or `sdfg_NAME` if there are none. NAME may list names between `|`,
 also as `prefix{one|other}`, and a `#` in it stands for a number. `_parameters` lists what a template can
-substitute. Before its first template, a header may `#include` others.
+substitute; one without KINDS gets the names in `costs.py`. Before its first template, a header may `#include`
+others.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from string import Template
 
+from sdfg import costs
 from sdfg.symbolic import dtypes
 
 _HELPER = re.compile(r"\bsdfg_(\w*[a-z0-9])\b")
@@ -84,7 +86,7 @@ def _definition(helper: str, headers: tuple[Path, ...]) -> str:
         for key in (name, name.rstrip("0123456789") + "#"):
             if text := templates.get((key, dtype)) or templates.get((key, dtypes.kind(dtype))):
                 return Template(text).substitute(_parameters(name, dtype))
-    return templates.get((helper, ""), "")
+    return Template(templates.get((helper, ""), "")).safe_substitute(vars(costs))
 
 
 def definitions(code: str, headers: tuple[Path, ...]) -> str:

@@ -1,9 +1,10 @@
-"""Control flow as C. The back ends add schedules, allocation and library calls."""
+"""Control flow as C. The back ends add schedules and allocation."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ from sdfg.codegen.expressions import ExpressionPrinter, c_name
 from sdfg.errors import OutOfRange, Unsupported
 from sdfg.ir import Scope, describe
 from sdfg.ir.base import evaluating
+from sdfg.ir.instruction import Instruction
 from sdfg.ir.traverse import substitute_symbols
-from sdfg.symbolic import Index, Symbol
+from sdfg.symbolic import Expr, Index, Symbol
 
 MAX_UNROLL = 128
 
@@ -23,6 +25,30 @@ class Failure(NamedTuple):
 
     kind: type[Exception]
     message: str
+
+
+@dataclass
+class _Site:
+    printer: StatementPrinter
+    call: ir.Call
+    scope: Scope
+
+    def index(self, value: Index) -> str:
+        return self.printer.index(value, self.scope)
+
+    def value(self, value: Expr) -> str:
+        return self.printer.value(value, self.scope)
+
+    def pointer(self, connector: str) -> str:
+        memlet = self.call.connected[connector]
+        first = self.scope.address(memlet.container, memlet.subscripts((0,) * len(memlet.shape)))
+        return f"(&{self.printer.element(*first, self.scope)})"
+
+    def link(self, name: str) -> str:
+        return self.printer.link(name)
+
+    def tensor(self, connector: str, flipped: bool, mapped: bool) -> str:
+        return self.printer.tensor(self.call.connected[connector], self.scope, flipped, mapped)
 
 
 class StatementPrinter(ExpressionPrinter):
@@ -64,8 +90,18 @@ class StatementPrinter(ExpressionPrinter):
         raise NotImplementedError
 
     def call(self, call: ir.Call, scope: Scope) -> None:
-        """Print a library node that is a leaf."""
-        raise Unsupported(f"{describe(call)} must be expanded before code can be generated")
+        """Print an instruction, by its template."""
+        assert isinstance(call.node, Instruction), f"{describe(call)} was not expanded"
+        for line in call.node.code(_Site(self, call, scope)):
+            self.line(line)
+
+    def link(self, name: str) -> str:
+        """As for a Site."""
+        raise NotImplementedError
+
+    def tensor(self, memlet: ir.Memlet, scope: Scope, flipped: bool, mapped: bool) -> str:
+        """As for a Site."""
+        raise NotImplementedError
 
     def variables(self, names: frozenset[str]) -> None:
         """Declare symbols that will be assigned."""

@@ -21,8 +21,8 @@ from sdfg.ir.nests import scope_inside
 from sdfg.symbolic import Index
 from sdfg.symbolic.rewrite import value_evaluator
 
-# Runs a statement, pausing at each barrier. Its value is the class of the Jump that left it, or None.
-Thread = Generator[ir.Barrier, None, Any]
+# Runs a statement, pausing where it has to wait. Its value is the class of the Jump that left it, or None.
+Thread = Generator[ir.Node, None, Any]
 Starter = Callable[[Environment], Thread]
 
 
@@ -73,7 +73,7 @@ class GpuInterpreter(Interpreter):
     @staticmethod
     def _opens_team(node: ir.Map, scope: Scope) -> bool:
         taken = {loop.schedule for loop in scope.loops}
-        return node.schedule in ("gpu_block", "gpu_warp") and not taken & {node.schedule, "gpu_warp"}
+        return gpu.is_threads(node) and not taken & {node.schedule, "gpu_warp"}
 
     def _watched(self, find: Locator, name: str, scope: Scope, kind: str) -> Locator:
         array = scope.array(name)
@@ -136,7 +136,7 @@ class GpuInterpreter(Interpreter):
         maps, key = gpu.nest(node), f"${node.schedule}"
         ranges = [self.iterations(loop, scope_inside(maps[:at], scope)) for at, loop in enumerate(maps)]
         self._teams.append((key, scope))
-        body = self._thread(maps[-1].body, scope_inside(maps, scope))
+        body = self.thread(maps[-1].body, scope_inside(maps, scope))
         self._teams.pop()
 
         def members(env: Environment, depth: int) -> Iterator[Environment]:
@@ -167,16 +167,20 @@ class GpuInterpreter(Interpreter):
 
         return run
 
-    def _thread(self, node: ir.Node, scope: Scope) -> Starter:
+    def may_wait(self, node: ir.Node) -> bool:
+        """Whether a thread may have to pause in a statement."""
+        return gpu.has_barrier(node)
+
+    def thread(self, node: ir.Node, scope: Scope) -> Starter:
         """Like `statement`, for code in which a thread may have to wait."""
-        if not gpu.has_barrier(node):
+        if not self.may_wait(node):
             return _unpaused(self.statement(node, scope))
         match node:
-            case ir.Sequence():
+            case ir.Sequence() | ir.Block():
                 return self._thread_series(node, scope)
             case ir.IfElse():
                 holds = self.value(node.condition, scope)
-                then, otherwise = (self._thread(child, scope) for child in node.children)
+                then, otherwise = (self.thread(child, scope) for child in node.children)
                 return lambda env: then(env) if holds(env) else otherwise(env)
             case ir.Map() if self._opens_team(node, scope):
                 return self._team(node, scope)
@@ -189,9 +193,9 @@ class GpuInterpreter(Interpreter):
 
         return wait
 
-    def _thread_series(self, node: ir.Sequence, scope: Scope) -> Starter:
-        steps = [_unpaused(self.declare(node, scope))]
-        steps += [self._thread(child, scope.inside(node)) for child in node.children]
+    def _thread_series(self, node: ir.Sequence | ir.Block, scope: Scope) -> Starter:
+        steps = [_unpaused(self.declare(node, scope))] if isinstance(node, ir.Sequence) else []
+        steps += [self.thread(child, scope.inside(node)) for child in node.children]
 
         def run(env: Environment) -> Thread:
             for step in steps:
@@ -202,7 +206,7 @@ class GpuInterpreter(Interpreter):
         return run
 
     def _thread_loop(self, node: ir.Loop | ir.While, scope: Scope) -> Starter:
-        body = self._thread(node.body, scope.inside(node))
+        body = self.thread(node.body, scope.inside(node))
         counted = isinstance(node, ir.Loop)
         header = (
             self.iterations(node, scope) if isinstance(node, ir.Loop) else self.value(node.condition, scope)

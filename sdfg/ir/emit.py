@@ -19,7 +19,7 @@ from sdfg.symbolic import Index, Load, Symbol, as_index, as_indices, as_name, fr
 from sdfg.symbolic.values import as_condition
 from sdfg.target import Target
 
-C = TypeVar("C", Array, View)
+C = TypeVar("C", bound=Array | View)
 _EMPTY = Sequence()
 _NO_MACHINE = Target("cpu", arch="generic")
 

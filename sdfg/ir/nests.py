@@ -11,7 +11,7 @@ What stands between two loops ends the nest, unless the caller lets it through. 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sdfg.ir.base import Node
 from sdfg.ir.containers import View
@@ -33,9 +33,8 @@ def perfect_nest(
     last loop is the body of the nest. Asserts are passed over.
     """
     nest = [outer]
-    inner: Any
     while (inner := _only_loop(nest[-1].body, through)) and (accept is None or accept(nest, inner)):
-        nest.append(inner)
+        nest.append(cast(L, inner))
     return nest
 
 

@@ -19,8 +19,10 @@ from sdfg.symbolic.expr import check_name
 from sdfg.symbolic.operations import REDUCTIONS
 
 Fault = Literal["range", "value", "zero", "linalg", "overflow"]
-Schedule = Literal["sequential", "unroll", "parallel", "vector", "gpu_grid", "gpu_block", "gpu_warp"]
-GPU_SCHEDULES = ("gpu_grid", "gpu_block", "gpu_warp")
+Schedule = Literal[
+    "sequential", "unroll", "parallel", "vector", "gpu_grid", "gpu_role", "gpu_block", "gpu_warp"
+]
+GPU_SCHEDULES = ("gpu_grid", "gpu_role", "gpu_block", "gpu_warp")
 _EXCEPTIONS: dict[Fault, type[Exception]] = {
     "range": OutOfRange,
     "value": ValueError,

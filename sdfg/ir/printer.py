@@ -71,7 +71,10 @@ def headline(node: Node) -> str:
                 ", ".join(wires[n] for n in side) for side in (node.node.inputs, node.node.outputs)
             )
             chosen = f" as {node.implementation!r}" if node.implementation else ""
-            return f"{show_library_node(node.node)} {inputs} -> {outputs}{chosen}"
+            return (
+                " ".join(filter(None, (show_library_node(node.node), inputs, outputs and f"-> {outputs}")))
+                + chosen
+            )
         case LibraryNode():
             return show_library_node(node)
         case nodes.Loop():

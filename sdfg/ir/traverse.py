@@ -64,15 +64,21 @@ def rebuild(node: Node, replacements: list[list[Node]]) -> list[Node]:
     return pieces
 
 
-def rewrite(root: Node, scope: Scope, change: Callable[[Any, Scope], Replacement]) -> Sequence:
+def rewrite(
+    root: Node,
+    scope: Scope,
+    change: Callable[[Any, Scope], Replacement],
+    enter: Callable[[Node], bool] | None = None,
+) -> Sequence:
     """The tree with each node replaced by the node or nodes that `change` gives, children first.
 
     The scope that `change` gets describes the enclosing nodes as they were before the rewrite.
+    Given `enter`, only the nodes that it accepts are changed inside.
     """
 
     def visit(node: Node, scope: Scope) -> list[Node]:
         rebuilt = [node]
-        if node.nested:
+        if node.nested and (enter is None or enter(node)):
             rebuilt = rebuild(node, [visit(*child) for child in scoped_children(node, scope)])
             if isinstance(node, Block) and not (len(rebuilt) == 1 and isinstance(rebuilt[0], Block)):
                 return rebuilt

@@ -7,45 +7,64 @@ the interpreter runs it, and `str` shows it. A pass with nothing to do returns t
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from sdfg.analysis.validation import validate
-from sdfg.errors import InvalidGraph
-from sdfg.ir import Graph
+from sdfg.analysis import gpu
+from sdfg.analysis.bounds import with_checks
+from sdfg.errors import InvalidGraph, Refused, Unsupported
+from sdfg.ir import Graph, Names
 from sdfg.ir.validate import validate_structure
+from sdfg.lowering.kernels import map_kernels, preconditions, shared_memory
+from sdfg.lowering.memory import host_only, memory
+from sdfg.lowering.pipelines import pipelined, pipelines
+from sdfg.lowering.threads import threads
+from sdfg.lowering.vectors import vectors
 from sdfg.target import Kind, Target
 
 Pass = Callable[[Graph, Target], Graph]
 
 PASSES: dict[Kind, tuple[Pass, ...]] = {
-    "cpu": (),
-    "cuda": (),
+    "cpu": (host_only, threads, vectors, memory),
+    "cuda": (shared_memory, preconditions, pipelines),
 }
-
-
-def stages(graph: Graph, target: Target) -> Iterator[tuple[str, Graph]]:
-    """The name of each pass that changes the graph, with the graph after it."""
-    for run in PASSES[target.kind]:
-        if (lowered := run(graph, target)) is not graph:
-            yield run.__name__, (graph := lowered)
 
 
 def lower(graph: Graph, target: Target) -> Graph:
     """A graph whose accesses are all safe and whose library nodes are all leaves, made ready to print.
 
-    The structure of the result is always checked. With SDFG_DEBUG set, every rule is, after every pass.
+    With SDFG_DEBUG set, as it is in the tests, the graph is validated after each pass that changes it.
     """
-    name, lowered = "", graph
-    for name, lowered in stages(graph, target):
-        if os.environ.get("SDFG_DEBUG"):
-            _check(validate, lowered, f"the pass {name}")
-    if name:
-        _check(validate_structure, lowered, "lowering")
-    return lowered
+    for run in PASSES[target.kind]:
+        before, graph = graph, run(graph, target)
+        if graph is not before and os.environ.get("SDFG_DEBUG"):
+            try:
+                validate_structure(graph)
+            except InvalidGraph as error:
+                raise AssertionError(f"the pass {run.__name__} made an invalid graph: {error}") from error
+    return graph
 
 
-def _check(rules: Callable[[Graph], None], graph: Graph, culprit: str) -> None:
+def require_intact_kernels(before: Graph, after: Graph, step: str) -> None:
+    """Refuse a step after which a kernel could not be built, or would lose its instructions."""
+    old = [kernel for kernel, _ in gpu.kernels(before)]
+    if not old or old == (new := [kernel for kernel, _ in gpu.kernels(after)]):
+        return
+    if any(gpu.has_schedule(kernel, "gpu_role") and kernel not in new for kernel in old):
+        why = "only its barriers keep the roles of a pipeline in order"
+        raise Refused("lowered-kernel", why=why, hint="apply the step before lowering")
+    if (obstacle := _obstacle(after)) and not _obstacle(before):
+        raise Refused("breaks-kernel", why=f"after {step}, a kernel could not run as it does now: {obstacle}")
+
+
+def _obstacle(graph: Graph) -> str | None:
+    """Why the kernels of a graph could not be built, or would lose their pipelines on Hopper."""
+    hopper = Target("cuda", arch="sm_90")
     try:
-        rules(graph)
-    except InvalidGraph as error:
-        raise AssertionError(f"{culprit} made an invalid graph, which is a fault of sdfg: {error}") from error
+        if gpu.has_instruction(graph.body):
+            graph = with_checks(graph)[0]
+        graph = preconditions(shared_memory(graph, hopper), hopper)
+        names = Names(graph.names)
+        map_kernels(graph, lambda kernel, scope: pipelined(kernel, scope, names, hopper))
+    except (InvalidGraph, Refused, Unsupported) as error:
+        return error.why if isinstance(error, Refused) else str(error)
+    return None

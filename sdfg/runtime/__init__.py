@@ -1,5 +1,5 @@
 """Building, loading and calling generated code."""
 
-from sdfg.runtime.compiled import Compiled, source
+from sdfg.runtime.compiled import Compiled
 
-__all__ = ["Compiled", "source"]
+__all__ = ["Compiled"]

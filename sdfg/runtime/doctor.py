@@ -31,7 +31,9 @@ def _compiler() -> dict[str, str]:
     findings = {"compiler": f"{compiler.command[0]}, {version.stdout.partition(chr(10))[0]}"}
     findings["OpenMP"] = "missing, so graphs run on one thread; install gcc, or libomp for clang"
     if threaded:
-        findings["OpenMP"] = f"{toolchain.build_kernel(toolchain.PROBE, optimise=False).threads()} threads"
+        findings["OpenMP"] = (
+            f"{toolchain.build_kernel(toolchain.PROBE, False, Target.host()).threads()} threads"
+        )
     try:
         dispatch.native()
     except CompileError as error:

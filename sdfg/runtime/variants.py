@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from sdfg import ir
-from sdfg.analysis.memory import NDArray
 from sdfg.ir import Array, Graph
 from sdfg.library_nodes import MatMul
 from sdfg.library_nodes.matmul.blas import BlasRoutine
@@ -20,6 +19,17 @@ LARGE_BATCH = 1024
 
 Layouts = tuple[tuple[str, tuple[Index, ...]], ...]
 Sizes = tuple[tuple[str, int], ...]
+
+
+class Strided(Protocol):
+    """An array on any device. The strides count bytes."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+    @property
+    def itemsize(self) -> int: ...
 
 
 class Variant(NamedTuple):
@@ -48,20 +58,18 @@ class Variant(NamedTuple):
         )
 
 
-def is_usable(array: NDArray, declared: Array) -> bool:
-    """Whether generated code can work on an array in place, given the right strides."""
-    size = array.itemsize
-    whole = all(
-        stride % size == 0 or extent < 2 for stride, extent in zip(array.strides, array.shape, strict=True)
-    )
-    return whole and array.ndim == len(declared.shape) and array.flags.aligned and array.dtype.isnative
+def is_dense(array: Strided) -> bool:
+    """Whether an array is row-major without gaps."""
+    return has_layout(array, index.dense_strides(array.shape), {})
 
 
-def has_layout(array: NDArray, layout: tuple[Index, ...], symbols: dict[str, int]) -> bool:
+def has_layout(array: Strided, layout: tuple[Index, ...], symbols: dict[str, int]) -> bool:
     """Whether an array has some strides. If so, symbols that only they determine are added to `symbols`."""
     triples = zip(layout, array.strides, array.shape, strict=True)
     equations = [
-        (stride, actual // array.itemsize) for stride, actual, extent in triples if extent > 1 and array.size
+        (stride, actual // array.itemsize)
+        for stride, actual, extent in triples
+        if extent > 1 and all(array.shape)
     ]
     found = symbols
     if not symbols.keys() >= free_symbols(*layout):
@@ -75,15 +83,17 @@ def has_layout(array: NDArray, layout: tuple[Index, ...], symbols: dict[str, int
     return False
 
 
-def layout_of(array: NDArray, declared: Array, names: frozenset[str]) -> tuple[Index, ...]:
+def layout_of(array: Strided, declared: Array, names: frozenset[str]) -> tuple[Index, ...]:
     """Strides that an array has, and that arrays of its kind have at other sizes too.
 
     Zero strides, unit strides and axes without padding are kept as such; the rest become new symbols.
     """
+    if is_dense(array):
+        return index.dense_strides(declared.shape)
     fresh = ir.Names(names)
-    strides: list[Index] = [0] * array.ndim
+    strides: list[Index] = [0] * len(array.shape)
     expected: tuple[int, Index] = (array.itemsize, 1)
-    for axis in sorted(range(array.ndim), key=lambda axis: abs(array.strides[axis])):
+    for axis in sorted(range(len(strides)), key=lambda axis: abs(array.strides[axis])):
         actual, extent = array.strides[axis], array.shape[axis]
         if extent > 1 and actual:
             follows = abs(actual) == expected[0]
@@ -142,7 +152,7 @@ class SizePolicy:
         extents = (extent for array in graph.arrays.values() if not array.flat for extent in array.shape)
         self._extents = sorted(free_symbols(*extents)) if loops else []
 
-    def wish(self, symbols: Mapping[str, int]) -> tuple[Sizes, bool]:
+    def worth_fixing(self, symbols: Mapping[str, int]) -> tuple[Sizes, bool]:
         """The values to fix, and whether the call holds a large batch of small products."""
         names = {name for name in self._extents if 0 < symbols[name] <= MAX_SMALL}
         large = False

@@ -83,6 +83,13 @@ def as_replacements(given: Mapping[Any, Any]) -> dict[str, Index]:
     return replacements
 
 
+def constant(value: Index) -> int:
+    """An index that must be a number."""
+    if not isinstance(value, int):
+        raise InvalidGraph(f"{value} must be a number")
+    return value
+
+
 def terms(index: Index) -> Terms:
     """The coefficient of each monomial."""
     if isinstance(index, int):

@@ -21,7 +21,7 @@ _PAD, _GAP, _MARGIN, _COLUMNS = 9, 8, 14, 80
 BUDGET, PAGE, _MOST_IN_CARD, _MOST_DECLARED, _DEEPEST = 120, 40, 16, 24, 32
 # Two branches stand side by side up to this width.
 _WIDEST_PAIR = 860
-_SCHEDULES = {"gpu_grid": "GPU grid", "gpu_block": "GPU block", "gpu_warp": "GPU warp", "sequential": ""}
+_SCHEDULES = {"sequential": "", **{name: name.replace("gpu_", "GPU ") for name in ir.nodes.GPU_SCHEDULES}}
 
 
 class Part:

@@ -20,6 +20,7 @@ PALETTE = {
     "for": "f4f5f7 b9c0cb 46536a  21262e 4c5665 b7c2d3",
     "if": "fdf8e9 dcc581 7d5c00  2a2516 75632c e6c665",
     "gpu_grid": "e9f7ec 6fbb82 17692f  14291b 3b8050 7fdc9a",
+    "gpu_role": "eef0fb 9aa3dc 39449c  1b1e36 4d56a0 aab3f5",
     "gpu_block": "e2f6f5 5fb8b3 0b6762  112a2a 31807c 6fdad3",
     "gpu_warp": "f1f7dc a3b94f 526600  232a10 6b7d26 c3dc62",
     "host": "e8edf4 6d7c93 1c2330  303947 8694aa e2e6ec",

@@ -12,11 +12,13 @@ from sdfg.errors import InvalidGraph
 from sdfg.serialization.document import Json
 from sdfg.serialization.native.codec import Context, Schema, closed_object
 from sdfg.serialization.native.records import codec_for, record
+from sdfg.target import Target
 from sdfg.transformations.base import Seal, Transformation, Version
 
 FORMAT_VERSION = 2
 
 _GRAPH = record(ir.Graph, False)
+_TARGET = codec_for(Target)
 _STEPS = codec_for(tuple[Transformation, ...])
 # The lists that get a line for each item.
 _LISTED = frozenset(("arguments", "containers", "body", "memlets", "steps"))
@@ -30,6 +32,8 @@ def write(version: Version) -> dict[str, Any]:
     document["graph"] = _GRAPH.write(version.graph)
     if version.origin is not None:
         document["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
+        if version.optimized:
+            document["history"]["optimized"] = _TARGET.write(version.optimized)
         if version.seal == "intact":
             document["history"]["digest"] = _digest(document)
     return document
@@ -72,7 +76,7 @@ def read(document: Json) -> Version:
     graph = _graph(document["graph"])
     if "history" not in document:
         return Version(graph)
-    history = document["history"].only(("steps", "origin", "digest"))
+    history = document["history"].only(("steps", "origin", "optimized", "digest"))
     steps = _STEPS.read(history["steps"], Context())
     if not steps:
         raise history["steps"].error("a history needs at least one step")
@@ -80,7 +84,8 @@ def read(document: Json) -> Version:
     seal: Seal = "missing"
     if "digest" in history:
         seal = "intact" if history["digest"].text() == _digest(document.value) else "broken"
-    return Version(graph, steps, origin, seal=seal)
+    optimized = _TARGET.read(history["optimized"], Context()) if "optimized" in history else None
+    return Version(graph, steps, origin, seal=seal, optimized=optimized if seal == "intact" else None)
 
 
 def _lay_out(value: Any, indent: str, out: list[str]) -> None:
@@ -120,7 +125,13 @@ def schema() -> Schema:
     graph = _GRAPH.schema(definitions)
     steps = _STEPS.schema(definitions) | {"minItems": 1}
     history = closed_object(
-        {"steps": steps, "origin": graph, "digest": {"type": "string"}}, ["steps", "origin"]
+        {
+            "steps": steps,
+            "origin": graph,
+            "optimized": _TARGET.schema(definitions),
+            "digest": {"type": "string"},
+        },
+        ["steps", "origin"],
     )
     properties = {
         "$schema": {"type": "string"},

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 import sdfg
 from sdfg.library_nodes import MatMul
 from sdfg.runtime.cuda import available
+from sdfg.runtime.cuda.driver import device
 from sdfg.symbolic import dtypes, operations
-from sdfg.transformations import GpuTile, Offload
+from sdfg.transformations import GpuTile, Offload, Peel, Tile, Unroll
 from tests.library_nodes.test_matmul_cases import cases, flat_case
 from tests.support import (
     K,
@@ -342,3 +343,15 @@ def test_results_of_64_bits_and_of_a_length_that_data_decides(name, monkeypatch)
     x = random_array((9, 7), "float32")
     for function in (lambda x: x.argmax(1), lambda x: x[x > 0]):
         np.testing.assert_array_equal(get(sdfg.jit(function)(put(x))), function(x))
+
+
+@pytest.mark.parametrize("step", [None, Tile("k", 2), Unroll("k", 2), Peel("k"), Tile("tile", 2)], ids=str)
+@pytest.mark.parametrize("shape", [(200, 330, 136), (3000, 1100, 2900)], ids=str)
+def test_pipelines_after_steps(step, shape):
+    m, k, n = shape
+    graph = product_graph((m, k), (k, n), "float16").expand("cuda", "tensor_core")
+    a, b = random_array((m, k), "float16"), random_array((k, n), "float16", 1)
+    expected = (a.astype("float32") @ b.astype("float32")).astype("float16")
+    assert_close((graph.apply(step) if step else graph).compile("cuda")(a, b), expected)
+    if step is None:
+        assert_close(graph.lower(device(0).target(sdfg.Target("cuda"))).compile("cuda")(a, b), expected)

@@ -17,6 +17,7 @@ from sdfg.analysis.gpu import is_kernel
 from sdfg.codegen.cuda import generate
 from sdfg.library_nodes.instructions.tiles import TileMma
 from sdfg.library_nodes.matmul.cuda.cublas import CublasGemm
+from sdfg.lowering import lower
 from sdfg.runtime.cuda import arrays, available, cublas, driver, nvrtc
 from sdfg.runtime.variants import Variant
 from sdfg.transformations import GpuTile, Offload, Tile
@@ -320,6 +321,6 @@ def test_a_row_is_summed_along_memory_beside_a_broadcast_operand():
 
 def test_tiles_follow_an_operand_that_is_transposed_after_the_expansion():
     expanded = product_graph((64, 64), (64, 64), "float16").expand("cuda", "tensor_core").graph
-    graph = Variant((("B", (1, 64)),)).applied(expanded)
+    graph = lower(Variant((("B", (1, 64)),)).applied(expanded), sdfg.Target("cuda", arch="sm_90"))
     kernel, scope = next(x for x in sdfg.ir.walk_scoped(graph.body, graph.scope) if is_kernel(x[0]))
-    assert [tensor.flipped for tensor in generate(kernel, scope, "sm_90a").tensors] == [False, True]
+    assert [tensor.flipped for tensor in generate(kernel, scope).tensors] == [False, True]

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 
 import sdfg
+from sdfg import costs
 from sdfg.analysis.memory import overlaps_itself
+from sdfg.runtime import executable
 from sdfg.runtime.cpu import dispatch
-from sdfg.runtime.cpu import function as cpu
+from sdfg.runtime.cpu import executable as cpu
 from tests.support import K, M, N, P, assert_close, product_graph, random_array, triple_loop
 
 A, B = random_array((2, 3, 4), "float32"), random_array((4, 5), "float32", 1)
@@ -223,7 +225,7 @@ def test_transients_that_are_large_or_too_large():
 
 
 def test_a_new_size_needs_no_build_but_a_large_batch_gets_one(monkeypatch):
-    monkeypatch.setattr(cpu, "MAX_VARIANTS", 3)
+    monkeypatch.setattr(executable, "MAX_VARIANTS", 3)
     function = product_graph((P, M, K), (P, K, N)).compile()
     for batch, builds in ((3, [1, 1, 1]), (5000, [2, 3, 3])):
         for n, expected in enumerate(builds, 2):
@@ -234,8 +236,8 @@ def test_a_new_size_needs_no_build_but_a_large_batch_gets_one(monkeypatch):
 
 
 def test_many_small_calls_repay_a_build(monkeypatch):
-    monkeypatch.setattr(cpu, "_BUILD_COST", 100_000)
-    monkeypatch.setattr(cpu, "_BUILD_COST_PER_NODE", 0)
+    monkeypatch.setattr(costs, "BUILD", 100_000)
+    monkeypatch.setattr(costs, "BUILD_PER_NODE", 0)
     function = product_graph().compile()
     for calls, builds in ((50, 1), (60, 2)):
         for _ in range(calls):
@@ -246,7 +248,7 @@ def test_many_small_calls_repay_a_build(monkeypatch):
 def test_repeated_calls_are_native_and_leak_nothing(monkeypatch):
     function = product_graph().compile(optimize=False)
     function(A, B)
-    monkeypatch.setattr(cpu.Function, "_checked_call", None)
+    monkeypatch.setattr(cpu.CpuExecutable, "_checked_call", None)
     references = sys.getrefcount(A)
     tracemalloc.start()
     for _ in range(50_000):

@@ -29,8 +29,8 @@ except np.linalg.LinAlgError:
 
 @pytest.mark.parametrize(
     "route",
-    ["blas._numpy_library = lambda: None", "blas._libraries = tuple", "del os.memfd_create"],
-    ids=["scipy's 32 bits", "scipy's capsules", "NumPy's 64 bits with no private instance"],
+    ["blas._numpy_library = lambda: None", "del os.memfd_create"],
+    ids=["scipy's 32 bits", "NumPy's 64 bits with no private instance"],
 )
 @pytest.mark.skipif(sys.platform != "linux", reason="takes away a function of Linux")
 def test_each_route_to_lapack_works(route):

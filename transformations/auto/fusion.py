@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from sdfg import costs, ir
+from sdfg.analysis.failures import is_straight
 from sdfg.analysis.work import recomputation
 from sdfg.ir import Loop, Node, Scope
 from sdfg.ir.nests import holds_scheduled, is_scheduled, perfect_nest
-from sdfg.transformations.auto.run import Run, is_straight
+from sdfg.transformations.auto.run import Run
 from sdfg.transformations.loops.fuse import Fuse
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.simplify.locality import own_stretches

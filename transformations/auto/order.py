@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from sdfg import costs, ir
+from sdfg.analysis.failures import is_straight
 from sdfg.ir import Loop, Scope
 from sdfg.ir.nests import holds_scheduled, is_scheduled, outer_loops, perfect_nest
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
-from sdfg.transformations.auto.run import Run, is_straight
+from sdfg.transformations.auto.run import Run
 from sdfg.transformations.loops.distribute import Distribute
 from sdfg.transformations.loops.interchange import Interchange
 from sdfg.transformations.loops.tile import Tile

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from sdfg import ir
 from sdfg.ir.nests import outer_loops
@@ -25,7 +26,12 @@ from sdfg.transformations.simplify.step import Simplify
 
 def optimize(version: Version, target: Target, checked: bool = False) -> Version:
     """The version after the steps that make it fast on a target. `checked` is as for Simplify."""
-    run = Run(version, checked)
+    if version.is_optimized_for(target):
+        return version
+    return replace(_optimized(Run(version, checked), target), optimized=target)
+
+
+def _optimized(run: Run, target: Target) -> Version:
     if not _is_one_product(run.graph):
         run.apply_checking(Simplify)
         _gather_products(run)

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.analysis.failures import deferrable
 from sdfg.errors import InvalidGraph, Refused, SlowPathWarning
 from sdfg.ir import Graph, Loop, Node
 from sdfg.ir.traverse import map_nodes
@@ -96,16 +95,3 @@ class Run:
         found = self.graph.node(id)
         assert isinstance(found, Loop)
         return found
-
-
-def is_straight(loop: Loop) -> bool:
-    """Whether the body of a loop is such as SIMD lanes can run: no rolled loops, calls or jumps.
-
-    Nor may it have checks, unless they can wait until the loop has ended.
-    """
-    return not any(
-        isinstance(node, ir.While | ir.Call | ir.Jump)
-        or (isinstance(node, ir.Assert) and not deferrable(loop))
-        or (isinstance(node, Loop) and node.schedule != "unroll")
-        for node in ir.walk(loop.body)
-    )

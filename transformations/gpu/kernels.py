@@ -25,6 +25,7 @@ from sdfg.symbolic import (
     substitute,
     values,
 )
+from sdfg.symbolic.bounds import outer_bound
 from sdfg.symbolic.operations import identity
 from sdfg.transformations.loops.edits import guarded
 
@@ -151,7 +152,7 @@ class KernelMaker:
         """A bound, known before the launch, on the iterations of the maps in a body."""
         lengths = [index.multiply(*(m.count for m in _box(x)[0])) for x in _inner_maps(body)]
         facts, unknown = scope_inside(maps, scope).facts, gpu.inner_symbols(with_body(maps, body))
-        return gpu.outer_bound(index.maximum(*lengths), facts, unknown) if lengths else None
+        return outer_bound(index.maximum(*lengths), facts, unknown) if lengths else None
 
     @staticmethod
     def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:

@@ -12,11 +12,12 @@ from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Map, Node, Scope
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
+from sdfg.lowering.kernels import check_limits
+from sdfg.symbolic.bounds import outer_bound
 from sdfg.target import Target
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
-from sdfg.transformations.gpu.limits import check_limits
 from sdfg.transformations.loops.keep_order import KeepOrder
 
 
@@ -148,7 +149,7 @@ class _Offloader:
             return False
         unknown = gpu.inner_symbols(node)
         return all(
-            gpu.outer_bound(extent, where.facts, unknown) is not None
+            outer_bound(extent, where.facts, unknown) is not None
             for array, where in gpu.declared_arrays(node, scope)
             for extent in array.shape
         )

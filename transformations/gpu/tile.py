@@ -16,9 +16,10 @@ from sdfg.ir.base import evaluating
 from sdfg.ir.nests import with_body
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import map_nodes, substitute_symbols
+from sdfg.lowering.kernels import check_limits
 from sdfg.symbolic import Expr, Index, Symbol, index, substitute, values
+from sdfg.symbolic.bounds import constant_bound
 from sdfg.transformations.base import register
-from sdfg.transformations.gpu.limits import check_limits
 from sdfg.transformations.loops import edits
 from sdfg.transformations.loops.edits import LoopName, LoopStep, find_loop
 from sdfg.transformations.loops.local_storage import LocalStorage
@@ -48,7 +49,7 @@ class GpuTile(LoopStep):
                 "not-in-kernel", loop.id, why, "apply Offload first, and name a loop inside the grid"
             )
         self._check_array(loop, scope, kernel, graph)
-        bound = gpu.constant_bound(loop.count, scope.facts)
+        bound = constant_bound(loop.count, scope.facts)
         if loop.schedule not in ir.nodes.GPU_SCHEDULES and (bound is None or bound > size):
             name = ir.Names(graph.names).fresh(f"{loop.index}_tile")
             graph = Tile(loop.id, size, name=name, pin=self.pin).apply(graph)
@@ -138,7 +139,7 @@ class _InThreads:
         self.maps: list[Map] = []
         guards = []
         for m in self.original:
-            count = gpu.constant_bound(m.count, self.scope.facts)
+            count = constant_bound(m.count, self.scope.facts)
             if count is None or not isinstance(m.step, int) or evaluating(m.start).uses & self.private:
                 why = f"the number of threads of {m.index} has no bound"
                 raise Refused("too-many-threads", m.id, why, f"Tile({m.index!r}, ...) bounds it")
@@ -238,7 +239,7 @@ class _InThreads:
         counts: list[int] = []
         while isinstance(copy, Map) or (isinstance(copy, ir.Sequence) and len(copy.body) == 1):
             if isinstance(copy, Map):
-                if (count := gpu.constant_bound(copy.count, scope.facts)) is None:
+                if (count := constant_bound(copy.count, scope.facts)) is None:
                     raise Refused("unbounded-tile", self.loop.id, f"{ir.describe(copy)} has no bound")
                 headers, counts, scope = [*headers, copy], [*counts, count], scope.inside(copy)
             copy = copy.children[0]

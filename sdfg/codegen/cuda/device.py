@@ -11,8 +11,8 @@ from sdfg.analysis import gpu
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
 from sdfg.codegen.statements import MAX_UNROLL, Failure, StatementPrinter
-from sdfg.errors import Unsupported
-from sdfg.ir import Array, Scope, describe
+from sdfg.ir import Array, Scope
+from sdfg.ir.nests import outer_loops
 from sdfg.symbolic import Expr, Index, Load, Op, dtypes, index, transform
 from sdfg.symbolic.expr import Func
 
@@ -23,10 +23,14 @@ _LOCAL_BYTES = 4096
 
 
 class Tensor(NamedTuple):
-    """A source of bulk copies, whose lines lie along its last axis or, if `flipped`, the one before."""
+    """A source of bulk copies, whose lines lie along its last axis or, if `flipped`, the one before.
+
+    If it is `mapped`, it is passed as one of Hopper's tensor maps.
+    """
 
     memlet: ir.Memlet
     flipped: bool
+    mapped: bool
     array: Array
     offset: Index
     strides: tuple[Index, ...]
@@ -45,7 +49,6 @@ class Kernel(NamedTuple):
     blocks: Index
     threads: int
     shared_bytes: int
-    persistent: bool
     tensors: tuple[Tensor, ...]
     pointers: tuple[str, ...]
     scratch: tuple[Index, ...]
@@ -122,6 +125,13 @@ class DevicePrinter(StatementPrinter):
             return f"{self.place(target, scope)} = {self.place(value, scope)};"
         return super().store(target, value, scope)
 
+    def tensor(self, memlet: ir.Memlet, scope: Scope, flipped: bool, mapped: bool) -> str:
+        layout = scope.layout(memlet)
+        assert layout is not None
+        if (tensor := Tensor(memlet, flipped, mapped, *layout)) not in self.tensors:
+            self.tensors.append(tensor)
+        return f"sdfg_tensor{self.tensors.index(tensor)}"
+
     def fail(self, status: int) -> str:
         return f"{{ *sdfg_status = {status}; return; }}"
 
@@ -163,7 +173,7 @@ class DevicePrinter(StatementPrinter):
     def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
         if loop.schedule in ("unroll", "vector") and isinstance(loop.count, int) and loop.count <= MAX_UNROLL:
             pragma = "#pragma unroll"
-        elif not isinstance(loop.count, int) and any(isinstance(n, ir.Loop) for n in ir.walk(loop.body)):
+        elif gpu.has_instruction(loop) or (not isinstance(loop.count, int) and outer_loops(loop)):
             pragma = "#pragma unroll 1"
         super().loop(loop.edit(schedule="sequential"), scope, pragma)
 
@@ -174,15 +184,9 @@ class DevicePrinter(StatementPrinter):
 
     def length_bound(self, array: Array, scope: Scope) -> Index:
         """A length, known before the launch, that an array never exceeds."""
-        strides, length = array.allocation
-        parts = array.shape if strides == index.dense_strides(array.shape) else (length,)
-        bounds = [gpu.outer_bound(part, scope.facts, self.varying) for part in parts]
-        known = [bound for bound in bounds if bound is not None]
-        if len(known) < len(bounds):
-            raise Unsupported(
-                f"the size of {array.name} is not bounded when {describe(self.root)} is launched"
-            )
-        return index.multiply(*(index.maximum(bound, 0) for bound in known))
+        length = gpu.length_bound(array, scope, self.varying)
+        assert length is not None
+        return length
 
     def allocate(self, array: Array, scope: Scope) -> None:
         name, kind, size = c_name(array.name), storage_type(array.dtype), dtypes.itemsize(array.dtype)
@@ -221,7 +225,7 @@ class DevicePrinter(StatementPrinter):
                 f"for (int64_t at = {first}; at < {length}; at += {step}) {c_name(array.name)}[at] = {{}};"
             )
 
-    def finished(self, name: str, blocks: Index, resident: int = 0, persistent: bool = False) -> Kernel:
+    def finished(self, name: str, blocks: Index, resident: int = 0) -> Kernel:
         """The kernel whose body has been printed. `resident` blocks should fit on one multiprocessor."""
         arrays = [self._arguments[key] for key in sorted(self._arguments)]
         pointers = [array for array in arrays if array.storage == "gpu_global"]
@@ -251,7 +255,6 @@ class DevicePrinter(StatementPrinter):
             blocks,
             self.threads,
             self.shared_bytes,
-            persistent,
             tuple(self.tensors),
             tuple(array.name for array in pointers),
             tuple(self.scratch),

@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.codegen.cuda.device import Kernel
-from sdfg.codegen.cuda.hopper import pipelined_kernel
-from sdfg.codegen.cuda.tiles import TilePrinter, with_tiles_like_sources
+from sdfg.codegen.cuda.teams import KernelPrinter
 from sdfg.codegen.helpers import ARITHMETIC, INCLUDE, definitions
-
-DEFAULT_ARCHITECTURE = "sm_90a"
 
 _HEADERS = (ARITHMETIC, INCLUDE / "device.h", INCLUDE / "tiles.h")
 _PREAMBLE = """\
@@ -37,11 +32,9 @@ extern __shared__ __align__(1024) unsigned char sdfg_shared[];
 """
 
 
-def generate(node: ir.Map, scope: ir.Scope, architecture: str, name: str = "sdfg_kernel") -> Kernel:
-    """The code of a kernel whose accesses are all safe and whose library nodes are all leaves."""
-    node = with_tiles_like_sources(gpu.with_block_storage(node, scope), scope)
-    pipelined = pipelined_kernel(node, scope, name) if architecture == "sm_90a" else None
-    return pipelined or TilePrinter(node, scope).kernel(name)
+def generate(kernel: ir.Map, scope: ir.Scope, name: str = "sdfg_kernel") -> Kernel:
+    """The code of a lowered kernel."""
+    return KernelPrinter(kernel, scope).kernel(name)
 
 
 def unit(code: str) -> str:
@@ -49,27 +42,22 @@ def unit(code: str) -> str:
     return "\n".join([_PREAMBLE + definitions(code, _HEADERS), "", code, ""])
 
 
-def _launches(node: ir.Node, scope: ir.Scope) -> Iterator[tuple[ir.Node, ir.Scope]]:
-    if gpu.is_kernel(node) or isinstance(node, ir.Call):
-        yield node, scope
-    elif node.nested:
-        for child in ir.traverse.scoped_children(node, scope):
-            yield from _launches(*child)
-
-
-def source(graph: ir.Graph) -> str:
-    """All kernels of an offloaded graph. Where Hopper has a version of its own, the target picks one."""
-    pieces = []
-    for number, (node, scope) in enumerate(_launches(graph.body, graph.scope), 1):
+def _pieces(graph: ir.Graph) -> list[str]:
+    pieces: list[str] = []
+    for node, scope in ir.walk_scoped(graph.body, graph.scope, lambda node: not gpu.is_kernel(node)):
         if isinstance(node, ir.Call):
             operands = ", ".join(f"{name}={memlet.container!a}" for name, memlet in node.connected.items())
             pieces.append(f"// The host calls {type(node.node).__name__}({operands}).")
-            continue
-        assert isinstance(node, ir.Map)
-        first = generate(node, scope, DEFAULT_ARCHITECTURE, f"sdfg_kernel{number}")
-        if first.persistent:
-            second = generate(node, scope, "sm_80", first.name)
-            pieces.append(f"#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n{first.code}\n#else\n{second.code}\n#endif")
-        else:
-            pieces.append(first.code)
-    return unit("\n\n".join(pieces))
+        elif isinstance(node, ir.Map) and gpu.is_kernel(node):
+            pieces.append(generate(node, scope, f"sdfg_kernel{len(pieces) + 1}").code)
+    return pieces
+
+
+def source(graph: ir.Graph, for_hopper: ir.Graph | None = None) -> str:
+    """All kernels of a lowered graph. Where its form `for_hopper` differs, the compiler picks one."""
+    pieces = _pieces(graph)
+    choices = (
+        other if own == other else f"#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n{own}\n#else\n{other}\n#endif"
+        for own, other in zip(_pieces(for_hopper) if for_hopper else pieces, pieces, strict=True)
+    )
+    return unit("\n\n".join(choices))

@@ -111,24 +111,19 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
 static int64_t sdfg_cut(int64_t extent, int64_t parts, int64_t part) {
     return part == parts ? extent : (extent / parts * part + 7) / 16 * 16 < extent ? (extent / parts * part + 7) / 16 * 16 : extent;
 }
-//@ gemm_parts f c
-static int sdfg_gemm_parts_$t(void *context, int64_t first, int64_t last) {
-    const sdfg_product_$t *whole = context;
-    int failed = 0;
-    for (int64_t part = first; part < last; part++) {
-        sdfg_product_$t p = *whole;
-        int64_t row = part % p.row_parts, column = part / p.row_parts % p.column_parts;
-        int64_t sum = part / p.row_parts / p.column_parts;
-        int64_t i = sdfg_cut(p.m, p.row_parts, row), j = sdfg_cut(p.n, p.column_parts, column);
-        int64_t k = sdfg_cut(p.k, p.sum_parts, sum);
-        if (p.partial) p.y = (sdfg_matrix_$t){p.partial + sum * p.m * p.n, 1, p.m}, p.alpha = ($T){1}, p.beta = ($T){0};
-        p.m = sdfg_cut(p.m, p.row_parts, row + 1) - i, p.n = sdfg_cut(p.n, p.column_parts, column + 1) - j;
-        p.k = sdfg_cut(p.k, p.sum_parts, sum + 1) - k;
-        p.a.at += i * p.a.down + k * p.a.across, p.b.at += k * p.b.down + j * p.b.across;
-        p.y.at += i * p.y.down + j * p.y.across;
-        if (p.m && p.n && p.k) failed |= sdfg_serial_gemm_$t(p);
-    }
-    return failed;
+//@ gemm_part f c
+static int sdfg_gemm_part_$t(void *whole, int64_t part) {
+    sdfg_product_$t p = *(const sdfg_product_$t *)whole;
+    int64_t row = part % p.row_parts, column = part / p.row_parts % p.column_parts;
+    int64_t sum = part / p.row_parts / p.column_parts;
+    int64_t i = sdfg_cut(p.m, p.row_parts, row), j = sdfg_cut(p.n, p.column_parts, column);
+    int64_t k = sdfg_cut(p.k, p.sum_parts, sum);
+    if (p.partial) p.y = (sdfg_matrix_$t){p.partial + sum * p.m * p.n, 1, p.m}, p.alpha = ($T){1}, p.beta = ($T){0};
+    p.m = sdfg_cut(p.m, p.row_parts, row + 1) - i, p.n = sdfg_cut(p.n, p.column_parts, column + 1) - j;
+    p.k = sdfg_cut(p.k, p.sum_parts, sum + 1) - k;
+    p.a.at += i * p.a.down + k * p.a.across, p.b.at += k * p.b.down + j * p.b.across;
+    p.y.at += i * p.y.down + j * p.y.across;
+    return p.m && p.n && p.k && sdfg_serial_gemm_$t(p);
 }
 //@ gemm f c
 #ifndef SDFG_BLAS_EXTENT
@@ -155,7 +150,8 @@ static int sdfg_gemm_$t(sdfg_product_$t p) {
         }
     int64_t parts = p.row_parts * p.column_parts * p.sum_parts;
     int failed = p.sum_parts > 1 && !(p.partial = sdfg_allocate(sdfg_times(p.sum_parts * p.m * p.n, sizeof($T)), 1));
-    if (!failed) failed = threads > 1 ? sdfg_parallel(sdfg_gemm_parts_$t, &p, parts, threads, 0) : sdfg_gemm_parts_$t(&p, 0, parts);
+    if (!failed && threads > 1) failed = sdfg_parallel(sdfg_gemm_part_$t, &p, parts, threads);
+    for (int64_t part = 0; part < parts && threads == 1 && !failed; part++) failed = sdfg_gemm_part_$t(&p, part);
     if (!failed && p.partial) sdfg_finish_$t(&p, p.partial, p.sum_parts);
     sdfg_release((void **)&p.partial);
     sdfg_blas_leave(p.blas);

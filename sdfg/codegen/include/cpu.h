@@ -75,44 +75,37 @@ static int sdfg_team(void) {
 //@ threads
 // The threads for `count` iterations of `work` operations in all. Unless the work repays a team, one.
 SDFG_INLINE int sdfg_threads(int64_t work, int64_t count) {
-    if (work < 40000 || count < 2) return 1;
+    if (work < $WORTH_THREADS || count < 2) return 1;
     int threads = sdfg_team();
-    return work < 4000 * threads ? 1 : threads;
+    return work < $WORTH_EACH_THREAD * threads ? 1 : threads;
 }
 //@ batch_threads
 // The same for iterations that can use threads themselves, which they do if few are large.
 static int sdfg_batch_threads(int64_t work, int64_t count) {
     int threads = sdfg_threads(work, count);
-    return threads > 1 && work / count > 500000 && count < 8 * threads && count % threads ? 1 : threads;
+    return threads > 1 && work / count > $WORTH_OWN_TEAM && count < 8 * threads && count % threads ? 1 : threads;
 }
 //@ parallel
-// Shares the iterations 0 to `count` among threads: evenly, or if `uneven` in chunks on demand.
-static int sdfg_parallel(int (*part)(void *, int64_t, int64_t), void *context, int64_t count, int threads, int uneven) {
+// Shares the parts 0 to `count` among some threads, or all. Each takes its own, and then others on demand.
+static int sdfg_parallel(int (*run)(void *, int64_t), void *context, int64_t count, int threads) {
     int status = 0;
 #ifdef _OPENMP
     int64_t next = 0, failed = count;
-    (void)sdfg_team;
+    if (!threads) threads = sdfg_team();
     #pragma omp parallel num_threads(threads)
     {
-        int64_t team = omp_get_num_threads(), me = omp_get_thread_num(), chunk = count / (16 * team) + 1;
-        int64_t first = count / team * me + sdfg_minimum_int64(me, count % team);
-        int64_t last = first + count / team + (me < count % team);
+        int64_t team = omp_get_num_threads(), part = omp_get_thread_num();
         int own = 0;
-        do {
-            if (uneven) {
-                first = __atomic_fetch_add(&next, chunk, __ATOMIC_RELAXED);
-                last = sdfg_minimum_int64(first + chunk, count);
-            }
-            if (first < last) own = part(context, first, last);
-        } while (uneven && last < count && !own);
+        while (part < count && !(own = run(context, part)))
+            part = count > team ? team + __atomic_fetch_add(&next, 1, __ATOMIC_RELAXED) : count;
         if (own) {
-            // Each thread stops at its first failure, so the earliest stretch has the one that a loop would meet.
+            // Each thread stops at its first failure, so the earliest part has the one that a loop would meet.
             #pragma omp critical
-            if (first < failed) failed = first, status = own;
+            if (part < failed) failed = part, status = own;
         }
     }
 #else
-    status = part(context, 0, count);
+    for (int64_t part = 0; part < count && !status; part++) status = run(context, part);
 #endif
     return status;
 }

@@ -51,7 +51,7 @@ template <bool brain> SDFG_INLINE void sdfg_mma_step(float *d, const uint32_t *a
 //@ mma
 // Each warp multiplies 32 rows by half of the columns.
 template <bool brain, bool a_along_terms, bool b_along_terms, int count>
-SDFG_INLINE void sdfg_mma(float (&total)[count], uint32_t a, uint32_t b) {
+SDFG_INLINE void sdfg_mma(float *total, uint32_t a, uint32_t b) {
     const int warp = threadIdx.x / 32, group = threadIdx.x % 32 / 8;
 #pragma unroll
     for (int term = 0; term < 64; term += 16) {
@@ -79,29 +79,25 @@ template <int columns, int pitch, typename T> SDFG_INLINE void sdfg_store_strip_
 }
 
 // What follows needs Hopper.
-//@ ring
-// A place in a ring of buffers. Each has a barrier that says it is full, and one that says it is free.
-template <int stages> struct sdfg_ring {
-    uint32_t barriers, stage, phase;
-    SDFG_INLINE uint32_t full() const { return barriers + 16 * stage; }
-    SDFG_INLINE uint32_t vacant() const { return full() + 8; }
-    SDFG_INLINE void advance() { if (++stage == stages) stage = 0, phase ^= 1; }
-    SDFG_INLINE void wait_full() const { wait(full(), phase); }
-    SDFG_INLINE void wait_vacant() const { wait(vacant(), phase ^ 1); }
-    SDFG_INLINE void prepare(int writers, int readers) const {
-        for (int at = 0; at < 2 * stages; at++)
-            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(barriers + 8 * at), "r"(at % 2 ? readers : writers) : "memory");
+//@ init_barriers
+SDFG_INLINE void sdfg_init_barriers(uint32_t first, int count, uint32_t arrivals) {
+    if (threadIdx.x == 0) {
+        for (int at = 0; at < count; at++)
+            asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(first + 8 * at), "r"(arrivals) : "memory");
         asm volatile("fence.mbarrier_init.release.cluster; fence.proxy.async;" ::: "memory");
     }
-    static SDFG_INLINE void wait(uint32_t barrier, uint32_t parity) {
-        for (uint32_t done = 0; !done;)
-            asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                         : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
-    }
-};
+    __syncthreads();
+}
+//@ wait
+SDFG_INLINE void sdfg_wait(uint32_t barrier, uint32_t parity) {
+    for (uint32_t done = 0; !done;)
+        asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                     : "=r"(done) : "r"(barrier), "r"(parity) : "memory");
+}
 //@ arrive
 SDFG_INLINE void sdfg_arrive(uint32_t barrier) {
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
 }
 //@ expect
 SDFG_INLINE void sdfg_expect(uint32_t barrier, uint32_t bytes) {
@@ -113,11 +109,11 @@ template <bool along_terms> SDFG_INLINE uint64_t sdfg_descriptor(uint32_t tile, 
     const uint64_t layout = 1ull << 62 | 64ull << 32 | (along_terms ? 1ull : 512ull) << 16;
     return layout | (((tile & 0x3ffff) >> 4) + (along_terms ? term / 8 : term * 8));
 }
-//@ settle
+//@ wait_for_products
 // Waits until at most `pending` groups of wgmma are under way.
-template <int pending, int count> SDFG_INLINE void sdfg_settle(float (&total)[count]) {
+template <int pending, int count> SDFG_INLINE void sdfg_wait_for_products(float *total) {
     asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(pending) : "memory");
     if (pending == 0)
 #pragma unroll
-        for (float &sum : total) asm volatile("" : "+f"(sum) :: "memory");
+        for (int at = 0; at < count; at++) asm volatile("" : "+f"(total[at]) :: "memory");
 }

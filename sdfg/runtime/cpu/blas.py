@@ -106,20 +106,6 @@ def serial_library() -> ctypes.CDLL | None:
     return library
 
 
-def _from_capsule(name: str) -> int:
-    """The address of scipy's wrapper of a routine, which is there whatever the library calls it."""
-    try:
-        tables = [
-            importlib.import_module(f"scipy.linalg.cython_{part}").__pyx_capi__ for part in ("blas", "lapack")
-        ]
-    except ImportError as error:
-        raise CompileError(f"{name} comes from scipy, which cannot be imported: {error}") from None
-    capsule = next(table[name] for table in tables if name in table)
-    label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return int(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, label(capsule)))
-
-
 @cache
 def address(name: str) -> int:
     """What a program links to: "dgemm" keeps to its thread, "threaded dgemm" may not, "state" is shared.
@@ -130,4 +116,8 @@ def address(name: str) -> int:
         return ctypes.addressof(_state)
     threaded, _, routine = name.rpartition(" ")
     found = _find(None if threaded else serial_library(), routine + "_") or function(routine + "_")
-    return _address(found) if found else _from_capsule(routine)
+    if not found:
+        raise CompileError(
+            f"{routine} was found neither in NumPy's OpenBLAS nor in the library that scipy uses"
+        )
+    return _address(found)

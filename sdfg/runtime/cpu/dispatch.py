@@ -16,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from sdfg.errors import CompileError
 from sdfg.ir import Array
 from sdfg.runtime.cpu import toolchain
-from sdfg.runtime.cpu.kernel import Kernel
+from sdfg.runtime.cpu.library import SharedLibrary
 from sdfg.runtime.pytorch import TensorMemory
 from sdfg.runtime.signature import Binding, Signature
 from sdfg.symbolic import dtypes, numpy_dtype
@@ -97,7 +97,7 @@ def _operand(value: Any, declared: Array | None, written: bool) -> _Operand | No
 
 def make_plan(
     signature: Signature,
-    kernel: Kernel,
+    library: SharedLibrary,
     binding: Binding,
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     calls: int,
@@ -107,14 +107,14 @@ def make_plan(
     args, kwargs = call
     arrays = signature.graph.arrays
     slots = {name: slot for slot, name in enumerate(arrays)}
-    objects: list[Any] = [kernel.fail]
+    objects: list[Any] = [library.fail]
     words = [
         calls,
         len(args),
         len(kwargs),
         len(binding.returned),
         release_gil,
-        kernel.address,
+        library.address,
         id(objects[0]),
         id(TensorMemory),
     ]
@@ -132,5 +132,5 @@ def make_plan(
         objects += pointed
         words += [operand.kind, slots.get(name, _MAX_OPERANDS), *map(id, pointed), operand.low, operand.high]
         words += [operand.flags, len(operand.shape), *operand.shape, *padding, *operand.strides, *padding]
-    words += kernel.symbol_values(binding.symbols)
+    words += library.symbol_values(binding.symbols)
     return Plan(bytearray(struct.pack(f"{len(words)}q", *words)), objects)

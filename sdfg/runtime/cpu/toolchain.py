@@ -22,6 +22,7 @@ from typing import NamedTuple
 from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache as builds
+from sdfg.target import Target
 
 # Arithmetic must round as NumPy's does, so no flag allows reordering, and -ffp-contract=off forbids fusing a
 # product into a sum, which both compilers do by default.
@@ -32,7 +33,7 @@ _RELAXED = ("-fno-math-errno", "-fno-trapping-math")
 # These two passes of GCC move reads under conditions, where its vectoriser can mix up their lanes (see
 # docs/numerics.md). They also move calls there, which it then cannot vectorise.
 _GCC_ONLY = ("-fno-tree-sink", "-fno-thread-jumps")
-OPENMP = "-fopenmp"
+OPENMP, _NATIVE = "-fopenmp", "-march=native"
 PROBE = """\
 #ifdef _OPENMP
 int omp_get_max_threads(void);
@@ -86,8 +87,20 @@ def _vector_math() -> tuple[str, ...]:
 def _optional(compiler: Compiler) -> tuple[str, ...]:
     # A wrong guess only costs time: flags that the compiler rejects are found and dropped.
     clang = "clang" in compiler.identity or (sys.platform == "darwin" and "gcc-" not in compiler.identity)
-    wide = ("-mprefer-vector-width=512",) if host.vector_bytes() == 64 else ()
-    return (OPENMP, "-march=native", *wide, *_vector_math(), *(() if clang else _GCC_ONLY))
+    return (OPENMP, _NATIVE, *_vector_math(), *(() if clang else _GCC_ONLY))
+
+
+def _for_target(flags: tuple[str, ...], target: Target) -> tuple[str, ...]:
+    """Flags with the instructions of a target in place of this processor's, which must have them."""
+    here = Target.host()
+    if missing := sorted({*target.features} - {*here.features}):
+        raise CompileError(
+            f"code for {target.arch} cannot run here: this processor ({here.arch}) lacks {', '.join(missing)}"
+        )
+    named = () if target.arch == "generic" else (f"-march={target.arch}",)
+    own: tuple[str, ...] = (_NATIVE,) if target.features == here.features else named
+    own += ("-mprefer-vector-width=512",) * (target.vector_bytes == 64 and "AVX512F" in target.features)
+    return tuple(flag for given in flags for flag in (own if given == _NATIVE else (given,)))
 
 
 def _stop(thread: int | None) -> None:
@@ -182,21 +195,21 @@ def _load(compiler: Compiler, source: str, flags: tuple[str, ...]) -> ctypes.CDL
     raise AssertionError
 
 
-def build_kernel(source: str, optimise: bool) -> ctypes.CDLL:
-    """Generated code as a loaded library, with threads and the host's vector instructions if possible."""
+def build_kernel(source: str, optimise: bool, target: Target) -> ctypes.CDLL:
+    """Generated code as a loaded library, with threads and the target's vector instructions if possible."""
     compiler = find_compiler()
     fixed = ("-O3" if optimise else "-O1", *_RELAXED)
     tried = _accepted.get(compiler, _optional(compiler))
     try:
-        return _load(compiler, source, fixed + tried)
+        return _load(compiler, source, fixed + _for_target(tried, target))
     except CompileError as error:
         if optimise and "internal compiler error" in str(error):
             why = f"{compiler.command[0]} crashed while optimising a graph, which is built less well instead"
             warnings.warn(why, SlowPathWarning, stacklevel=2)
-            return build_kernel(source, optimise=False)
+            return build_kernel(source, False, target)
         if accepted_flags(compiler) == tried:
             raise
-    return _load(compiler, source, fixed + _accepted[compiler])
+    return _load(compiler, source, fixed + _for_target(_accepted[compiler], target))
 
 
 def build_extension(source: str) -> ctypes.CDLL:

@@ -20,6 +20,7 @@ import numpy as np
 from sdfg.analysis.memory import overlap
 from sdfg.runtime import pytorch
 from sdfg.runtime.arrays import device_of, is_immutable
+from sdfg.runtime.variants import is_dense
 from sdfg.symbolic import dtypes, numpy_dtype
 
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
@@ -63,8 +64,7 @@ class DeviceArray(NamedTuple):
 
     @property
     def is_dense(self) -> bool:
-        wanted = DeviceArray.dense(0, self.shape, self.dtype).strides
-        return all(n < 2 or a == b for n, a, b in zip(self.shape, self.strides, wanted, strict=True))
+        return is_dense(self)
 
     @property
     def span(self) -> tuple[int, int]:

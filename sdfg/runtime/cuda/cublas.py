@@ -65,9 +65,8 @@ class _Session:
         _check(_library().cublasSetStream_v2(self.handle, c_void_p(stream)))
         self.stream = stream
         if stream not in self._workspaces and len(self._workspaces) < _MAX_WORKSPACES:
-            capturing = c_int()
-            driver.call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
-            if not capturing.value and stream != _STREAM_PER_THREAD:
+            capturing = driver.call(driver.api().cuStreamIsCapturing, stream)
+            if not int(capturing) and stream != _STREAM_PER_THREAD:
                 with suppress(MemoryError):
                     self._workspaces[stream] = self._device.allocate(_WORKSPACE_BYTES, stream, "cuBLAS")
         if address := self._workspaces.get(stream):

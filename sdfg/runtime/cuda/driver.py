@@ -1,22 +1,31 @@
-"""The CUDA driver: devices, their memory, and errors that say what to do."""
+"""The CUDA driver: devices, their memory, and errors that say what to do.
+
+It is reached through `cuda-bindings`. Only what each launch calls goes through ctypes, which is quicker
+there.
+"""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
 import os
-import struct
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from sdfg.analysis.memory import NDArray
 from sdfg.errors import CompileError, Error
+from sdfg.target import Target
 
 _OUT_OF_MEMORY, _NOT_INITIALIZED, _NO_DEVICE = 2, 3, 100
 _OLDEST_DRIVER, _OLDEST_CARD = 12000, 80
-_MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_LIMIT = 16, 75, 76, 97
-_RELEASE_THRESHOLD = 4
+_ATTRIBUTES = (
+    "COMPUTE_CAPABILITY_MAJOR",
+    "COMPUTE_CAPABILITY_MINOR",
+    "MULTIPROCESSOR_COUNT",
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN",
+)
 # Freed memory up to this much is kept for the next call.
 _KEPT_BYTES = 2**30
 _OnePointer = c_void_p * 1
@@ -64,6 +73,13 @@ def library() -> ctypes.CDLL:
     return cuda
 
 
+@cache
+def api() -> Any:
+    """The module of the driver's functions."""
+    library()
+    return from_extra("cuda.bindings.driver")
+
+
 def available() -> bool:
     """Whether there is a GPU that graphs can run on."""
     try:
@@ -88,100 +104,100 @@ def check(status: int, what: str) -> None:
         raise Error(f"the GPU failed in {what}: {_explain(library(), status)}")
 
 
-def call(name: str, *arguments: Any) -> None:
-    """Call the driver. Integers are C ints unless they are wrapped."""
-    check(getattr(library(), name)(*arguments), name)
+def call(function: Any, *arguments: Any) -> Any:
+    """The result, if it has one, of a function of `api()`."""
+    status, *results = function(*arguments)
+    check(int(status), function.__name__)
+    return results[0] if results else None
 
 
 class Device:
     """One GPU, through the primary context that other libraries use too. Memory is ordered by streams."""
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal, self._cuda = ordinal, library()
-        self._handle, self._context, self._pool = c_int(), c_void_p(), c_void_p()
-        call("cuDeviceGet", byref(self._handle), ordinal)
-        name = ctypes.create_string_buffer(128)
-        call("cuDeviceGetName", name, len(name), self._handle)
-        self.name = name.value.decode()
-        self.capability = 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
-        if self.capability < _OLDEST_CARD:
-            raise CompileError(
-                f"the {self.name} has compute capability {self.capability / 10}; 8.0 is needed"
-            )
-        self.multiprocessors, self.shared_limit = map(self._attribute, (_MULTIPROCESSORS, _SHARED_LIMIT))
-        call("cuDevicePrimaryCtxRetain", byref(self._context), self._handle)
-        pushed = self.enter()
-        # CUmemPoolProps: pinned memory, no export, on this device.
-        call("cuMemPoolCreate", byref(self._pool), struct.pack("4i72x", 1, 0, 1, ordinal))
-        call("cuMemPoolSetAttribute", self._pool, _RELEASE_THRESHOLD, byref(c_uint64(_KEPT_BYTES)))
+        self.ordinal, self._cuda, self._cu = ordinal, library(), (cu := api())
+        handle = call(cu.cuDeviceGet, ordinal)
+        self.name = call(cu.cuDeviceGetName, 128, handle).partition(b"\0")[0].decode()
+        attributes = (getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") for name in _ATTRIBUTES)
+        major, minor, self.multiprocessors, self.shared_limit = (
+            call(cu.cuDeviceGetAttribute, x, handle) for x in attributes
+        )
+        if (capability := 10 * major + minor) < _OLDEST_CARD:
+            raise CompileError(f"the {self.name} has compute capability {major}.{minor}; 8.0 is needed")
+        self._architecture = f"sm_{capability}{'a' * (capability == 90)}"
+        self._context = int(call(cu.cuDevicePrimaryCtxRetain, handle))
+        pushed, pool = self.enter(), cu.CUmemPoolProps()
+        pool.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        pool.location.type, pool.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
+        self._pool = call(cu.cuMemPoolCreate, pool)
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        call(cu.cuMemPoolSetAttribute, self._pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
         self.leave(pushed)
 
     @property
     def architecture(self) -> str:
         """What kernels are compiled for. SDFG_CUDA_ARCH overrides it."""
-        return os.environ.get("SDFG_CUDA_ARCH") or f"sm_{self.capability}{'a' * (self.capability == 90)}"
+        return os.environ.get("SDFG_CUDA_ARCH") or self._architecture
 
-    def _attribute(self, number: int) -> int:
-        value = c_int()
-        call("cuDeviceGetAttribute", byref(value), number, self._handle)
-        return value.value
+    def target(self, wanted: Target) -> Target:
+        """This card as a target, with the instructions of a `wanted` architecture if it has those."""
+        own = Target("cuda", self.architecture.replace("compute", "sm"), multiprocessors=self.multiprocessors)
+        if wanted.arch == "sm_90" != own.arch:
+            raise CompileError(f"code for sm_90 cannot run on the {self.name}, which is {own.arch}")
+        return replace(own, arch=wanted.arch or own.arch)
 
     def enter(self) -> bool:
         """Make this the thread's device. Returns what `leave` needs."""
         current = _OnePointer()
         self._cuda.cuCtxGetCurrent(current)
-        if current[0] == self._context.value:
+        if current[0] == self._context:
             return False
-        call("cuCtxPushCurrent_v2", self._context)
+        call(self._cu.cuCtxPushCurrent, self._context)
         return True
 
     def leave(self, pushed: bool) -> None:
         """Undo `enter`."""
         if pushed:
-            self._cuda.cuCtxPopCurrent_v2(byref(c_void_p()))
+            self._cu.cuCtxPopCurrent()
 
     def allocate(self, size: int, stream: int, what: str) -> int:
         """The address of new memory."""
-        address, status = c_uint64(), _OUT_OF_MEMORY
+        status, address = _OUT_OF_MEMORY, 0
         if size < 2**46:
-            padded = c_size_t(size // 16 * 16 + 16)
-            status = self._cuda.cuMemAllocFromPoolAsync(byref(address), padded, self._pool, c_void_p(stream))
-        if status == _OUT_OF_MEMORY:
-            free, total = c_size_t(), c_size_t()
-            call("cuMemGetInfo_v2", byref(free), byref(total))
+            status, address = self._cu.cuMemAllocFromPoolAsync(size // 16 * 16 + 16, self._pool, stream)
+        if int(status) == _OUT_OF_MEMORY:
+            _, free, total = self._cu.cuMemGetInfo()
             raise MemoryError(
                 f"the GPU is out of memory: {what} needs {size / 2**20:,.0f} MiB, and the {self.name} has "
-                f"{free.value / 2**20:,.0f} of {total.value / 2**20:,.0f} MiB free"
+                f"{free / 2**20:,.0f} of {total / 2**20:,.0f} MiB free"
             )
-        check(status, f"allocating {what}")
-        return address.value
+        check(int(status), f"allocating {what}")
+        return int(address)
 
     def free(self, address: int, stream: int) -> None:
         """Give memory back once the stream has come this far."""
-        self._cuda.cuMemFreeAsync(c_uint64(address), c_void_p(stream))
+        self._cu.cuMemFreeAsync(address, stream)
 
     def clear(self, address: int, size: int, stream: int) -> None:
         """Set bytes to zero."""
         if size:
-            call("cuMemsetD8Async", c_uint64(address), 0, c_size_t(size), c_void_p(stream))
+            call(self._cu.cuMemsetD8Async, address, 0, size, stream)
 
     def upload(self, address: int, array: NDArray, stream: int) -> None:
         """Copy a contiguous array to the device, and wait for that, since pinned memory is read later."""
         if array.size:
-            source = c_void_p(array.ctypes.data)
-            call("cuMemcpyHtoDAsync_v2", c_uint64(address), source, c_size_t(array.nbytes), c_void_p(stream))
+            call(self._cu.cuMemcpyHtoDAsync, address, array.ctypes.data, array.nbytes, stream)
             self.wait(stream)
 
     def download(self, array: NDArray, address: int, stream: int) -> None:
         """Fill a contiguous array from the device, and wait for that."""
         if array.size:
-            target = c_void_p(array.ctypes.data)
-            call("cuMemcpyDtoHAsync_v2", target, c_uint64(address), c_size_t(array.nbytes), c_void_p(stream))
+            call(self._cu.cuMemcpyDtoHAsync, array.ctypes.data, address, array.nbytes, stream)
         self.wait(stream)
 
     def wait(self, stream: int) -> None:
         """Return when a stream has done all its work."""
-        call("cuStreamSynchronize", c_void_p(stream))
+        call(self._cu.cuStreamSynchronize, stream)
 
 
 @cache
@@ -192,6 +208,5 @@ def device(ordinal: int) -> Device:
 
 def current_device() -> Device:
     """The GPU that this thread has selected, or else the first."""
-    context, ordinal = c_void_p(), c_int()
-    library().cuCtxGetCurrent(byref(context))
-    return device(0 if not context or library().cuCtxGetDevice(byref(ordinal)) else ordinal.value)
+    status, selected = api().cuCtxGetDevice()
+    return device(0 if int(status) else int(selected))

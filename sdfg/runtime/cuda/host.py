@@ -40,11 +40,11 @@ class Host(Interpreter):
 
     def fixed(self, symbols: Mapping[str, Any]) -> Runner:
         """A quicker form of `run` for these values of the graph's symbols, once it has run with them."""
-        twin = copy.copy(self)
-        twin._known = {
+        special = copy.copy(self)
+        special._known = {
             name: symbols[name] for name in set(self.graph.symbols) - self.graph.body.effects.assigns
         }
-        return twin.statement(self.graph.body, self.graph.scope)
+        return special.statement(self.graph.body, self.graph.scope)
 
     def _is_known(self, expr: Any) -> bool:
         return not loads(expr) and free_symbols(expr) <= self._known.keys()

@@ -8,7 +8,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable
-from ctypes import byref, c_int, c_size_t, c_void_p
+from ctypes import c_void_p
 from functools import reduce
 from operator import itemgetter, or_
 from typing import Any, NamedTuple
@@ -33,7 +33,6 @@ _MAX_BLOCKS = 2**31 - 1
 _MAX_SHAPES = _MAX_UNUSED = 64
 _SCRATCH_BYTES = 2**30
 _SERIAL_WORK = 10**6
-_DYNAMIC_SHARED_LIMIT = 8
 _CONFIGURATION = "7I4xQQI4x"  # CUlaunchConfig
 _VALUE_BYTES = 16
 
@@ -54,15 +53,11 @@ class Launch:
         self, node: ir.Map, scope: ir.Scope, device: Device, value: Callable[[Any], Evaluator]
     ) -> None:
         self.node, self.scope, self.device = node, scope, device
-        self.architecture = device.architecture
-        self.kernel = kernel = generate(node, scope, self.architecture)
+        self.kernel = kernel = generate(node, scope)
         if kernel.shared_bytes > device.shared_limit:
             why = f"the kernel needs {kernel.shared_bytes} bytes of shared memory"
             why += f", and the {device.name} gives a block {device.shared_limit}"
             raise Refused("too-much-shared-memory", node.id, why, "use smaller tiles")
-        if kernel.tensors and not kernel.persistent and self.architecture == "sm_90a":
-            message = f"{ir.describe(node)} lacks the form of a pipeline, so its tile operations take turns"
-            warnings.warn(message, SlowPathWarning, stacklevel=2)
         self._blocks, self._changeable = value(kernel.blocks), bool(loads(kernel.blocks))
         sizes = (kernel.blocks, *kernel.scratch, *(factor for factor, _ in kernel.alignment))
         self._symbols = sorted(free_symbols(*sizes) | set(kernel.symbols))
@@ -84,20 +79,20 @@ class Launch:
 
     def _load(self, aligned: bool) -> tuple[c_void_p, int]:
         """The function, and the most blocks that it should get."""
-        kernel, module, function = self.kernel, c_void_p(), c_void_p()
-        driver.call(
-            "cuModuleLoadData", byref(module), nvrtc.build(unit(kernel.code), self.architecture, aligned)
+        kernel, cu, limit = self.kernel, driver.api(), _MAX_BLOCKS
+        module = driver.call(
+            cu.cuModuleLoadData, nvrtc.build(unit(kernel.code), self.device.architecture, aligned)
         )
         weakref.finalize(self, _unloadable.append, (self.device, module))
-        driver.call("cuModuleGetFunction", byref(function), module, kernel.name.encode())
-        driver.call("cuFuncSetAttribute", function, _DYNAMIC_SHARED_LIMIT, kernel.shared_bytes)
-        limit, resident = _MAX_BLOCKS, c_int()
-        if kernel.persistent or kernel.scratch:
-            query = "cuOccupancyMaxActiveBlocksPerMultiprocessor"
-            driver.call(query, byref(resident), function, kernel.threads, c_size_t(kernel.shared_bytes))
-            limit = max(resident.value, 1) * self.device.multiprocessors
+        function = driver.call(cu.cuModuleGetFunction, module, kernel.name.encode())
+        shared_limit = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        driver.call(cu.cuFuncSetAttribute, function, shared_limit, kernel.shared_bytes)
+        if kernel.scratch:
+            query = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
+            resident = driver.call(query, function, kernel.threads, kernel.shared_bytes)
+            limit = max(resident, 1) * self.device.multiprocessors
         _unload_unused(self.device)
-        return self._functions.setdefault(aligned, (function, limit))
+        return self._functions.setdefault(aligned, (c_void_p(int(function)), limit))
 
     def _shape(self, env: Environment) -> _Shape:
         kernel = self.kernel
@@ -192,7 +187,7 @@ class Launch:
 
 
 # Modules whose kernels are no longer wanted, but may still be running.
-_unloadable: list[tuple[Device, c_void_p]] = []
+_unloadable: list[tuple[Device, Any]] = []
 _unloading = threading.Lock()
 
 
@@ -200,7 +195,7 @@ def _unload_unused(device: Device) -> None:
     with _unloading:
         unused = [item for item in list(_unloadable) if item[0] is device]
         if len(unused) >= _MAX_UNUSED:
-            driver.call("cuCtxSynchronize")
+            driver.call(driver.api().cuCtxSynchronize)
             for item in unused:
                 _unloadable.remove(item)
-                driver.call("cuModuleUnload", item[1])
+                driver.call(driver.api().cuModuleUnload, item[1])

@@ -23,27 +23,29 @@ _MAX_KNOWN = 64
 
 
 class _Source(NamedTuple):
+    mapped: bool
     pointer: int
     extents: tuple[int, ...]
     strides: tuple[int, ...]
 
 
 @lru_cache(maxsize=1024)
-def _encoded(hopper: bool, pointer: int, extents: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
+def _encoded(mapped: bool, pointer: int, extents: tuple[int, ...], strides: tuple[int, ...]) -> bytes:
     """The bytes of an `sdfg_tensor`. The contiguous axis comes first, and the strides count bytes."""
     rank = len(extents)
-    if not hopper:
+    if not mapped:
         unused = (0,) * (MAX_RANK - rank)
         return struct.pack(
             f"{1 + 2 * MAX_RANK}q", pointer, *extents, *unused, *(s // 2 for s in strides), *unused
         )
+    # A tensor map must be aligned to 64 bytes, which those that cuda-bindings makes are not.
     room = ctypes.create_string_buffer(2 * TENSOR_BYTES)
     address = -(-ctypes.addressof(room) // TENSOR_BYTES) * TENSOR_BYTES
     box = (c_uint32 * rank)(PANEL, PANEL, *[1] * (rank - 2))
     layout = (c_uint64 * rank)(*extents), (c_uint64 * rank)(*strides[1:]), box, (c_uint32 * rank)(*[1] * rank)
-    options = (0, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, 0)
-    driver.call(
-        "cuTensorMapEncodeTiled", c_void_p(address), _UINT16, rank, c_void_p(pointer), *layout, *options
+    options, encode = (0, _SWIZZLE_128_BYTES, _PROMOTE_128_BYTES, 0), driver.library().cuTensorMapEncodeTiled
+    driver.check(
+        encode(c_void_p(address), _UINT16, rank, c_void_p(pointer), *layout, *options), "a tensor map"
     )
     return ctypes.string_at(address, TENSOR_BYTES)
 
@@ -64,10 +66,10 @@ class TensorLaunch:
 
     def __call__(self, env: Environment, start: Callable[..., None] | None = None) -> None:
         key = tuple([env[name] for name in self._symbols])
-        hopper, known, tensors = self.launch.kernel.persistent, self._known.get(key, ()), []
-        for name, (offset, extents, strides) in known:
+        known, tensors = self._known.get(key, ()), []
+        for name, (mapped, offset, extents, strides) in known:
             if (pointer := env[name] + offset) % 16 == 0:
-                tensors.append(_encoded(hopper, pointer, extents, strides))
+                tensors.append(_encoded(mapped, pointer, extents, strides))
         if len(tensors) == len(self._names):
             (start or self.launch)(env, tuple(tensors))
             return
@@ -79,7 +81,7 @@ class TensorLaunch:
                 pairs = zip(self._names, sources, strict=True)
                 found = [(name, x._replace(pointer=x.pointer - env[name])) for name, x in pairs]
                 self._known = {key: found} | (self._known if len(self._known) < _MAX_KNOWN else {})
-            self.launch(env, tuple(_encoded(hopper, *source) for source in sources))
+            self.launch(env, tuple(_encoded(*source) for source in sources))
 
     def _describe(self, tensor: Tensor, env: Environment, space: Workspace) -> tuple[_Source, bool]:
         source, name = (
@@ -104,4 +106,4 @@ class TensorLaunch:
                 why = "tensor cores need contiguous rows or columns that start at multiples of 16 bytes"
                 source = space.packed(source, name, why, multiple=8, whole=True)
         strides = tuple(s if n > 1 else 16 for s, n in zip(source.strides, source.shape, strict=True))
-        return _Source(source.pointer, source.shape[::-1], strides[::-1]), copied
+        return _Source(tensor.mapped, source.pointer, source.shape[::-1], strides[::-1]), copied

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -12,23 +13,22 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
-from sdfg.errors import InvalidGraph
 from sdfg.interpreter.core import Environment, Runner
+from sdfg.lowering import lower
 from sdfg.runtime import pytorch
 from sdfg.runtime.arrays import device_of, is_immutable
-from sdfg.runtime.cpu.kernel import optimised
 from sdfg.runtime.cuda import arrays, driver
 from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
 from sdfg.runtime.cuda.copies import Workspace
 from sdfg.runtime.cuda.host import SECONDS, Host
 from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.cuda.plans import Plan, Repeater, outline
+from sdfg.runtime.executable import Choice, Executable, Options
 from sdfg.runtime.signature import Signature
-from sdfg.runtime.variants import SizePolicy, Variant, has_layout, layout_of
-from sdfg.symbolic import index, numpy_dtype
-from sdfg.target import Target
+from sdfg.runtime.variants import Variant
+from sdfg.symbolic import numpy_dtype
+from sdfg.transformations.base import Version
 
-_MAX_VARIANTS = 24
 _MAX_PLANS = 256
 
 
@@ -44,26 +44,23 @@ class _Call(NamedTuple):
     example: Any
 
 
-class Function:
+class CudaExecutable(Executable):
     """Work on device arrays is queued on their library's current stream; the call does not wait for it."""
 
-    def __init__(
-        self, signature: Signature, checked: ir.Graph, optimize: bool, profile: bool = False
-    ) -> None:
+    least_copy = 0
+
+    def __init__(self, signature: Signature, checked: Version, options: Options) -> None:
         driver.library()
         # An output stays on the device even in a build that finds it unchanged.
-        checked = checked.edit(
-            arguments=(
-                replace(x, storage="gpu_global")
-                if isinstance(x, ir.Array) and x.name in signature.outputs
-                else x
-                for x in checked.arguments
-            )
+        arguments = tuple(
+            replace(x, storage="gpu_global") if isinstance(x, ir.Array) and x.name in signature.outputs else x
+            for x in checked.graph.arguments
         )
-        self.signature, self._checked, self._optimize, self._profile = signature, checked, optimize, profile
-        self.seconds: dict[int, float] = {}
-        self.graphs = {Variant(): optimised(checked, Target("cuda"), optimize)}
-        self._sizes = SizePolicy(checked)
+        if arguments != checked.graph.arguments:
+            checked = Version(checked.graph.edit(arguments=arguments))
+        super().__init__(signature, checked, options)
+        self.build_cost = math.inf  # Plans do not count their calls, so only a large batch fixes sizes.
+        self._general = self.builds[Variant()].graph
         self._hosts: dict[tuple[Variant, driver.Device], Host] = {}
         self._plans: dict[tuple[Any, ...], tuple[Repeater, Repeater | None]] = {}
         # Repeats the latest call of arrays alone, if their library can recognise them quickly.
@@ -81,7 +78,7 @@ class Function:
         return self._checked_call(args, kwargs, None) if result is NotImplemented else result
 
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
-        signature, declared = self.signature, self._checked.arrays
+        signature, declared = self.signature, self.checked.arrays
         given = signature.collect(args, kwargs)
         values = {name: given[name] for name in declared if name in given}
         places = {name: at for name, value in values.items() if (at := device_of(value)) is not None}
@@ -98,11 +95,11 @@ class Function:
             raise ValueError(f"the arguments are on different devices: {', '.join(where)}; move them to one")
         example = next((values[name] for name in places), None)
         device = driver.device(next(iter(places.values()))) if places else driver.current_device()
-        home = arrays.library_of(example)
-        stream = home.stream(device.ordinal) if home else 0
+        own = arrays.library_of(example)
+        stream = own.stream(device.ordinal) if own else 0
         on_device = {}
         for name in places:
-            array = arrays.device_array(values[name], name, stream, arrays.library_of(values[name]) is home)
+            array = arrays.device_array(values[name], name, stream, arrays.library_of(values[name]) is own)
             assert array is not None
             on_device[name] = array
             self._check(declared[name], array, values[name])
@@ -134,54 +131,31 @@ class Function:
         if name in self.signature.outputs and is_immutable(value):
             raise ValueError(f"the output {name} is read-only; leave it out to get it as a result")
 
-    def _choose(self, used: Mapping[str, Any], symbols: dict[str, int]) -> Variant | None:
-        """The variant for some arrays, if there is room for it. Adds the symbols of its strides."""
-        graph = self._checked
-        odd = [
-            name for name, array in used.items() if not has_layout(array, graph.arrays[name].layout, symbols)
-        ]
-        strides = {name: layout_of(used[name], graph.arrays[name], graph.names) for name in odd}
-        for name in odd:
-            if used[name].is_dense:
-                strides[name] = index.dense_strides(graph.arrays[name].shape)
-            has_layout(used[name], strides[name], symbols)
-        layouts = tuple(sorted(strides.items()))
-        sizes, large = self._sizes.wish(symbols) if self._optimize else ((), False)
-        for variant in dict.fromkeys((Variant(layouts, sizes if large else ()), Variant(layouts))):
-            needed = not variant.sizes and all(array.is_dense for array in used.values())
-            if variant not in self.graphs and (needed or len(self.graphs) < _MAX_VARIANTS):
-                try:
-                    self.graphs[variant] = optimised(variant.applied(graph), Target("cuda"), self._optimize)
-                except InvalidGraph:  # a part that these sizes never reach would be invalid for them
-                    if not variant.sizes:
-                        raise
-            if variant in self.graphs:
-                return variant
-        return None
-
     def _layouts(self, call: _Call) -> dict[str, DeviceArray]:
         """Each array that kernels use, with the address 0 if it is not on the device yet."""
         used = {}
-        for name, declared in self.graphs[Variant()].arrays.items():
+        for name, declared in self._general.arrays.items():
             if declared.storage == "gpu_global":
                 dense = DeviceArray.dense(0, self.signature.shape(name, call.symbols), declared.dtype)
                 own = call.on_device.get(name, dense)
                 used[name] = dense._replace(pointer=own.pointer) if declared.flat and own.is_dense else own
         return used
 
-    def explain(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
-        """How a call with these arguments would run."""
-        call = self._bind(args, kwargs)
-        used = {
-            name: x
-            for name, x in self._layouts(call).items()
-            if x.ndim == len(self._checked.arrays[name].shape)
-        }
-        variant = self._choose(used, call.symbols) or Variant()
-        moved = [f"{name} is copied to or from the GPU" for name in call.on_host if name in used]
-        return "\n".join(
-            [f"the build for {variant}, on the {call.device.name}", *moved, ir.to_text(self.graphs[variant])]
-        )
+    def _choose(self, call: _Call, used: dict[str, DeviceArray]) -> Choice:
+        outputs, copied = self.signature.outputs, {}
+        written = [call.on_device[name] for name in outputs if name in call.on_device]
+        for name, array in used.items():
+            if array.ndim != len(self.checked.arrays[name].shape):
+                copied[name] = "it is not contiguous"
+            elif name in call.on_device and name not in outputs and any(map(array.overlaps, written)):
+                copied[name] = "it overlaps an output"
+        return self.choose(used, copied, call.symbols)
+
+    def plan(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
+        used = self._layouts(call := self._bind(args, kwargs))
+        choice = self._choose(call, used)
+        moved = {name: f"it goes to or from the {call.device.name}" for name in call.on_host if name in used}
+        return choice._replace(copied=moved | choice.copied)
 
     def _checked_call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], key: Any) -> Any:
         call = self._bind(args, kwargs)
@@ -196,33 +170,13 @@ class Function:
 
     def _run(self, call: _Call, space: Workspace, key: Any, order: list[str]) -> Any:
         device, stream, outputs = call.device, call.stream, self.signature.outputs
-        used, declared = self._layouts(call), self.graphs[Variant()].arrays
-        written = [call.on_device[name] for name in outputs if name in call.on_device]
-        copied = {
-            name: "it overlaps an output"
-            if array.ndim == len(declared[name].shape)
-            else "it is not contiguous"
-            for name, array in used.items()
-            if name in call.on_device
-            and (
-                array.ndim != len(declared[name].shape)
-                or (name not in outputs and any(map(array.overlaps, written)))
-            )
+        used, declared = self._layouts(call), self._general.arrays
+        variant, copied, _ = self._choose(call, used)
+        env: Environment = {
+            **dict.fromkeys(self.builds[variant].graph.symbols, 0),
+            **call.symbols,
+            STREAM: stream,
         }
-
-        def densified() -> dict[str, DeviceArray]:
-            shapes = {name: self.signature.shape(name, call.symbols) for name in copied}
-            return used | {name: DeviceArray.dense(0, shapes[name], used[name].dtype) for name in copied}
-
-        variant = self._choose(densified(), call.symbols)
-        if variant is None:
-            copied |= {
-                name: f"the limit of {_MAX_VARIANTS} builds is reached"
-                for name, x in used.items()
-                if not x.is_dense
-            }
-            variant = self._choose(densified(), call.symbols) or Variant()
-        env: Environment = {**dict.fromkeys(self.graphs[variant].symbols, 0), **call.symbols, STREAM: stream}
         for name in declared.keys() - used.keys():
             env[name] = (
                 call.on_host[name]
@@ -238,7 +192,11 @@ class Function:
             call, {name: x for name, x in used.items() if name not in call.on_device}, space, env
         )
         if (variant, device) not in self._hosts:
-            self._hosts[variant, device] = Host(self.graphs[variant], device, self._profile)
+            self._hosts[variant, device] = Host(
+                lower(self.builds[variant].graph, device.target(self.options.target)),
+                device,
+                self.options.profile,
+            )
         host = self._hosts[variant, device]
         self.seconds.clear()
         env[SECONDS] = self.seconds
@@ -249,14 +207,14 @@ class Function:
                 space.copy(used[name], copies[name])
             elif isinstance(target := call.on_host.get(name, results.get(name)), np.ndarray):
                 _download(device, target, env[name], stream)
-        home = arrays.library_of(call.example)
-        if not home or any(arrays.library_of(call.given[name]) is not home for name in call.on_device):
+        own = arrays.library_of(call.example)
+        if not own or any(arrays.library_of(call.given[name]) is not own for name in call.on_device):
             device.wait(stream)  # Other libraries cannot be told to wait for this stream.
-        elif key is not None and not copies and not self._profile:
+        elif key is not None and not copies and not self.options.profile:
             # A plan knows addresses only, so each array must be on the device and used there.
             arrays_given = {name for name, value in call.given.items() if type(value) in LIBRARIES}
             if arrays_given == call.on_device.keys() == used.keys() - results.keys():
-                self._remember(key, call, home, order, host.fixed(constants), constants)
+                self._remember(key, call, own, order, host.fixed(constants), constants)
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
     def _provide(
@@ -264,7 +222,7 @@ class Function:
     ) -> dict[str, Any]:
         """Put the arrays that the caller did not give on the device there. Returns the results."""
         results: dict[str, Any] = {}
-        graph = self.graphs[Variant()]
+        graph = self._general
         touched = graph.body.effects.reads | set(self.signature.outputs)
         for name, array in missing.items():
             if name in call.on_host or call.example is None:
@@ -290,12 +248,12 @@ class Function:
 
     def _is_filled(self, name: str) -> bool:
         """Whether an output's old values are of no use."""
-        return not self.graphs[Variant()].arrays[name].zeroed and name not in self._checked.body.effects.reads
+        return not self._general.arrays[name].zeroed and name not in self.checked.body.effects.reads
 
     def _remember(
         self, key: Any, call: _Call, library: Library, order: list[str], run: Runner, env: Environment
     ) -> None:
-        declared, outputs = self.graphs[Variant()].arrays, self.signature.outputs
+        declared, outputs = self._general.arrays, self.signature.outputs
         names = [name for name in order if name in call.on_device]
         spans = [call.on_device[name].span for name in names]
         apart = [

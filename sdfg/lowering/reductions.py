@@ -1,9 +1,15 @@
-"""Partial results for each thread or vector lane, where a map's iterations reduce into one element."""
+"""Partial results for each thread or vector lane, where a map's iterations reduce into one element.
+
+map i in range(0, N) vector:        for block in range(0, N // 16):
+    total += X[i]             ->        map lane in range(0, 16) vector:
+                                            partial[lane] += X[16*block + lane]
+                                    total += the sum of partial, and the rest of X
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from sdfg import ir
@@ -148,8 +154,11 @@ def _merge(b: Emitter, shared: Shared, value: Callable[[tuple[Index, ...]], Load
             b.assign(target, value(at), shared.reduce)
 
 
-def by_thread(b: Emitter, loop: ir.Loop, shared: list[Shared], threads: Index) -> None:
-    """Emit a parallel map over threads, each with a stretch of the loop. Results merge in a fixed order."""
+@contextmanager
+def by_thread(
+    b: Emitter, loop: ir.Loop, shared: list[Shared], threads: Index
+) -> Iterator[tuple[Index, ir.Loop]]:
+    """A parallel map: gives its index, and the loop with partial results, which merge in a fixed order."""
     scope = b.scope
     results = {
         item: b.local("partials", (threads, *_shape(item)), item.array.dtype, zeroed=False) for item in shared
@@ -157,10 +166,7 @@ def by_thread(b: Emitter, loop: ir.Loop, shared: list[Shared], threads: Index) -
     with b.map("thread", 0, threads, 1, "parallel") as thread:
         own = {item: _partial(b, item, _shape(item)) for item in shared}
         places = {item: _same_place(partial) for item, partial in own.items()}
-        chunk = index.ceil_divide(loop.count, threads)
-        ends = (index.minimum(chunk * part, loop.count) for part in (thread, thread + 1))
-        start, stop = (loop.start + end * loop.step for end in ends)
-        b.emit(loop.edit(start=start, stop=stop, body=_redirected(loop, scope, places)))
+        yield thread, loop.edit(body=_redirected(loop, scope, places))
         for item, partial in own.items():
             with b.maps("e", partial.shape) as at:
                 b.assign(results[item].at(thread, *at), partial.at(*at))

@@ -1,0 +1,233 @@
+"""The instructions of Hopper's pipelines: barriers in shared memory, bulk copies and `wgmma`.
+
+A barrier is one int64. It passes a phase each time that it has had its number of arrivals. To the interpreter
+it holds that number in its upper half, and the arrivals so far in the lower.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sdfg.analysis import gpu
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.ir import Call, Scope
+from sdfg.ir.instruction import Layout, NotReady, Site
+from sdfg.ir.library import register
+from sdfg.library_nodes.instructions import tiles
+from sdfg.library_nodes.instructions.tiles import PANEL, PANEL_BYTES, flag, is_flipped, tile_of
+from sdfg.symbolic import Index, index
+from sdfg.target import Target
+
+_HALF = 2**32
+
+
+@dataclass(frozen=True)
+class HopperInstruction(tiles.KernelInstruction):
+    """An instruction that no other architecture has."""
+
+    has_state: ClassVar[bool] = True
+
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
+        return super().is_leaf(target, scope, call) and target.arch in (None, "sm_90")
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        super().validate(**operands)
+        if (x := operands.get("barrier")) and (x.dtype, x.storage) != ("int64", "gpu_shared"):
+            raise InvalidGraph(f"a barrier is an int64 in gpu_shared storage, which {x.name} is not")
+
+
+def _barrier(c: Site) -> str:
+    return f"sdfg_address({c.pointer('barrier')})"
+
+
+def _check_first_role(scope: Scope) -> None:
+    roles = [loop for loop in scope.loops if loop.schedule == "gpu_role"]
+    if not roles or not scope.facts.equal(roles[0].symbol, 0):
+        raise Unsupported("it must stand in the first role, whose warps form whole warpgroups")
+
+
+@register
+@dataclass(frozen=True)
+class InitBarriers(HopperInstruction):
+    """Makes each element of a vector a new barrier, which takes so many `arrivals` for a phase."""
+
+    arrivals: int
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("barrier",)
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        arrays["barrier"][...] = self.arrivals * _HALF
+
+    def code(self, c: Site) -> Iterator[str]:
+        (count,) = c.call.connected["barrier"].shape
+        yield f"sdfg_init_barriers({_barrier(c)}, {c.index(count)}, {self.arrivals});"
+
+
+@register
+@dataclass(frozen=True)
+class Arrive(HopperInstruction):
+    """Each of a role's `warps` arrives at a barrier."""
+
+    warps: int
+
+    barrier: ClassVar[str] = "barrier"
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("barrier",)
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return ("barrier",)
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        arrays["barrier"] += self.warps
+
+    def threads(self, *_: Any, **operands: Any) -> int:
+        return gpu.WARP * self.warps
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"sdfg_arrive({_barrier(c)});"
+
+
+@register
+@dataclass(frozen=True)
+class Wait(HopperInstruction):
+    """Waits for as long as the number of phases that a barrier has passed has this `parity`."""
+
+    parity: Index
+
+    barrier: ClassVar[str] = "barrier"
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("barrier",)
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        needed, arrivals = divmod(int(arrays["barrier"]), _HALF)
+        if needed <= 0 or arrivals // needed % 2 == self.parity:
+            raise NotReady("a barrier is waited for, and no other role can arrive at it")
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"sdfg_wait({_barrier(c)}, {c.index(self.parity)});"
+
+
+@register
+@dataclass(frozen=True)
+class BulkLoad(HopperInstruction, tiles.TileLoad):
+    """A TileLoad that one thread starts. It counts as one arrival at a barrier when the tile is there."""
+
+    barrier: ClassVar[str] = "barrier"
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("Y", "barrier")
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return ("barrier",)
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        super().evaluate(**arrays)
+        arrays["barrier"] += 1
+
+    def threads(self, *_: Any, **operands: Any) -> int:
+        return 1
+
+    def code(self, c: Site) -> Iterator[str]:
+        source = c.tensor("X", is_flipped(tile_of(c.call, "Y", c.scope)), mapped=True)
+        panels, rank = list(self.panels(c)), len(self.origin)
+        kind = f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        text = f"{kind} [%0], [%1, {{{', '.join(f'%{3 + axis}' for axis in range(rank))}}}], [%2];"
+        yield f"sdfg_expect({_barrier(c)}, {len(panels) * PANEL_BYTES});"
+        for panel, place in panels:
+            given = [f'"r"({panel})', f'"l"(&{source})', f'"r"({_barrier(c)})']
+            given += [f'"r"((int){at})' for at in place]
+            yield f'asm volatile("{text}" :: {", ".join(given)} : "memory");'
+
+
+@register
+@dataclass(frozen=True)
+class WarpgroupMma(HopperInstruction, tiles.TileMma):
+    """A TileMma that runs on until a WarpgroupWait. Each warpgroup of four warps multiplies 64 rows."""
+
+    layouts: ClassVar[Mapping[str, Layout]] = {"A": "panels", "B": "panels", "Y": "warpgroup fragments"}
+    is_asynchronous: ClassVar[bool] = True
+
+    def check(self, call: Call, scope: Scope) -> None:
+        super().check(call, scope)
+        _check_first_role(scope)
+
+    def code(self, c: Site) -> Iterator[str]:
+        left, right = (tile_of(c.call, name, c.scope) for name in "AB")
+        along_terms = not is_flipped(left), is_flipped(right)
+        count, kind = index.constant(right.shape[-1]) // 2, "bf16" if left.dtype == "bfloat16" else "f16"
+        slots = ", ".join(f"%{at}" for at in range(count))
+        transposed = ", ".join(str(int(not along)) for along in along_terms)
+        name = f"wgmma.mma_async.sync.aligned.m64n{2 * count}k16.f32.{kind}.{kind}"
+        text = f"{name} {{{slots}}}, %{count}, %{count + 1}, 1, 1, 1, {transposed};"
+        sums = ", ".join(f'"+f"(sums[{at}])' for at in range(count))
+        starts = (
+            f"sdfg_address({c.pointer('A')}) + warp / 4 * {PANEL_BYTES}",
+            f"sdfg_address({c.pointer('B')})",
+        )
+        yield 'asm volatile("wgmma.fence.sync.aligned;" ::: "memory");'
+        yield "#pragma unroll"
+        yield f"for (int term = 0; term < {PANEL}; term += 16) {{"
+        yield f"    float *sums = {c.pointer('Y')};"
+        for operand, start, along in zip("ab", starts, along_terms, strict=True):
+            yield f"    const uint64_t {operand} = sdfg_descriptor<{flag(along)}>({start}, term);"
+        yield f'    asm volatile("{text}" : {sums} : "l"(a), "l"(b));'
+        yield "}"
+        yield 'asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");'
+
+
+@register
+@dataclass(frozen=True)
+class WarpgroupWait(HopperInstruction, tiles.TileOperation):
+    """Waits until at most `pending` products into the sums Y are still running."""
+
+    pending: int
+
+    layouts: ClassVar[Mapping[str, Layout]] = {"Y": "warpgroup fragments"}
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return ("Y",)
+
+    @property
+    def leaves_pending(self) -> int:
+        return self.pending
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        tiles.check_tile("Y", operands["Y"], "register", ("float32",))
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        pass
+
+    def code(self, c: Site) -> Iterator[str]:
+        count = index.constant(c.call.connected["Y"].shape[1]) // 2
+        yield f"sdfg_wait_for_products<{self.pending}, {count}>({c.pointer('Y')});"
+
+
+@register
+@dataclass(frozen=True)
+class WarpgroupStore(HopperInstruction, tiles.TileStore):
+    """A TileStore of the sums of WarpgroupMma."""
+
+    layouts: ClassVar[Mapping[str, Layout]] = {"X": "warpgroup fragments"}
+
+    def check(self, call: Call, scope: Scope) -> None:
+        super().check(call, scope)
+        _check_first_role(scope)
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield self.strip(c, "threadIdx.x / 32 * 16", "0", index.constant(c.call.connected["X"].shape[1]), 0)

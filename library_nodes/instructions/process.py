@@ -1,0 +1,65 @@
+"""What lowered code asks of the process on a CPU: threads, and the time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from sdfg.errors import InvalidGraph
+from sdfg.ir.instruction import Instruction, Site
+from sdfg.ir.library import register
+from sdfg.symbolic import Index
+
+
+@dataclass(frozen=True)
+class Query(Instruction):
+    """Sets the scalar Y."""
+
+    has_state: ClassVar[bool] = True
+    dtype: ClassVar[str]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("Y",)
+
+    def validate(self, *_: Any, **operands: Any) -> None:
+        if (operands["Y"].shape, operands["Y"].dtype) != ((), self.dtype):
+            raise InvalidGraph(f"Y must be a single {self.dtype}")
+
+
+@register
+@dataclass(frozen=True)
+class ThreadCount(Query):
+    """The threads that are worth starting for some `iterations` with so many `operations` in all.
+
+    Any positive number is right. If they hold `calls`, few large iterations start threads of their own.
+    """
+
+    operations: Index
+    iterations: Index
+    calls: bool = False
+
+    dtype: ClassVar[str] = "int64"
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        arrays["Y"][...] = 3 if self.iterations > 1 else 1
+
+    def code(self, c: Site) -> Iterator[str]:
+        choose = "sdfg_batch_threads" if self.calls else "sdfg_threads"
+        yield f"*{c.pointer('Y')} = {choose}({c.index(self.operations)}, {c.index(self.iterations)});"
+
+
+@register
+@dataclass(frozen=True)
+class Clock(Query):
+    """The seconds since some fixed moment."""
+
+    dtype: ClassVar[str] = "float64"
+
+    def evaluate(self, *_: Any, **arrays: Any) -> None:
+        arrays["Y"][...] = time.monotonic()
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"*{c.pointer('Y')} = sdfg_now();"

@@ -1,0 +1,53 @@
+"""One build of a graph, loaded and ready to run on checked arguments."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+from contextlib import nullcontext
+from typing import NoReturn
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.analysis.memory import NDArray
+from sdfg.codegen.c.program import generate
+from sdfg.lowering import lower
+from sdfg.lowering.timing import timed
+from sdfg.runtime.cpu import blas, process, toolchain
+from sdfg.target import Target
+
+
+class SharedLibrary:
+    """The arrays of a run must have the layouts that the graph declares, and must not overlap an output."""
+
+    def __init__(self, graph: ir.Graph, target: Target, profile: bool) -> None:
+        self._arrays, self._timed = tuple(graph.arrays), graph.next_id * profile
+        lowered = lower(timed(graph) if profile else graph, target)
+        self._program, self._symbols = generate(lowered, target), lowered.symbols
+        has_loops = any(isinstance(node, ir.Tasklet) for node in ir.walk(graph.body))
+        needs_blas = self._program.routines and not blas.serial_library.cache_info().currsize
+        with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():
+            self._library = toolchain.build_kernel(self._program.source, has_loops, target)
+        process.link(self._library, self._program.routines)
+        self._entry = self._library.sdfg_run
+        self.address = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
+
+    def symbol_values(self, symbols: Mapping[str, int]) -> list[int]:
+        """The program's table of symbols."""
+        return [symbols.get(name, 0) for name in self._symbols]
+
+    def run(self, arrays: Mapping[str, NDArray], symbols: Mapping[str, int]) -> dict[int, float]:
+        """Run it, without the GIL. Returns the seconds by node id if it was built to profile."""
+        seconds, values = np.zeros(self._timed), self.symbol_values(symbols)
+        data = [array.ctypes.data for array in (*(arrays[name] for name in self._arrays), seconds)]
+        if status := self._entry(
+            (ctypes.c_void_p * len(data))(*data), (ctypes.c_int64 * len(values))(*values)
+        ):
+            self.fail(status)
+        return {id: time for id, time in enumerate(seconds.tolist()) if time}
+
+    def fail(self, status: int) -> NoReturn:
+        """Raise the exception that a status stands for."""
+        kind, message = self._program.failures[status - 1]
+        raise kind(message)

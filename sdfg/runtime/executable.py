@@ -1,0 +1,125 @@
+"""The builds of a graph on one kind of device: which one a call gets, and when another is worth making."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sdfg import costs, ir
+from sdfg.analysis.work import estimate
+from sdfg.errors import InvalidGraph
+from sdfg.lowering.threads import serial_maps
+from sdfg.runtime.signature import Signature
+from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_dense, layout_of
+from sdfg.symbolic import evaluate, index
+from sdfg.target import Target
+from sdfg.transformations import Expand
+from sdfg.transformations.auto.pipeline import optimize
+from sdfg.transformations.base import Version
+
+MAX_VARIANTS = 24
+
+
+class Options(NamedTuple):
+    """With `eager`, a build for small sizes is made at once, and not when the work has repaid it."""
+
+    target: Target
+    optimize: bool = True
+    profile: bool = False
+    eager: bool = False
+
+    def prepare(self, checked: Version) -> Version:
+        """A graph whose accesses are all safe, optimised if need be, with only leaves for library nodes."""
+        if self.optimize and not checked.is_optimized_for(self.target):
+            return optimize(checked, self.target, checked=True)
+        expanded = checked.apply(Expand(target=self.target))
+        return checked if expanded.graph == checked.graph else expanded
+
+
+class Choice(NamedTuple):
+    """How a call runs: the build, and why some arguments are copied to suit it.
+
+    `pending` is a build for the call's sizes that its work has not repaid yet.
+    """
+
+    variant: Variant
+    copied: dict[str, str]
+    pending: Variant | None = None
+
+
+class Executable:
+    """A device's subclass binds the arguments of a call, and runs the build that `choose` gives."""
+
+    # The bytes from which an argument gets a build for its layout at once, rather than being copied.
+    least_copy = costs.LARGE_COPY
+
+    def __init__(self, signature: Signature, checked: Version, options: Options) -> None:
+        self.signature, self.checked, self.options = signature, checked.graph, options
+        self.seconds: dict[int, float] = {}
+        self.builds = {Variant(): options.prepare(checked)}
+        # The work of a build, and for each that is not made yet, of the calls that it would have served.
+        nodes = sum(1 for _ in ir.walk(self.checked.body))
+        self.build_cost: float = 0 if options.eager else costs.BUILD + costs.BUILD_PER_NODE * nodes
+        self.spent: Counter[Variant] = Counter()
+        self._sizes, self._work = SizePolicy(self.checked), estimate(self.checked.body, self.checked.scope)
+
+    def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def plan(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
+        """How a call would run."""
+        raise NotImplementedError
+
+    def explain(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> str:
+        """The plan of a call, with the steps that made its build and the graph that they gave."""
+        variant, copied, _ = self.plan(args, kwargs)
+        build = self.builds[variant]
+        lines = [f"the build for {variant}", *(f"{name} is copied: {why}" for name, why in copied.items())]
+        steps = f"steps: {', '.join(map(repr, build.steps)) or 'none'}"
+        return "\n".join([*lines, *serial_maps(build.graph), steps, ir.to_text(build.graph)])
+
+    def work(self, symbols: Mapping[str, int]) -> int:
+        """About how much a call does."""
+        return max(int(evaluate(self._work, symbols)), costs.NATIVE_CALL)
+
+    def _has(self, variant: Variant, repaid: bool, always: bool = False) -> bool:
+        """Whether there is a build for a variant, after making it if it is repaid and there is room."""
+        if variant not in self.builds and (always or (repaid and len(self.builds) < MAX_VARIANTS)):
+            try:
+                graph = variant.applied(self.checked)
+            except InvalidGraph:  # a part that these sizes never reach would be invalid for them
+                graph = Variant(variant.layouts).applied(self.checked)
+            self.builds[variant] = self.options.prepare(Version(graph))
+        return variant in self.builds
+
+    def choose(self, arrays: Mapping[str, Any], copied: dict[str, str], symbols: dict[str, int]) -> Choice:
+        """Pick a build for some arrays, and add the symbols of its strides to `symbols`.
+
+        Those that must be `copied`, for the reasons given, will be row-major.
+        """
+        declared = self.checked.arrays
+        dense = {x.name: index.dense_strides(x.shape) for x in declared.values() if x.strides}
+        odd = [
+            n for n, x in arrays.items() if n not in copied and not has_layout(x, declared[n].layout, symbols)
+        ]
+        strides = {name: dense[name] for name in copied if name in dense}
+        for name in odd:
+            strides[name] = layout_of(arrays[name], declared[name], self.checked.names)
+            has_layout(arrays[name], strides[name], symbols)
+        layouts, pending = tuple(sorted(strides.items())), None
+        if len(self.spent) > 1000:
+            self.spent.clear()
+        sizes, large = self._sizes.worth_fixing(symbols) if self.options.optimize else ((), False)
+        if sizes:
+            self.spent[variant := Variant(layouts, sizes)] += self.work(symbols)
+            if self._has(variant, large or self.spent[variant] >= self.build_cost):
+                return Choice(variant, copied)
+            pending = variant if len(self.builds) < MAX_VARIANTS else None
+        spared = sum(arrays[name].nbytes for name in odd)
+        self.spent[variant := Variant(layouts)] += spared + costs.PYTHON_CALL
+        if self._has(variant, spared >= self.least_copy or self.spent[variant] >= self.build_cost):
+            return Choice(variant, copied, pending)
+        self._has(variant := Variant(tuple(dense.items())), True, always=True)
+        why = f"the limit of {MAX_VARIANTS} builds is reached" if spared >= self.least_copy else "it is small"
+        return Choice(variant, {name: why for name, x in arrays.items() if not is_dense(x)} | copied, pending)
