@@ -4,40 +4,23 @@ from sdfg.ir import Comprehension, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.instruction import Instruction
 from sdfg.ir.library import register
 from sdfg.library_nodes import instructions as _instructions  # noqa: F401 (a file may name them)
+from sdfg.library_nodes.contract import Contract
+from sdfg.library_nodes.fused import Fused
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
 from sdfg.library_nodes.ordering.search import Histogram, Search
 from sdfg.library_nodes.ordering.sort import Sort
 from sdfg.library_nodes.pointwise.elementwise import Copy, Elementwise, Fill
 from sdfg.library_nodes.pointwise.transpose import Transpose
+from sdfg.library_nodes.reductions.fold import Fold
 from sdfg.library_nodes.reductions.reduce import Reduce
 from sdfg.library_nodes.reductions.scan import Scan
 from sdfg.library_nodes.reductions.softmax import Softmax
+from sdfg.library_nodes.subgraph import Subgraph
 
 __all__ = [
-    "Cholesky",
-    "Comprehension",
-    "Copy",
-    "Dot",
-    "Elementwise",
-    "Fill",
-    "Formula",
-    "Gemm",
-    "Gemv",
-    "Histogram",
-    "Indexing",
-    "Instruction",
-    "Inverse",
-    "LibraryNode",
-    "MatMul",
-    "MatMulKind",
-    "Reduce",
-    "Requirement",
-    "Scan",
-    "Search",
-    "Softmax",
-    "Solve",
-    "Sort",
-    "Transpose",
-    "register",
-]
+    "Cholesky", "Comprehension", "Contract", "Copy", "Dot", "Elementwise", "Fill", "Fold", "Formula",
+    "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse", "LibraryNode", "MatMul",
+    "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve", "Sort", "Subgraph",
+    "Transpose", "register",
+]  # fmt: skip

@@ -12,7 +12,7 @@ from sdfg.ir.library import NODES, Expansion
 from sdfg.symbolic import Expr, Index, IndexExpr, Symbol, index
 from sdfg.target import Target
 
-_MAX_ROUNDS = 16
+_MAX_ROUNDS = 40
 
 
 def expand(
@@ -20,10 +20,12 @@ def expand(
     target: Target,
     implementation: str | None = None,
     only: Callable[[Call], bool] = lambda call: True,
+    decompose: bool = False,
 ) -> Graph:
     """The graph with the chosen calls expanded, until only what the back end prints is left of them.
 
     `implementation` applies to the nodes that have an expansion of that name; others take their default.
+    With `decompose`, the calls get their decompositions, and the calls that those emit are left.
     """
     offered = {name for cls in NODES.values() for name in cls.expansions(target)}
     calls = [node for node in ir.walk(graph.body) if isinstance(node, Call)]
@@ -36,11 +38,18 @@ def expand(
     expander = _Expander(Names(graph.names), target)
 
     def change(node: ir.Node, scope: Scope) -> ir.Node:
-        return (
-            expander.call(node, scope, implementation, 0) if isinstance(node, Call) and only(node) else node
-        )
+        if not (isinstance(node, Call) and only(node)):
+            return node
+        if decompose:
+            return expander.once(node, scope, node.node.decomposition)[1]
+        return expander.call(node, scope, implementation, 0)
 
     return graph.edit(ir.rewrite(graph.body, graph.scope, change))
+
+
+def expanded_once(call: Call, scope: Scope, names: Names, target: Target) -> ir.Sequence:
+    """What the default expansion of a call emits. The names that it takes are added to `names`."""
+    return _Expander(names, target).once(call, scope, None)[1]
 
 
 def operand_container(b: Emitter, name: str, memlet: ir.Memlet) -> Container:
@@ -65,34 +74,41 @@ class _Expander:
         self.names, self.target = names, target
 
     def call(self, call: Call, scope: Scope, implementation: str | None, depth: int) -> ir.Node:
-        node, kind = call.node, type(call.node).__name__
-        offered = node.expansions(self.target)
-        leaf = node.is_leaf(self.target, scope, call) and not _aliased(call, scope)
-        if leaf and implementation not in offered:
+        offered = call.node.expansions(self.target)
+        if (
+            implementation not in offered
+            and call.node.is_leaf(self.target, scope, call)
+            and not _aliased(call, scope)
+        ):
             return call
-        implementation = implementation if implementation in offered else call.implementation
         if depth > _MAX_ROUNDS:
-            raise InvalidGraph(f"the expansion of {kind} keeps producing library nodes")
+            raise InvalidGraph(f"the expansion of {type(call.node).__name__} keeps producing library nodes")
+        name, body = self.once(
+            call, scope, implementation if implementation in offered else call.implementation
+        )
+        passed_on = implementation if name == call.node.decomposition != implementation else None
+
+        def change(inner: ir.Node, where: Scope) -> ir.Node:
+            return self.call(inner, where, passed_on, depth + 1) if isinstance(inner, Call) else inner
+
+        return ir.rewrite(body, scope, change)
+
+    def once(self, call: Call, scope: Scope, implementation: str | None) -> tuple[str, ir.Sequence]:
+        """The name and the statements of the expansion that is asked for, or of the first that applies."""
+        offered, kind, refusals = call.node.expansions(self.target), type(call.node).__name__, []
         if not offered:
             why = f"{kind} has no expansion for {self.target.kind}"
             raise Refused("no-expansion", call.id, why, f"register one with @{kind}.expansion(name)")
-        refusals = []
         for expansion in [offered[implementation]] if implementation in offered else offered.values():
             try:
-                body = self.emit(call, scope, expansion)
+                return expansion.name, self.emit(call, scope, expansion)
             except Refused as refusal:
                 why = f"{kind} cannot be expanded as {expansion.name!r}: {refusal.why}"
                 refusals.append(Refused(refusal.code, call.id, why, refusal.hint))
-                continue
-
-            def change(inner: ir.Node, where: Scope) -> ir.Node:
-                return self.call(inner, where, None, depth + 1) if isinstance(inner, Call) else inner
-
-            return ir.rewrite(body, scope, change)
         raise refusals[0]
 
     def emit(self, call: Call, scope: Scope, expansion: Expansion) -> ir.Sequence:
-        b = Emitter(scope, Names(self.names.taken), self.target)
+        b = Emitter(scope, self.names, self.target)
         b.location = call.location
         b.emit(*requirement_asserts(call, scope))
         node = ir.map_expressions(call.node, lambda e: _fixed(b, e) if isinstance(e, IndexExpr) else e)
@@ -103,7 +119,6 @@ class _Expander:
             operands[name] = b.local(f"{name}_copy", source.shape, source.dtype, storage, zeroed=False)
             b.copy(operands[name], source)
         expansion.function(node, b, **operands)
-        self.names = b.names
         return b.result()
 
 
@@ -112,7 +127,7 @@ def _aliased(call: Call, scope: Scope) -> list[str]:
     memlets = call.connected
 
     def safe(read: ir.Memlet, written: ir.Memlet) -> bool:
-        return (call.node.pointwise and read == written and _one_to_one(read.container, scope)) or _apart(
+        return (call.node.pointwise and read == written and _one_to_one(read.container, scope)) or are_apart(
             read, written, scope
         )
 
@@ -139,7 +154,8 @@ def _one_to_one(name: str, scope: Scope) -> bool:
     return True
 
 
-def _apart(first: ir.Memlet, second: ir.Memlet, scope: Scope) -> bool:
+def are_apart(first: ir.Memlet, second: ir.Memlet, scope: Scope) -> bool:
+    """Whether two memlets certainly share no element."""
     if scope.array(first.container).name != scope.array(second.container).name:
         return True
     if first.container != second.container or isinstance(scope[first.container], ir.View):

@@ -33,6 +33,9 @@ RECOMPUTATION = 72
 # The most arrays that one fused loop may stream through.
 STREAMS = 24
 
+# The most nodes by which a graph may grow to inline a subgraph that it calls from several places.
+INLINED_NODES = 400
+
 # Loops. One with at most this many iterations is too short to be vectorised.
 SHORT_LOOP = 4
 # The edge of the tiles in which a transposition is done.

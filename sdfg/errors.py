@@ -81,3 +81,7 @@ def suggestion(word: Any, choices: Iterable[str]) -> str:
     if not known:
         return ""
     return f"; expected one of {', '.join(known[:16])}{', ...' if len(known) > 16 else ''}"
+
+
+class TooLarge(InvalidGraph):
+    """An expression has outgrown the limits of the IR."""

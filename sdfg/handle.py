@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
+from sdfg.library_nodes import Fused
 from sdfg.runtime import Compiled
 from sdfg.runtime.compiled import lowered, source
 from sdfg.runtime.interpreted import interpret
+from sdfg.runtime.signature import Signature
 from sdfg.serialization import files
 from sdfg.target import Target, as_target
 from sdfg.transformations import Expand, Specialize, Transformation
@@ -57,7 +59,7 @@ class SDFG:
     @property
     def arguments(self) -> tuple[str, ...]:
         """The names of the arguments, in the order of a call."""
-        return tuple(item.name for item in self.graph.arguments)
+        return tuple(x.name for x in self.graph.arguments if getattr(x, "values", None) is None)
 
     @property
     def free_symbols(self) -> frozenset[str]:
@@ -92,6 +94,8 @@ class SDFG:
         found: list[Any] = []
         for node in ir.walk(self.graph.body):
             called = [node.node.renumbered(node.id)] if isinstance(node, ir.Call) else []
+            while called and isinstance(called[-1], Fused):
+                called.append(called[-1].node.renumbered(node.id))
             found += [item for item in (node, *called) if isinstance(item, kind)]
         return found
 
@@ -149,6 +153,22 @@ class SDFG:
     def compile(self, target: Target | str = "cpu", optimize: bool = True) -> Compiled:
         """The graph as a function. Without `optimize`, only the library nodes that are left are expanded."""
         return Compiled(self._given, target, optimize, retired=self._retired())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the graph on the CPU, compiled on the first call. Inside `jit`, it is part of the trace."""
+        return self._compiled(*args, **kwargs)
+
+    @cached_property
+    def _compiled(self) -> Compiled:
+        return self.compile()
+
+    @cached_property
+    def _signature(self) -> Signature:
+        """How the arguments of a call are matched and checked."""
+        return Signature(self.graph, self._retired())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_given": self._given}
 
     def lower(self, target: Target | str = "cpu", optimize: bool = True) -> SDFG:
         """The graph from which `source` is printed, with its threads, partial results and pipelines."""
@@ -221,15 +241,6 @@ class SDFG:
         from sdfg.viewer.session import Session
 
         return Explorer(Session(self.version, SDFG, args, kwargs))
-
-
-def _node_svg(node: ir.Node) -> str:
-    from sdfg.viewer.picture import node_picture
-
-    return node_picture(node).svg
-
-
-ir.Node._repr_svg_ = _node_svg
 
 
 def load(path: str | PathLike[str]) -> SDFG:

@@ -1,6 +1,8 @@
 """Transformations: steps that are proved to keep the meaning of a graph, or say why they cannot be."""
 
+from sdfg.transformations.auto import functions as _functions  # noqa: F401 (registers an expansion)
 from sdfg.transformations.base import Transformation, register
+from sdfg.transformations.decompose import Decompose
 from sdfg.transformations.expand import Expand
 from sdfg.transformations.gpu import GpuTile, Offload
 from sdfg.transformations.loops.collapse import Collapse
@@ -24,7 +26,7 @@ from sdfg.transformations.simplify.step import Simplify
 from sdfg.transformations.specialize import Specialize
 
 __all__ = [
-    "Collapse", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
+    "Collapse", "Decompose", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
     "HoistTransients", "Interchange", "KeepOrder", "LiftMatMul", "LocalStorage", "Offload", "Parallelize",
     "Peel", "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize",
     "register",

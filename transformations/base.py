@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, TypeVar
 
 from sdfg.analysis.validation import validate
-from sdfg.errors import Error, FormatError, InvalidGraph, Unsupported
+from sdfg.errors import Error, FormatError, InvalidGraph, Refused, TooLarge, Unsupported
 from sdfg.ir import Graph, Loop, walk
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import is_builtin
@@ -136,8 +136,11 @@ class Version:
 
     def apply(self, step: Transformation) -> Version:
         """The version after one more step. What a user's own transformation returns is validated."""
-        with without_collection():
-            graph = step.apply(self.graph)
+        try:
+            with without_collection():
+                graph = step.apply(self.graph)
+        except TooLarge as error:
+            raise Refused("too-large", why=f"after {type(step).__name__}, {error}") from None
         if not is_builtin(type(step)):
             if not isinstance(graph, Graph):
                 raise TypeError(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from sdfg.ir import Container, Emitter
-from sdfg.library_nodes.matmul.product import Problem, Product, fused
+from sdfg.library_nodes.matmul.problem import Problem, fused
+from sdfg.library_nodes.matmul.product import Product
 
 
 def emit_loops(b: Emitter, problem: Problem) -> None:

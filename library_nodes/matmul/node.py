@@ -16,8 +16,9 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.containers import as_shape, normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.matmul.batches import unmerged
-from sdfg.library_nodes.matmul.product import Problem, Product, flops
+from sdfg.library_nodes.matmul.problem import Problem
+from sdfg.library_nodes.matmul.product import Product, flops
+from sdfg.library_nodes.shapes import check_broadcasts
 from sdfg.symbolic import Index, as_dtype, as_index, as_indices, dtypes, evaluate, index
 
 
@@ -149,17 +150,14 @@ class MatMul(Product):
 
     def with_plain_operands(self, b: Emitter, /, **operands: Any) -> tuple[MatMul, Mapping[str, Container]]:
         operands |= dict(zip("ABY", self.matrices(b, **operands), strict=True))
-        for axis, sides in () if self.epilogue else ((-2, "AY"), (-1, "BY")):
-            operands = unmerged(b, operands, axis, sides)
         return self.for_slices(operands, operands), operands
 
     def for_slices(self, whole: Mapping[str, Any], slices: Mapping[str, Any]) -> MatMul:
         dense = {f"{field}_{x}": value for field, value in (("strides", None), ("offset", 0)) for x in "aby"}
         return self.edit(shape_a=slices["A"].shape, shape_b=slices["B"].shape, **dense)
 
-    @property
-    def fused_formulas(self) -> Mapping[str, Formula]:
-        return {"Y": self.epilogue} if self.epilogue else {}
+    def fused(self, connector: str) -> tuple[Formula, tuple[str, ...]] | None:
+        return (self.epilogue, self.inputs[2:]) if self.epilogue and connector == "Y" else None
 
     def with_formula(self, connector: str, formula: Formula) -> MatMul:
         return self.edit(epilogue=formula)
@@ -173,12 +171,7 @@ class MatMul(Product):
         result = self.epilogue.parameters[0][1] if self.epilogue else operands["Y"].dtype
         self.check_dtypes(operands["A"].dtype, operands["B"].dtype, result)
         for name in self.inputs[2:]:
-            shape = operands[name].shape
-            pairs = zip(reversed(shape), reversed(self.shape_y), strict=False)
-            if len(shape) > len(self.shape_y) or any(own not in (1, full) for own, full in pairs):
-                raise InvalidGraph(
-                    f"{name} has the shape {shape}, which does not broadcast to {self.shape_y}"
-                )
+            check_broadcasts(name, operands[name], self.shape_y)
         for need in self.requirements(**operands):
             if all(isinstance(x, int) and x >= 0 for x in (*need.when, -1 - need.goal)):
                 raise InvalidGraph(need.explain(operands))

@@ -21,6 +21,7 @@ class Pointwise(Function):
     """The base of nodes whose inputs broadcast to Y, and which need only one element of each at a time."""
 
     pointwise: ClassVar[bool] = True
+    decomposition: ClassVar[str] = "loops"
 
     def value_of(self, *elements: Expr) -> Any:
         """An element of Y, given one of each input."""

@@ -15,8 +15,8 @@ from sdfg.ir import Comprehension, Container, Emitter, Formula, Indexing, Requir
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import Reduction, register
 from sdfg.library_nodes.function import Function, formula_inputs, formula_work
-from sdfg.library_nodes.reductions.arg_reduce import Extreme, emit_search
 from sdfg.library_nodes.reductions.sweep import Values, sum_dtype, sweep, total_of
+from sdfg.library_nodes.reductions.tuples import Extreme, emit_reduction
 from sdfg.library_nodes.shapes import (
     Place,
     Shape,
@@ -116,9 +116,8 @@ class Reduce(Function):
         count = cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
         return Reduce("sum", self.axes, Formula(formula.parameters, formula.value / count))
 
-    @property
-    def fused_formulas(self) -> Mapping[str, Formula]:
-        return {"X": self.formula} if self.formula else {}
+    def fused(self, connector: str) -> tuple[Formula, tuple[str, ...]] | None:
+        return (self.formula, self.inputs) if self.formula and connector == "X" else None
 
     def with_formula(self, connector: str, formula: Formula) -> Reduce:
         return self.edit(formula=formula)
@@ -166,9 +165,10 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
             at = tuple(position for axis, position in enumerate(at) if axis not in axes)
         b.assign(result.at(*at), value)
 
-    extreme: Extreme = "min" if operation.endswith("min") else "max"
+    extreme: Literal["min", "max"] = "min" if operation.endswith("min") else "max"
     if operation.startswith("arg"):
-        emit_search(b, extreme, shape, axes, inputs, own, values(own), store, blocked)
+        terms, deliver = (lambda at, position: (values(own)(at), position)), (lambda at, x: store(at, x[1]))
+        emit_reduction(b, Extreme(extreme, own), shape, axes, inputs, terms, deliver, blocked)
         return
     with sweep(b, shape, axes, memory_order(b, shape, inputs) if blocked else None) as place:
         term = node.term_dtype(result.dtype)

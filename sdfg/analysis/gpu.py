@@ -25,7 +25,7 @@ MAX_THREADS = 1024
 # The registers of a multiprocessor, and the threads of a block whose maps suggest no number.
 REGISTERS, _DEFAULT_THREADS = 65536, 256
 # What a thread of a pipeline needs beside the registers of its sums.
-OTHER_REGISTERS = 40
+OTHER_REGISTERS = 32
 
 
 def is_kernel(node: Node) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -46,6 +46,9 @@ class _Site:
 
     def link(self, name: str) -> str:
         return self.printer.link(name)
+
+    def function(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
+        return self.printer.called(graph, arguments)
 
     def tensor(self, connector: str, flipped: bool, mapped: bool) -> str:
         return self.printer.tensor(self.call.connected[connector], self.scope, flipped, mapped)
@@ -97,6 +100,10 @@ class StatementPrinter(ExpressionPrinter):
 
     def link(self, name: str) -> str:
         """As for a Site."""
+        raise NotImplementedError
+
+    def called(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
+        """As `function` for a Site."""
         raise NotImplementedError
 
     def tensor(self, memlet: ir.Memlet, scope: Scope, flipped: bool, mapped: bool) -> str:

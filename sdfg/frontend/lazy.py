@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.errors import InvalidGraph, Refused, Unsupported
 from sdfg.frontend.jit import Jitted
 from sdfg.frontend.python.arithmetic import OPERATORS
 from sdfg.frontend.tracing.inputs import as_leaf, dtype_of
 from sdfg.frontend.tracing.trace import ACTIVE, Trace
 from sdfg.frontend.tracing.values import Operators, Traced, call, is_number, traced, whole
 from sdfg.handle import SDFG
+from sdfg.library_nodes import Reduce
 from sdfg.runtime.pytorch import tensor_of
 from sdfg.symbolic import numpy_dtype
+from sdfg.transformations import LiftMatMul
 
 
 def _replaced(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -169,7 +171,11 @@ class Tensor(Operators):
     def to_sdfg(self) -> SDFG:
         """The graph. Its arguments are the arrays, in the order of their first use, and then the result."""
         function, arguments = self._recipe(False)
-        return function.to_sdfg(*arguments)
+        graph = function.to_sdfg(*arguments)
+        try:  # A sum of products shows as the MatMul that it will be.
+            return SDFG(LiftMatMul(dots=False).apply(graph.graph)) if graph.nodes(Reduce) else graph
+        except Refused:
+            return graph
 
 
 class _Slot(NamedTuple):

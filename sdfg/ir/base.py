@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from importlib import import_module
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -21,7 +22,7 @@ from sdfg.symbolic.rewrite import value_evaluator
 
 T = TypeVar("T")
 NONE: frozenset[str] = frozenset()
-_LEAVES = frozenset((int, str, bool, type(None)))
+_LEAVES = frozenset((int, str, bytes, bool, type(None)))
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,19 @@ class Formula:
                 raise InvalidGraph(f"the formula {self.value} reads {load}, which is not a parameter")
 
     @classmethod
-    def of(cls, function: Callable[..., Any], *dtypes: Any) -> Formula:
-        """The formula that `function`, such as `lambda x, y: x * y`, computes on scalars of these dtypes."""
+    def of(cls, function: Callable[..., Any], *dtypes: Any, item: int | None = None) -> Formula:
+        """The formula that `function`, such as `lambda x, y: x * y`, computes on scalars of these dtypes.
+
+        Of a function that gives a tuple, it takes one `item`.
+        """
         names = tuple(inspect.signature(function).parameters)
         if len(names) != len(dtypes):
             raise InvalidGraph(
                 f"the function has {len(names)} parameters, but {len(dtypes)} dtypes are given"
             )
         parameters = tuple(zip(names, map(as_dtype, dtypes), strict=True))
-        return cls(parameters, function(*(Load(name, (), dtype) for name, dtype in parameters)))
+        value = function(*(Load(name, (), dtype) for name, dtype in parameters))
+        return cls(parameters, value if item is None else value[item])
 
     def __call__(self, *arguments: Any) -> Expr:
         """The value with the arguments, converted to the parameters' dtypes, in their place."""
@@ -129,7 +134,7 @@ def evaluating(*values: Any) -> Effects:
 
 @cache
 def _data_fields(cls: Any) -> tuple[str, ...]:
-    skipped = getattr(cls, "nested", ())
+    skipped = getattr(cls, "closed", None) or getattr(cls, "nested", ())
     return tuple(item.name for item in dataclasses.fields(cls) if item.compare and item.name not in skipped)
 
 
@@ -199,8 +204,10 @@ class Node:
 
     # The fields that hold the children.
     nested: ClassVar[tuple[str, ...]] = ()
-    # Supplied by handle.py, since the viewer is built on these classes.
-    _repr_svg_: ClassVar[Callable[[Any], str]]
+
+    def _repr_svg_(self) -> str:
+        """The picture for a notebook. The viewer is built on these classes, and loaded on first use."""
+        return str(import_module("sdfg.viewer.picture").node_picture(self).svg)
 
     @property
     def children(self) -> tuple[Node, ...]:

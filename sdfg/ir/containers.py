@@ -3,12 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NoReturn, get_args
 
+import numpy as np
+
 from sdfg.errors import InvalidGraph, suggestion
-from sdfg.symbolic import DType, Facts, Index, Load, Symbol, as_dtype, as_index, as_indices, index
+from sdfg.symbolic import (
+    DType,
+    Facts,
+    Index,
+    Load,
+    Symbol,
+    as_dtype,
+    as_index,
+    as_indices,
+    free_symbols,
+    index,
+    numpy_dtype,
+)
 from sdfg.symbolic.expr import check_name
 
 Storage = Literal["host", "register", "gpu_global", "gpu_shared"]
@@ -143,6 +157,7 @@ class Array(Container):
     zeros, unless `zeroed` is false, which promises that each element is written before it is read.
     An argument may be `flat`: it has one axis and accepts an array of any shape, in row-major order.
     An argument that is a `result` may be left out of a call even if the graph reads it.
+    An argument with `values`, which are row-major and little-endian, is a constant that no call gives.
     """
 
     strides: tuple[Index, ...] | None = None
@@ -150,6 +165,7 @@ class Array(Container):
     zeroed: bool = True
     flat: bool = False
     result: bool = False
+    values: bytes | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,6 +177,15 @@ class Array(Container):
             if len(strides) != len(self.shape):
                 raise InvalidGraph(f"{self.name} has {len(self.shape)} axes but {len(strides)} strides")
             normalise(self, strides=None if strides == index.dense_strides(self.shape) else strides)
+        if self.values is not None and len(self.values) != self.size * numpy_dtype(self.dtype).itemsize:
+            raise InvalidGraph(f"the constant {self.name} does not have a value for each of its elements")
+
+    @cached_property
+    def data(self) -> Any:
+        """The values of a constant, as a NumPy array that cannot be written."""
+        return np.frombuffer(self.values or b"", numpy_dtype(self.dtype)).reshape(
+            [*map(index.constant, self.shape)]
+        )
 
     @property
     def layout(self) -> tuple[Index, ...]:
@@ -207,3 +232,25 @@ def broadcast_subscripts(shape: tuple[Index, ...], indices: tuple[Index, ...]) -
     """The subscripts with which an operand of `shape` is read for the result's element `indices`."""
     own = indices[len(indices) - len(shape) :]
     return (0 if extent == 1 else at for extent, at in zip(shape, own, strict=True))
+
+
+def slices_of(element: Load, shape: tuple[Index, ...]) -> Memlet | None:
+    """The memlet whose element ($0, $1, ...) is `element`, if slices can say that."""
+    pending = list(zip(axes(len(shape)), shape, strict=True))
+    names = free_symbols(*axes(len(shape)))
+    subset: list[Index | Range] = []
+    for subscript in element.indices:
+        if not pending or not (free_symbols(subscript) & names or pending[0][1] == 1):
+            subset.append(subscript)
+            continue
+        axis, count = pending.pop(0)
+        step, start = index.collect(subscript, axis)
+        if step == 0 and count != 1:
+            return None
+        subset.append(Range(start, count, 1 if count == 1 else step))
+    return (
+        None
+        if pending
+        or any(free_symbols(*vars(x).values() if isinstance(x, Range) else (x,)) & names for x in subset)
+        else Memlet(element.container, tuple(subset))
+    )

@@ -85,8 +85,8 @@ class Emitter:
         """The scope at the current place. Its facts do not cover symbols that are assigned here."""
         return self._frames[-1].scope
 
-    def _name(self, wish: str) -> str:
-        return self.names.fresh(wish)
+    def _name(self, name: str) -> str:
+        return self.names.fresh(name)
 
     def emit(self, *statements: Node) -> None:
         """Append finished nodes."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from sdfg.errors import InvalidGraph
 from sdfg.ir.base import Node, expressions_in, map_expressions
 from sdfg.ir.containers import Array
-from sdfg.ir.nodes import IfElse, Sequence, sequence
+from sdfg.ir.nodes import Call, IfElse, Sequence, sequence
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import bound_names, rebuild, substitute_symbols, walk
 from sdfg.symbolic import Symbol, as_replacements, free_symbols, substitute
@@ -28,6 +29,27 @@ class Graph:
     arguments: tuple[Array | Symbol, ...]
     body: Sequence
     next_id: int = field(default=1, compare=False)
+
+    # As a field of a node, it hides its expressions: their names are its own.
+    closed: ClassVar[tuple[str, ...]] = ("name", "arguments", "body")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.name, self.arguments, self.body))
+
+    def __eq__(self, other: object) -> bool:
+        # A graph that many nodes hold is compared once.
+        if not isinstance(other, Graph) or self is other or vars(self).get("_equal", tuple)() is other:
+            return isinstance(other, Graph)
+        if equal := (self.name, self.arguments, self.body) == (other.name, other.arguments, other.body):
+            vars(self)["_equal"] = weakref.ref(other)
+        return equal
+
+    def __repr__(self) -> str:
+        return f"<graph {self.name}>"
 
     @staticmethod
     def of(name: str, arguments: Iterable[Array | Symbol], body: Sequence, next_id: int = 1) -> Graph:
@@ -73,6 +95,24 @@ class Graph:
     def symbols(self) -> tuple[str, ...]:
         """The symbols that a call must determine, sorted."""
         return tuple(sorted(free_symbols(*expressions_in(self.arguments)) | self.body.effects.uses))
+
+    @cached_property
+    def needed_symbols(self) -> tuple[str, ...]:
+        """The symbols but for those that only declare strides, and so affect no value."""
+        extents = (extent for array in self.arrays.values() for extent in array.shape)
+        return tuple(sorted(self.body.effects.uses | free_symbols(*extents)))
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        """The arguments that a run may write."""
+        return tuple(x.name for x in self.arrays.values() if x.name in self.body.effects.writes or x.result)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, with those of a subgraph for each call of it."""
+        return sum(
+            1 + sum(x.size for x in n.node.graphs) if isinstance(n, Call) else 1 for n in walk(self.body)
+        )
 
     @cached_property
     def names(self) -> frozenset[str]:

@@ -37,6 +37,9 @@ class Site(Protocol):
     def link(self, name: str) -> str:
         """On a CPU, the address of a routine of BLAS or LAPACK, such as "dgemm"."""
 
+    def function(self, graph: Any, arguments: Mapping[str, str]) -> str:
+        """On a CPU, a call of a graph's code, which gives a status. `arguments` has addresses and symbols."""
+
     def tensor(self, connector: str, flipped: bool, mapped: bool) -> str:
         """On a GPU, the kernel's parameter that describes an operand as a source of bulk copies."""
 

@@ -109,6 +109,8 @@ class LibraryNode(Node):
     takes_prologue: ClassVar[tuple[str, ...]] = ()
     # Whether the elementwise consumers of its one output may be moved into the node.
     takes_epilogue: ClassVar[bool] = False
+    # The expansion that only restates it in simpler IR, if one does. The optimiser begins with that.
+    decomposition: ClassVar[str | None] = None
 
     def __post_init__(self) -> None:
         normalise(self, **{name: from_sympy(value) for name, value in vars(self).items()})
@@ -136,6 +138,11 @@ class LibraryNode(Node):
     def is_trusted(self) -> bool:
         """Whether its expansions need no checks: they stay inside the operands, with independent maps."""
         return is_builtin(type(self))
+
+    @property
+    def graphs(self) -> tuple[Any, ...]:
+        """The graphs that it runs."""
+        return ()
 
     @property
     def free_symbols(self) -> frozenset[str]:
@@ -180,14 +187,13 @@ class LibraryNode(Node):
         """The node for slices of its plain operands, along labels of its indexing."""
         return self
 
-    @property
-    def fused_formulas(self) -> Mapping[str, Formula]:
-        """The prologues and the epilogue that the node has taken, by the connector whose elements they give.
+    def fused(self, connector: str) -> tuple[Formula, tuple[str, ...]] | None:
+        """The prologue or the epilogue that gives the elements of a connector, and the inputs that it reads.
 
-        The parameters of a prologue are inputs in place of that connector, and broadcast to its shape. The
-        first parameter of an epilogue is the node's own result; the others are inputs, which broadcast to it.
+        The inputs of a prologue stand in place of the connector, and broadcast to its shape. The first
+        parameter of an epilogue is the node's own result; the others are inputs, which broadcast to that.
         """
-        return {}
+        return None
 
     def with_formula(self, connector: str, formula: Formula) -> LibraryNode | None:
         """This node with another prologue or epilogue, if it applies those itself; else `Fused` does."""

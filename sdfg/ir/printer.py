@@ -11,6 +11,7 @@ from sdfg.ir.base import Formula, Node
 from sdfg.ir.containers import Array, Memlet, Range, View
 from sdfg.ir.graph import Graph
 from sdfg.ir.library import LibraryNode
+from sdfg.ir.traverse import walk
 from sdfg.symbolic import Expr, Symbol
 from sdfg.symbolic.printing import show, show_index
 
@@ -42,12 +43,15 @@ def show_container(item: Array | View | Symbol) -> str:
         return f"{text} = {item.source}{'.flat' * item.flat}[{_list(item.subscripts)}]"
     notes = [f"strides ({_list(item.strides)})"] if item.strides else []
     notes += [item.storage] * (item.storage != "host") + ["flat"] * item.flat + ["result"] * item.result
+    notes += ["constant"] * (item.values is not None)
     return " ".join([text, *notes, *["uninitialised"] * (not item.zeroed)])
 
 
 def show_field(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({', '.join(map(show_field, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, LibraryNode):
+        return show_library_node(value)
     if isinstance(value, Formula):
         return f"({', '.join(name for name, _ in value.parameters)}) -> {show(value.value)}"
     return show(value) if isinstance(value, Expr) else repr(value)
@@ -128,10 +132,24 @@ def _lines(node: Node, indent: str, ids: bool) -> Iterator[str]:
         yield from _contents(node if isinstance(node, nodes.Sequence) else node.body, deeper, ids)
 
 
-def to_text(item: Graph | Node, ids: bool = False) -> str:
-    """A graph or a node with all that it holds; with `ids`, loops and library nodes show theirs."""
+def to_text(item: Graph | Node, ids: bool = False, alone: bool = False) -> str:
+    """A node, or a graph and unless `alone` those that it calls. With `ids`, loops and calls show theirs."""
     if isinstance(item, Node):
         return "\n".join(_lines(item, "", ids))
     name = item.name if item.name.isprintable() else repr(item.name)
     head = f"sdfg {name}({', '.join(map(show_container, item.arguments))}):"
-    return "\n".join([head, *_contents(item.body, "    ", ids)])
+    lines = [head, *_contents(item.body, "    ", ids)]
+    return "\n".join(lines if alone else [*lines, *(f"\n{to_text(x, alone=True)}" for x in subgraphs(item))])
+
+
+def subgraphs(graph: Graph) -> list[Graph]:
+    """The graphs that a graph calls, at any depth, each once."""
+    found = {graph}
+    for known in (pending := [graph]):
+        for inner in (
+            x for node in walk(known.body) if isinstance(node, nodes.Call) for x in node.node.graphs
+        ):
+            if inner not in found:
+                found.add(inner)
+                pending.append(inner)
+    return pending[1:]

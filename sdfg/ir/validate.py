@@ -28,6 +28,8 @@ def validate_structure(graph: Graph) -> None:
             raise InvalidGraph(f"two arguments are named {name}")
     for array in graph.arrays.values():
         _check_declaration(array, graph.body)
+        if array.values is not None and array.name in graph.outputs:
+            raise InvalidGraph(f"{array.name} is a constant, and cannot be written")
     if clash := sorted(graph.arrays.keys() & graph.symbols):
         raise InvalidGraph(f"{clash[0]} names both an argument and a symbol")
     if stray := [name for name in graph.symbols if name[0] == "$"]:
@@ -118,9 +120,9 @@ class _Checker:
                     raise InvalidGraph(f"the view {container.name} has another dtype than {container.source}")
                 if not container.flat:
                     _check_rank(inner[container.source], container.subscripts)
-            elif container.flat or container.result:
+            elif container.flat or container.result or container.values is not None:
                 raise InvalidGraph(
-                    f"{container.name} is a transient; only an argument can be flat or a result"
+                    f"{container.name} is a transient; only an argument can be flat, a result or a constant"
                 )
             seen[container.name] = container
 

@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 
 from sdfg.analysis import gpu
 from sdfg.analysis.bounds import with_checks
 from sdfg.errors import InvalidGraph, Refused, Unsupported
-from sdfg.ir import Graph, Names
+from sdfg.ir import Call, Graph, Names, Node
+from sdfg.ir.traverse import map_nodes
 from sdfg.ir.validate import validate_structure
 from sdfg.lowering.kernels import map_kernels, preconditions, shared_memory
 from sdfg.lowering.memory import host_only, memory
@@ -23,8 +25,25 @@ from sdfg.target import Kind, Target
 
 Pass = Callable[[Graph, Target], Graph]
 
+
+def functions(graph: Graph, target: Target) -> Graph:
+    """The pass that lowers the graphs which are called as functions, each once."""
+
+    def change(node: Node) -> Node:
+        if not (isinstance(node, Call) and node.node.graphs):
+            return node
+        return node.edit(node=node.node.edit(graph=_lowered(node.node.graphs[0], target)))
+
+    return graph.edit(map_nodes(graph.body, change))
+
+
+@lru_cache(maxsize=64)
+def _lowered(graph: Graph, target: Target) -> Graph:
+    return lower(graph, target)
+
+
 PASSES: dict[Kind, tuple[Pass, ...]] = {
-    "cpu": (host_only, threads, vectors, memory),
+    "cpu": (host_only, functions, threads, vectors, memory),
     "cuda": (shared_memory, preconditions, pipelines),
 }
 

@@ -7,37 +7,34 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
 from sdfg.codegen.c.program import generate
-from sdfg.library_nodes.expansion import expand
 from sdfg.lowering import lower
 from sdfg.runtime.cpu.executable import CpuExecutable
 from sdfg.runtime.executable import Executable, Options
 from sdfg.runtime.signature import Signature
 from sdfg.target import Target, as_target
+from sdfg.transformations import Decompose
 from sdfg.transformations.base import Version
 
 
-def _trusted(graph: ir.Graph, target: Target) -> ir.Graph:
-    """The graph with the nodes expanded whose accesses must be checked too, such as a user's own."""
-    return expand(graph, target, only=lambda call: not call.node.is_trusted)
-
-
-def _with_graph(version: Version, checked: ir.Graph) -> Version:
-    return version if checked is version.graph else Version(checked, optimized=version.optimized)
+def _checked(version: Version, options: Options, retired: Any = None) -> tuple[Signature, Version]:
+    """The signature of a graph, and the graph with the checks that are left to the run."""
+    restated = Decompose(options.target).apply(version.graph) if options.optimize else None
+    signature = Signature(version.graph, retired, restated)
+    unchanged = signature.checked is version.graph
+    return signature, version if unchanged else Version(signature.checked, optimized=version.optimized)
 
 
 def lowered(version: Version, target: Target, optimize: bool) -> ir.Graph:
     """What a printer gets, before any specialisation. It holds the checks that a call would make, too."""
-    checked, preconditions = with_checks(_trusted(version.graph, target))
-    graph = lower(Options(target, optimize).prepare(_with_graph(version, checked)).graph, target)
-    return graph.edit(ir.sequence(*preconditions, graph.body))
+    signature, checked = _checked(version, options := Options(target, optimize))
+    graph = lower(options.prepare(checked).graph, target)
+    return graph.edit(ir.sequence(*signature.preconditions, graph.body))
 
 
 def source(version: Version, target: Target, optimize: bool) -> str:
     """The code that a graph is compiled to, before any specialisation."""
-    checked = _with_graph(version, with_checks(_trusted(version.graph, target))[0])
-    graph = Options(target, optimize).prepare(checked).graph
+    graph = (options := Options(target, optimize)).prepare(_checked(version, options)[1]).graph
     if target.kind == "cpu":
         return generate(lower(graph, target), target).source
     from sdfg.codegen import cuda  # loaded on first use
@@ -65,18 +62,16 @@ class Compiled:
         self._recipe = graph, target, optimize, profile, eager, retired
         version = graph if isinstance(graph, Version) else Version(graph)
         options = Options(as_target(target), optimize, profile, eager)
-        self.signature = Signature(version.graph, retired)
-        checked = self.signature.checked
-        if (trusted := _trusted(version.graph, options.target)) is not version.graph:
-            checked, preconditions = with_checks(trusted)
-            self.signature.preconditions += preconditions
+        self.signature, checked = _checked(version, options, retired)
         device: type[Executable] = CpuExecutable
         if options.target.kind == "cuda":
             from sdfg.runtime.cuda.executable import CudaExecutable  # loaded on first use
 
             device = CudaExecutable
-        self._executable = device(self.signature, _with_graph(version, checked), options)
+        self._executable = device(self.signature, checked, options)
         self._call, self.seconds = self._executable.__call__, self._executable.seconds
+        if constants := self.signature.constants:
+            self._call = lambda args, kwargs, run=self._call: run(args, constants | dict(kwargs))  # type: ignore[misc]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, self._recipe

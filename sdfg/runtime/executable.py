@@ -15,7 +15,7 @@ from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_dense, lay
 from sdfg.symbolic import evaluate, index
 from sdfg.target import Target
 from sdfg.transformations import Expand
-from sdfg.transformations.auto.pipeline import optimize
+from sdfg.transformations.auto.pipeline import optimize, with_late_checks
 from sdfg.transformations.base import Version
 
 MAX_VARIANTS = 24
@@ -32,9 +32,10 @@ class Options(NamedTuple):
     def prepare(self, checked: Version) -> Version:
         """A graph whose accesses are all safe, optimised if need be, with only leaves for library nodes."""
         if self.optimize and not checked.is_optimized_for(self.target):
-            return optimize(checked, self.target, checked=True)
-        expanded = checked.apply(Expand(target=self.target))
-        return checked if expanded.graph == checked.graph else expanded
+            version = optimize(checked, self.target, checked=True)
+        elif (version := checked.apply(Expand(target=self.target))).graph == checked.graph:
+            version = checked
+        return with_late_checks(version, checked.graph)
 
 
 class Choice(NamedTuple):

@@ -16,8 +16,9 @@ from sdfg.errors import IntegerOverflow, suggestion
 from sdfg.ir import Array, Graph
 from sdfg.runtime import pytorch
 from sdfg.runtime.arrays import host_array
-from sdfg.symbolic import Index, Symbol, dtypes, evaluate, free_symbols, index, numpy_dtype, substitute
+from sdfg.symbolic import dtypes, evaluate, free_symbols, numpy_dtype
 from sdfg.symbolic.magnitudes import MAX_EXTENT
+from sdfg.symbolic.rewrite import solve
 
 
 class Binding(NamedTuple):
@@ -35,40 +36,24 @@ class Binding(NamedTuple):
         return results if len(results) > 1 else results[0] if results else None
 
 
-def solve(equations: list[tuple[Index, int]], known: dict[str, int]) -> None:
-    """Add to `known` each symbol that is the only unknown of an equation, and linear in it."""
-    progress = True
-    while progress:
-        progress = False
-        for expression, value in equations:
-            unknown = free_symbols(expression) - known.keys()
-            if len(unknown) != 1:
-                continue
-            (name,) = unknown
-            if isinstance(expression, Symbol):
-                known[name], progress = value, True
-            elif found := index.linear(substitute(expression, known), [Symbol(name)]):
-                factor, rest = evaluate(found[0][0], {}), evaluate(found[1], {})
-                if factor:
-                    known[name], progress = (value - rest) // factor, True
-
-
 class Signature:
     """The calling convention of a graph. `checked` is the graph with its run-time checks in place.
 
     `retired` has symbols that steps removed, which a call may still give: with their value, if one is fixed.
+    The checks are those of `restated`, if the graph is to run in that form.
     """
 
-    def __init__(self, graph: Graph, retired: Mapping[str, int | None] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, retired: Mapping[str, int | None] | None = None, restated: Graph | None = None
+    ) -> None:
         self.graph, self._retired = graph, retired or {}
-        self.checked, self.preconditions = with_checks(graph)
-        self.names = tuple(item.name for item in graph.arguments)
-        effects = graph.body.effects
-        arrays = graph.arrays.values()
-        self.outputs = tuple(a.name for a in arrays if a.name in effects.writes or a.result)
-        self.optional = {n for n in self.outputs if graph.arrays[n].result or n not in effects.reads}
-        # A symbol that only declares strides affects no value, so no call has to give it.
-        self.needed = sorted(effects.uses | free_symbols(*(extent for a in arrays for extent in a.shape)))
+        self.checked, self.preconditions = with_checks(restated or graph)
+        self.constants = {name: x.data for name, x in graph.arrays.items() if x.values is not None}
+        self.names = tuple(item.name for item in graph.arguments if item.name not in self.constants)
+        self.outputs, self.needed = graph.outputs, graph.needed_symbols
+        self.optional = {
+            n for n in self.outputs if graph.arrays[n].result or n not in graph.body.effects.reads
+        }
         self._known = {*self.names, *graph.symbols}
 
     def collect(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -78,10 +63,16 @@ class Signature:
             raise TypeError(
                 f"{name} takes {len(self.names)} arguments ({', '.join(self.names)}), not {len(args)}"
             )
-        given = dict(zip(self.names, args, strict=False))
+        given = dict(zip(self.names, args, strict=False)) | self.constants
         for key, value in kwargs.items():
+            if value is self.constants.get(key, self):
+                continue
             if key in given:
-                raise TypeError(f"{name} is given {key} twice")
+                raise TypeError(
+                    f"{key} is a constant of {name}"
+                    if key in self.constants
+                    else f"{name} is given {key} twice"
+                )
             if key in self._retired:
                 if self._retired[key] not in (None, _integer(key, value)):
                     raise ValueError(f"{name} is specialised to {key} = {self._retired[key]}, not {value}")

@@ -8,11 +8,10 @@ from typing import NamedTuple, Protocol
 
 from sdfg import ir
 from sdfg.ir import Array, Graph
-from sdfg.library_nodes import MatMul
-from sdfg.library_nodes.matmul.blas import BlasRoutine
+from sdfg.library_nodes.matmul.node import product_of
 from sdfg.library_nodes.matmul.product import MAX_SMALL, is_small
-from sdfg.runtime.signature import solve
 from sdfg.symbolic import Index, Symbol, evaluate, free_symbols, index, loads
+from sdfg.symbolic.rewrite import solve
 
 # From this many small products on, a call always gets a build for their size.
 LARGE_BATCH = 1024
@@ -112,21 +111,17 @@ class _Product(NamedTuple):
     m: Index
     n: Index
     k: Index
-    # How many such products a run does, and the strides of their rows and columns if it states them.
+    # How many such products a run does, and the strides of their rows and columns.
     times: Index
-    strides: tuple[Index, ...] = ()
+    strides: tuple[Index, ...]
 
 
 def _product(call: ir.Call, scope: ir.Scope, free: frozenset[str]) -> _Product | None:
-    node, trips = call.node, [loop.count for loop in scope.loops if _depends_only_on(loop.count, free)]
-    if isinstance(node, MatMul):
-        strides = tuple(stride for name in "ABY" for stride in node.placement(name)[1][-2:])
-        found = _Product(node.m, node.n, node.k, index.multiply(*trips, *node.batch_shape), strides)
-    elif isinstance(node, BlasRoutine):
-        m, n, k = node.extents.values()
-        found = _Product(m, n, k, index.multiply(*trips))
-    else:
+    trips = [loop.count for loop in scope.loops if _depends_only_on(loop.count, free)]
+    if (node := product_of(call.node)) is None:
         return None
+    strides = tuple(stride for name in "ABY" for stride in node.placement(name)[1][-2:])
+    found = _Product(node.m, node.n, node.k, index.multiply(*trips, *node.batch_shape), strides)
     return found if all(_depends_only_on(value, free) for value in found[:4]) else None
 
 

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, ClassVar, NoReturn
 
-from sdfg.errors import InvalidGraph
+from sdfg.errors import InvalidGraph, TooLarge
 from sdfg.symbolic.dtypes import INT64, DType
 
 MAX_DEPTH = 200
@@ -83,7 +83,7 @@ class Expr:
                 if arg.depth >= self.depth:
                     self.depth = arg.depth + 1
         if self.depth > MAX_DEPTH or self.size > MAX_SIZE:
-            raise InvalidGraph(
+            raise TooLarge(
                 f"an expression is nested more than {MAX_DEPTH} deep or has more than {MAX_SIZE} parts; "
                 "assign a part of it to a transient"
             )

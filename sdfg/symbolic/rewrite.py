@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -216,3 +216,23 @@ _cached_evaluator = lru_cache(maxsize=4096)(evaluator)
 def evaluate(value: Any, values: Mapping[str, int]) -> Any:
     """The number that `value`, which reads no data, has for these symbol values."""
     return _cached_evaluator(value)(values) if isinstance(value, Expr) else value
+
+
+def solve(equations: Sequence[tuple[Any, Any]], known: dict[str, Any]) -> None:
+    """Add to `known` each symbol that is the only unknown on the left of an equation, and linear there.
+
+    The right sides and the known values are numbers, or indices in other symbols, whatever their names.
+    """
+    progress = True
+    while progress:
+        progress = False
+        for expression, value in equations:
+            if len(unknown := free_symbols(expression) - known.keys()) != 1:
+                continue
+            (name,) = unknown
+            if isinstance(expression, Symbol):
+                known[name], progress = value, True
+            elif found := index.linear(expression, [Symbol(name)]):
+                factor, rest = (substitute(x, known) for x in (found[0][0], found[1]))
+                if factor != 0:
+                    known[name], progress = (value - rest) // factor, True

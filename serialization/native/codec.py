@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -35,6 +36,8 @@ class Context:
     # The dtype of each container that is visible at the current place.
     dtypes: dict[str, DType] = field(default_factory=dict)
     ids: set[int] = field(default_factory=set)
+    # The entries so far of the file's tables.
+    tables: dict[str, list[Any]] = field(default_factory=dict)
     # For each text: the meaning that each of its names had, and the expression.
     _parsed: dict[str, tuple[dict[str, DType | None], Any]] = field(default_factory=dict)
 
@@ -317,6 +320,32 @@ class Union(Codec):
         if simple:
             options.insert(0, {"type": simple if len(simple) > 1 else simple[0]})
         return options[0] if len(options) == 1 else {"anyOf": options}
+
+
+class Entry(Codec):
+    """A large value that may stand in many places, as its position in one of the file's tables."""
+
+    forms = (int,)
+    # While a file is written: for each table, the position and the JSON form of each value.
+    written: ClassVar[ContextVar[dict[str, dict[Any, tuple[int, Any]]]]] = ContextVar("tables")
+
+    def __init__(self, table: str, kind: type, write: Callable[[Any], Any]) -> None:
+        self.label, self.kind, self.write_entry = table, kind, write
+
+    def accepts(self, value: Any) -> bool:
+        return isinstance(value, self.kind)
+
+    def write(self, value: Any) -> int:
+        table = self.written.get().setdefault(self.label, {})
+        if value not in table:
+            form = self.write_entry(value)  # The entries to which it refers come first.
+            table[value] = len(table), form
+        return table[value][0]
+
+    def read(self, source: Json, context: Context) -> Any:
+        if not 0 <= source.integer() < len(table := context.tables.get(self.label, [])):
+            raise source.error(f"{source.value} is not the position of an earlier entry in {self.label!r}")
+        return table[source.value]
 
 
 def closed_object(properties: Schema, required: list[str]) -> Schema:

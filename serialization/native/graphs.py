@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import re
@@ -10,7 +11,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import InvalidGraph
 from sdfg.serialization.document import Json
-from sdfg.serialization.native.codec import Context, Schema, closed_object
+from sdfg.serialization.native.codec import Context, Entry, Schema, closed_object
 from sdfg.serialization.native.records import codec_for, record
 from sdfg.target import Target
 from sdfg.transformations.base import Seal, Transformation, Version
@@ -19,6 +20,7 @@ FORMAT_VERSION = 2
 
 _GRAPH = record(ir.Graph, False)
 _TARGET = codec_for(Target)
+_TABLES = ("subgraphs", "constants")
 _STEPS = codec_for(tuple[Transformation, ...])
 # The lists that get a line for each item.
 _LISTED = frozenset(("arguments", "containers", "body", "memlets", "steps"))
@@ -28,25 +30,32 @@ _inline = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=F
 
 def write(version: Version) -> dict[str, Any]:
     """The document of a graph and its history."""
-    document: dict[str, Any] = {"format": "sdfg", "version": FORMAT_VERSION}
-    document["graph"] = _GRAPH.write(version.graph)
-    if version.origin is not None:
-        document["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
-        if version.optimized:
-            document["history"]["optimized"] = _TARGET.write(version.optimized)
-        if version.seal == "intact":
-            document["history"]["digest"] = _digest(document)
+    tables: dict[str, dict[Any, tuple[int, Any]]] = {}
+    token, parts = Entry.written.set(tables), dict[str, Any]()
+    try:
+        parts["graph"] = _GRAPH.write(version.graph)
+        if version.origin is not None:
+            parts["history"] = {"steps": _STEPS.write(version.steps), "origin": _GRAPH.write(version.origin)}
+    finally:
+        Entry.written.reset(token)
+    document: dict[str, Any] = {"format": "sdfg", "version": FORMAT_VERSION, **parts}
+    document |= {name: [form for _, form in tables[name].values()] for name in _TABLES if name in tables}
+    if version.origin is not None and version.optimized:
+        document["history"]["optimized"] = _TARGET.write(version.optimized)
+    if version.origin is not None and version.seal == "intact":
+        document["history"]["digest"] = _digest(document)
     return document
 
 
 def _digest(document: dict[str, Any]) -> str:
     """Shows whether the graph and its history are as they were saved. The layout of the text is no part."""
-    parts = document["graph"], document["history"]["steps"], document["history"]["origin"]
+    parts = [document["graph"], document["history"]["steps"], document["history"]["origin"]]
+    parts += [document[name] for name in _TABLES if name in document]
     return hashlib.sha256(json.dumps(parts, sort_keys=True, check_circular=False).encode()).hexdigest()
 
 
-def _graph(source: Json) -> ir.Graph:
-    graph = _GRAPH.read(source, Context())
+def _graph(source: Json, tables: dict[str, list[Any]]) -> ir.Graph:
+    graph = _GRAPH.read(source, Context(tables=tables))
     return ir.Graph.of(graph.name, graph.arguments, graph.body, graph.next_id)
 
 
@@ -72,15 +81,23 @@ def read(document: Json) -> Version:
         raise number.error(
             f"the file has format version {number.value}, but this sdfg reads up to {FORMAT_VERSION}{advice}"
         )
-    document.only(("$schema", "format", "version", "graph", "history"))["format"].choice(("sdfg",))
-    graph = _graph(document["graph"])
+    document.only(("$schema", "format", "version", "graph", "history", *_TABLES))["format"].choice(("sdfg",))
+    tables: dict[str, list[Any]] = {name: [] for name in _TABLES}
+    for entry in document.get("constants", []).elements():
+        try:
+            tables["constants"].append(base64.b64decode(entry.text(), validate=True))
+        except ValueError as error:
+            raise entry.error(f"the values of a constant are not base64: {error}") from None
+    for entry in document.get("subgraphs", []).elements():
+        tables["subgraphs"].append(_graph(entry, tables))
+    graph = _graph(document["graph"], tables)
     if "history" not in document:
         return Version(graph)
     history = document["history"].only(("steps", "origin", "optimized", "digest"))
     steps = _STEPS.read(history["steps"], Context())
     if not steps:
         raise history["steps"].error("a history needs at least one step")
-    origin = _graph(history["origin"])
+    origin = _graph(history["origin"], tables)
     seal: Seal = "missing"
     if "digest" in history:
         seal = "intact" if history["digest"].text() == _digest(document.value) else "broken"
@@ -115,7 +132,13 @@ def to_text(document: dict[str, Any]) -> str:
     out: list[str] = []
     for key, value in document.items():
         out.append(f"{',' if out else '{'}\n  {_inline(key)}: ")
-        _lay_out(value, "  ", out)
+        for at, item in enumerate(value) if key in _TABLES else ():
+            out.append(",\n    " if at else "[\n    ")
+            _lay_out(item, "    ", out)
+        if key in _TABLES:
+            out.append("\n  ]")
+        else:
+            _lay_out(value, "  ", out)
     return "".join(out) + "\n}\n"
 
 
@@ -139,6 +162,8 @@ def schema() -> Schema:
         "version": {"enum": list(range(1, FORMAT_VERSION + 1))},
         "graph": graph,
         "history": history,
+        "subgraphs": {"type": "array", "items": graph},
+        "constants": {"type": "array", "items": {"type": "string", "contentEncoding": "base64"}},
     }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import sys
 import types
@@ -285,11 +286,15 @@ _SIMPLE: dict[Any, list[Codec]] = {
     float: [_INTEGER, codec.Finite(), codec.Wrapped(codec.Spelled(float, np.floating))],
     complex: [codec.Wrapped(codec.Spelled(complex, np.complexfloating))],
     str: [codec.Text()],
+    bytes: [codec.Entry("constants", bytes, lambda data: base64.b64encode(data).decode())],
+    ir.Graph: [codec.Entry("subgraphs", ir.Graph, lambda graph: record(ir.Graph, False).write(graph))],
     DType: [codec.Choice("DType", DTYPES)],
 }
 _ANYTHING = Anything()
 _COMMON: tuple[Codec, ...] = (
-    *dict.fromkeys(member for hint in _SIMPLE if hint is not DType for member in _SIMPLE[hint]),
+    *dict.fromkeys(
+        member for hint in _SIMPLE if hint not in (DType, bytes, ir.Graph) for member in _SIMPLE[hint]
+    ),
     codec.Expression(Expr),
     *(codec.Items([_ANYTHING], True, kind) for kind in (tuple, list, frozenset)),
     Mapping([codec.Items([_ANYTHING, _ANYTHING], False)], True, dict),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sdfg import costs, ir
 from sdfg.analysis.failures import is_straight
+from sdfg.analysis.regions import Regions, disjoint, hull, span_of
 from sdfg.analysis.work import recomputation
 from sdfg.ir import Loop, Node, Scope
 from sdfg.ir.nests import holds_scheduled, is_scheduled, perfect_nest
@@ -11,7 +12,6 @@ from sdfg.transformations.auto.run import Run
 from sdfg.transformations.loops.fuse import Fuse
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.simplify.locality import own_stretches
-from sdfg.transformations.simplify.regions import Regions, disjoint, hull, span_of
 
 # How many statements ahead a partner is looked for.
 _REACH = 8

@@ -6,6 +6,7 @@ import math
 
 from sdfg import costs, ir
 from sdfg.analysis.failures import is_straight
+from sdfg.analysis.regions import Regions
 from sdfg.ir import Loop, Scope
 from sdfg.ir.nests import holds_scheduled, is_scheduled, outer_loops, perfect_nest
 from sdfg.symbolic import Index, Load, free_symbols, index, loads
@@ -14,7 +15,6 @@ from sdfg.transformations.loops.distribute import Distribute
 from sdfg.transformations.loops.interchange import Interchange
 from sdfg.transformations.loops.tile import Tile
 from sdfg.transformations.loops.unroll import Unroll
-from sdfg.transformations.simplify.regions import Regions
 
 # The most statements that unrolling a loop may make.
 _MAX_UNROLLED = 32

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sdfg import ir
+from sdfg.analysis.bounds import with_checks
 from sdfg.ir.nests import outer_loops
-from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.matmul.node import product_of
 from sdfg.target import Target
 from sdfg.transformations import gpu
 from sdfg.transformations.auto import order, schedule
@@ -15,12 +16,12 @@ from sdfg.transformations.auto.fusion import Fuser
 from sdfg.transformations.auto.products import better_as_loops
 from sdfg.transformations.auto.run import Run
 from sdfg.transformations.base import Version
+from sdfg.transformations.decompose import Decompose
 from sdfg.transformations.expand import Expand
 from sdfg.transformations.loops.hoist import HoistTransients
 from sdfg.transformations.loops.keep_order import KeepOrder
-from sdfg.transformations.products.fuse_epilogue import FuseEpilogue
+from sdfg.transformations.products.fuse_epilogue import FuseEpilogue, as_producer
 from sdfg.transformations.products.lift_matmul import LiftMatMul, may_hold_product
-from sdfg.transformations.products.subscripts import as_matmul
 from sdfg.transformations.simplify.step import Simplify
 
 
@@ -31,7 +32,16 @@ def optimize(version: Version, target: Target, checked: bool = False) -> Version
     return replace(_optimized(Run(version, checked), target), optimized=target)
 
 
+def with_late_checks(version: Version, unexpanded: ir.Graph) -> Version:
+    """A version with checks on what untrusted nodes, such as a user's own, have expanded to."""
+    if all(call.node.is_trusted for call in _calls(unexpanded)):
+        return version
+    graph, preconditions = with_checks(version.graph)
+    return replace(version, graph=graph.edit(ir.sequence(*preconditions, graph.body)))
+
+
 def _optimized(run: Run, target: Target) -> Version:
+    run.apply(Decompose(target))
     if not _is_one_product(run.graph):
         run.apply_checking(Simplify)
         _gather_products(run)
@@ -39,6 +49,7 @@ def _optimized(run: Run, target: Target) -> Version:
         run.apply(KeepOrder())
         foreign = any(not call.node.is_trusted for call in _calls(run.graph))
         if _open_nodes(run, target):
+            run.checked &= not foreign
             run.apply_checking(Simplify)
         if foreign:
             run.apply(KeepOrder())
@@ -64,9 +75,9 @@ def _is_one_product(graph: ir.Graph) -> bool:
 def _gather_products(run: Run) -> None:
     if may_hold_product(run.graph):
         run.apply_checking(LiftMatMul, dots=False, pinned=False)
-    products = {call.id: call.node for call in filter(None, map(as_matmul, _calls(run.graph)))}
+    products = {call.id: product_of(call.node) for call in filter(None, map(as_producer, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
-    large = [id for id, node in products.items() if isinstance(node, MatMul) and 1 not in (node.m, node.n)]
+    large = [id for id, node in products.items() if not node or 1 not in (node.m, node.n)]
     for id in [None] if large and len(large) == len(products) else large:
         run.apply_checking(FuseEpilogue, node=id)
 
@@ -75,12 +86,11 @@ def _open_nodes(run: Run, target: Target) -> bool:
     """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
     calls = _calls(run.graph)
     if target.kind == "cuda":
-        steps = [Expand(call.id, target=target) for call in calls if call.node.pointwise]
-    elif calls and not any(call.node.has_own_schedule for call in calls):
+        return False
+    if calls and not any(call.node.has_own_schedule for call in calls):
         return run.apply(Expand(target=target))
-    else:
-        steps = [Expand(call.id, target=target) for call in calls if not call.node.has_own_schedule]
-        steps += [Expand(id, "loops", target) for id in better_as_loops(run.graph)]
+    steps = [Expand(call.id, target=target) for call in calls if not call.node.has_own_schedule]
+    steps += [Expand(id, "loops", target) for id in better_as_loops(run.graph)]
     return sum(run.attempt(step) for step in steps) > 0
 
 

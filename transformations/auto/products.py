@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from sdfg import ir
+from sdfg.analysis.regions import Regions
 from sdfg.ir import Call, Graph, Scope
 from sdfg.ir.traverse import is_gpu_map, items
-from sdfg.library_nodes.matmul.node import MatMul
-from sdfg.transformations.products.subscripts import as_matmul
+from sdfg.transformations.products.subscripts import as_matmul, matmul_of
 from sdfg.transformations.simplify.forwarding import positions
-from sdfg.transformations.simplify.regions import Regions
 
 
 def better_as_loops(graph: Graph) -> Iterator[int]:
@@ -38,8 +37,7 @@ def better_as_loops(graph: Graph) -> Iterator[int]:
 
 def _largest(call: Call, scope: Scope) -> list[str]:
     """The operands of which a product reads each element just once."""
-    node = call.node
-    assert isinstance(node, MatMul)
+    node = matmul_of(call)
     whole = [shape[:-2] == node.batch_shape for shape in (node.shape_a, node.shape_b)]
     once = {"A": node.n == 1 and whole[0], "B": node.m == 1 and whole[1]}
     return [scope.array(call.connected[name].container).name for name in "AB" if once[name]]

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.errors import InvalidGraph, Refused, SlowPathWarning
+from sdfg.errors import Refused, SlowPathWarning
 from sdfg.ir import Graph, Loop, Node
 from sdfg.ir.traverse import map_nodes
 from sdfg.transformations.auto.caution import cautious
@@ -54,7 +54,7 @@ class Run:
                 if (allowed := cautious(step, version.graph)) is None:
                     return False
                 version = version.apply(allowed)
-        except (Refused, InvalidGraph):  # The latter if an expression outgrows the limits of the IR.
+        except Refused:
             return False
         if version.graph is self.graph or (if_ and not if_(version.graph)):
             return False

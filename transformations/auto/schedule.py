@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from sdfg import costs, ir
 from sdfg.analysis.failures import is_straight
+from sdfg.analysis.regions import Regions
 from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
 from sdfg.ir.nests import outer_loops
@@ -12,7 +13,6 @@ from sdfg.transformations.auto.order import is_short
 from sdfg.transformations.auto.run import Run
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
-from sdfg.transformations.simplify.regions import Regions
 
 
 def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> None:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 from sdfg import ir
 from sdfg.analysis import gpu
+from sdfg.analysis.regions import filled_arrays
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Map, Node, Scope
 from sdfg.ir.traverse import rebuild, scoped_children
@@ -16,7 +18,6 @@ from sdfg.lowering.kernels import check_limits
 from sdfg.symbolic.bounds import outer_bound
 from sdfg.target import Target
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.gpu.filled import with_filled_marked
 from sdfg.transformations.gpu.kernels import KernelMaker, without_cpu_schedules
 from sdfg.transformations.loops.keep_order import KeepOrder
 
@@ -69,6 +70,17 @@ def offload(graph: Graph, threads: int = 256, implementation: str | None = None)
     ]
     graph = graph.edit(arguments=arguments)
     return graph.edit(ir.sequence(*_Offloader(graph, threads).host(graph.body, graph.scope)))
+
+
+def with_filled_marked(graph: Graph) -> Graph:
+    """The graph with `zeroed` taken off the arrays that it overwrites, which need no clearing or transfer."""
+
+    def marked(items: Any) -> tuple[Any, ...]:
+        return tuple(replace(x, zeroed=False) if x.name in filled_arrays(graph) else x for x in items)
+
+    containers = marked(graph.body.containers)
+    body = graph.body if containers == graph.body.containers else graph.body.edit(containers=containers)
+    return graph.edit(body, marked(graph.arguments))
 
 
 def _on_device(array: Array) -> Array:

@@ -13,13 +13,13 @@ from sdfg.analysis.context import Context, ancestry
 from sdfg.analysis.independence import is_independent
 from sdfg.analysis.isl.constraints import is_affine
 from sdfg.analysis.isl.dependence import Conflict, Dependences
+from sdfg.analysis.regions import Regions, disjoint, hull
 from sdfg.errors import Refused
 from sdfg.ir.traverse import bound_names, rename, substitute_symbols
 from sdfg.symbolic import Index, free_symbols, index
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import edits, legality
 from sdfg.transformations.loops.edits import LoopName, Reordering, find_loop
-from sdfg.transformations.simplify.regions import Regions, disjoint, hull
 
 
 @register

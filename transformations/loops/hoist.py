@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdfg import costs, ir
+from sdfg.analysis.regions import Span, bound, span_of
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Names, Node, Scope, Sequence
 from sdfg.ir.traverse import bound_names, items, map_bodies, rename, with_items
 from sdfg.symbolic import Index, cast, dtypes, free_symbols, index
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.simplify.regions import Span, bound, span_of
 
 
 @register

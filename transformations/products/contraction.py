@@ -6,13 +6,14 @@ from cmath import isfinite
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import permutations
+from itertools import pairwise, permutations
 from typing import Any
 
 from sdfg import ir
+from sdfg.analysis.regions import Access, disjoint, hull
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Emitter, Names, Scope
-from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.operators import Axis, Roles, continues, emit_product, in_memory_order, weights
 from sdfg.symbolic import (
     Const,
     DType,
@@ -29,10 +30,9 @@ from sdfg.symbolic import (
     values,
 )
 from sdfg.symbolic.expr import Func
-from sdfg.transformations.products.subscripts import UNIT, Axis, flat_operand, operand, weights
+from sdfg.transformations.products.subscripts import spans_of
 from sdfg.transformations.simplify.folding import widens
-from sdfg.transformations.simplify.regions import Access, disjoint, hull
-from sdfg.transformations.simplify.stages import around, is_injective, positive_part, store
+from sdfg.transformations.simplify.stages import is_injective, positive_part, store
 
 _LARGEST_SCALE = 2**32
 
@@ -204,7 +204,7 @@ class Contraction:
 
     def check_apart(self, scope: Scope) -> None:
         """Require that the target is read by no term, and is another element for each result."""
-        spans, facts = tuple(axis.span for axis in self.axes), scope.facts
+        spans, facts = spans_of(self.axes), scope.facts
 
         def box(load: Load) -> Any:
             return hull(
@@ -229,68 +229,44 @@ def extent_of(count: Index, scope: Scope) -> Index:
 
 
 @dataclass(frozen=True)
-class Plan:
-    """A contraction as `target += alpha * left @ right`. The sum over `outer` axes is left to loops."""
+class Factored:
+    """A contraction as `target += alpha * left * right`."""
 
     contraction: Contraction
     alpha: Any
-    left: Expr
-    right: Expr
     acc: DType
-    batch: tuple[Axis, ...]
-    m: Axis
-    n: Axis
-    summed: tuple[Axis, ...]
+    roles: Roles
 
     @property
     def rank(self) -> int:
         """2 for a product of matrices, 1 for a matrix and a vector, 0 for two vectors."""
-        return (self.m != UNIT) + (self.n != UNIT)
+        return bool(self.roles.rows) + bool(self.roles.columns)
 
     @staticmethod
-    def of(contraction: Contraction, scope: Scope) -> Plan:
+    def of(contraction: Contraction, scope: Scope) -> Factored:
         """Raises NoProduct unless a MatMul can compute the contraction."""
-        alpha, left, right, acc = contraction.split()
-        target = contraction.target
-
-        def role(axis: Axis) -> tuple[bool, ...]:
-            return tuple(axis.name in value.symbols for value in (target, left, right))
-
-        if any(sum(role(axis)) < 2 for axis in contraction.axes):
+        (alpha, left, right, acc), axes, target = contraction.split(), contraction.axes, contraction.target
+        if any(sum(axis.name in x.symbols for x in (target, left, right)) < 2 for axis in axes):
             raise NoProduct("one of its indices is used by one operand only")
-        summed = tuple(axis for axis in contraction.axes if not role(axis)[0])
-        if not summed:
+        if not (roles := Roles.of(axes, target, left, right)).summed:
             raise NoProduct("it sums over no index")
         contraction.check_apart(scope)
-        kept = [axis for axis in contraction.axes if role(axis)[0]]
-        kept = _in_memory_order(target, kept)
-        free = [axis for axis in kept if not all(role(axis))]
-        rows = {role(axis) for axis in free}
-        if len(rows) == 2 and role(free[-1])[1]:
-            left, right = right, left
-        m, n = (next((x for x in reversed(free) if role(x)[side]), UNIT) for side in (1, 2))
-        if any(
-            weights(x, contraction.axes) is None and len(contraction._own(x)) == len(contraction.axes)
-            for x in (left, right)
-        ):
+        if any(weights(x, axes) is None and len(contraction._own(x)) == len(axes) for x in (left, right)):
             raise NoProduct("an operand would have to be stored for every term")
-        batch = tuple(axis for axis in kept if axis not in (m, n))
-        return Plan(
-            contraction, alpha, left, right, acc, batch, m, n, tuple(_in_memory_order(left, list(summed)))
-        )
+        return Factored(contraction, alpha, acc, roles)
 
     def slides(self) -> bool:
         """Whether the rows of an operand overlap, as in a convolution."""
-        for value in (self.left, self.right):
+        for value in self.roles[:2]:
             for factors, _ in weights(value, self.contraction.axes) or ():
                 used = [factor for factor in factors if factor != 0]
                 if len({*used, *(-factor for factor in used)}) < 2 * len(used):
                     return True
         return False
 
-    def unscaled_if_empty(self, scope: Scope) -> Plan:
-        """The plan for terms that are scaled one by one: a sum of none is 0, even if alpha is not finite."""
-        alpha, lasts = self.alpha, (axis.extent - 1 for axis in self.summed)
+    def unscaled_if_empty(self, scope: Scope) -> Factored:
+        """The form for terms that are scaled one by one: a sum of none is 0, even if alpha is not finite."""
+        alpha, lasts = self.alpha, (axis.extent - 1 for axis in self.roles.summed)
         some = [values.nonnegative(last) for last in lasts if not scope.facts.nonnegative(last)]
         if not some or dtypes.kind(self.acc) in "iu" or (not isinstance(alpha, Expr) and isfinite(alpha)):
             return self
@@ -301,54 +277,15 @@ class Plan:
         """The statements that replace the contraction."""
         b = Emitter(scope, names)
         b.location = location
-        left, right = (self._stored(b, name, x) for name, x in (("left", self.left), ("right", self.right)))
-        *outer, k = self.summed
-        place = operand
-        while outer and all(_continues(x, outer[-1], k, b.scope) for x in (left, right)):
-            inner = outer.pop()
-            left, right = (substitute(x, {inner.name: 0}) for x in (left, right))
-            k, place = Axis(k.name, inner.extent * k.extent), flat_operand
-        if outer and self.rank < 2:
+        left, right = self._stored(b, "left", self.roles.left), self._stored(b, "right", self.roles.right)
+        pairs = pairwise(self.roles.summed)
+        if self.rank < 2 and not all(continues(x, *pair, b.scope) for pair in pairs for x in (left, right)):
             raise NoProduct("it sums over several indices that do not combine into one")
-
-        def batch(value: Load) -> list[Axis]:
-            own = [
-                axis if axis.name in value.symbols else Axis(f"${at}", 1)
-                for at, axis in enumerate(self.batch)
-            ]
-            return own[next((at for at, axis in enumerate(own) if axis in self.batch), len(own)) :]
-
-        target = self.contraction.target
-        axes = ([*batch(left), self.m, k], [*batch(right), k, self.n], [*self.batch, self.m, self.n])
-        a, w = (place(value, own, b.scope) for value, own in zip((left, right), axes, strict=False))
-        y = operand(target, axes[2], b.scope)
-        promoted = dtypes.promote(left.dtype, right.dtype)
+        roles, beta = self.roles._replace(left=left, right=right), int(not self.contraction.fresh)
         try:
-            node = MatMul(
-                tuple(axis.extent for axis in axes[0]),
-                tuple(axis.extent for axis in axes[1]),
-                a.strides,
-                w.strides,
-                a.offset,
-                w.offset,
-                y.strides,
-                y.offset,
-                alpha=self.alpha,
-                beta=0 if self.contraction.fresh and not outer else 1,
-                acc_dtype=None
-                if self.acc == (dtypes.FLOAT32 if promoted in dtypes.HALF else promoted)
-                else self.acc,
-            )
-            call: ir.Node = ir.Call(node, (a.memlet, w.memlet, y.memlet), location=location)
-            node.validate(**b.scope.operands(call))  # type: ignore[arg-type]
+            emit_product(b, roles, self.contraction.target, self.alpha, beta, self.acc)
         except InvalidGraph as error:
             raise NoProduct(str(error)) from None
-        if outer and self.contraction.fresh:
-            kept = tuple(axis.span for axis in self.contraction.axes if axis.name in target.symbols)
-            b.emit(around(kept, ir.Tasklet(target, cast(0, target.dtype)), names))
-        for axis in reversed(outer):
-            call = ir.For(axis.name, 0, axis.extent, 1, ir.sequence(call))
-        b.emit(call)
         return b.result()
 
     def _stored(self, b: Emitter, name: str, value: Expr) -> Load:
@@ -357,28 +294,5 @@ class Plan:
         if isinstance(value, Load) and weights(value, axes) is not None:
             return value
         own = [axis for axis in axes if axis.name in value.symbols]
-        own = _in_memory_order(max(loads(value), key=lambda x: len(x.indices), default=value), own)
-        return store(b, name, value, [axis.span for axis in own], [axis.span for axis in axes])
-
-
-def _in_memory_order(value: Expr, axes: list[Axis]) -> list[Axis]:
-    """Axes from the one that is slowest in an element's subscripts to the fastest."""
-    rows = weights(value, axes) or []
-
-    def rank(at: int) -> tuple[int, ...]:
-        for dimension in reversed(range(len(rows))):
-            if (factor := rows[dimension][0][at]) != 0:
-                degree, size = max((len(m), abs(c)) for m, c in index.terms(factor).items())
-                return dimension, -degree, -size
-        return (-1,)
-
-    return [axes[at] for at in sorted(range(len(axes)), key=rank)]
-
-
-def _continues(load: Load, outer: Axis, inner: Axis, scope: Scope) -> bool:
-    """Whether a step along `outer` leads just past the end of `inner`, in memory as in row-major order."""
-    container = scope[load.container]
-    if not isinstance(container, ir.Array) or container.strides is not None:
-        return False
-    strides = flat_operand(load, [outer, inner], scope).strides
-    return strides[0] == strides[1] * inner.extent
+        own = in_memory_order(max(loads(value), key=lambda x: len(x.indices), default=value), own)
+        return store(b, name, value, spans_of(own), spans_of(axes))

@@ -1,40 +1,49 @@
-"""Moves the elementwise consumers of a product into it."""
+"""Moves the elementwise consumers of a product, or of any node that takes an epilogue, into it.
+
+MatMul A, B -> tmp
+map i, j:                                ->    MatMul(epilogue=(product, x1) -> max(product + x1, 0))
+    Y[i, j] = max(tmp[i, j] + bias[j], 0)          A, B, x1=bias -> Y
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from sdfg import ir
+from sdfg.analysis.regions import Regions, contains
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Call, Graph, Names, Node, Scope, Sequence
 from sdfg.ir.traverse import items, map_inner, with_items
-from sdfg.library_nodes.matmul.node import MatMul
+from sdfg.library_nodes.matmul.node import MatMul, product_of
+from sdfg.library_nodes.operators import Axis, NoFormula, Wiring, operand, over
 from sdfg.symbolic import Const, Expr, Load, Op, as_expr, coerce, dtypes, loads, substitute, transform
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.products.subscripts import (
-    Axis,
     absorb_initial_values,
     as_matmul,
     element,
-    operand,
-    over,
+    exists,
+    fused_value,
+    matmul_of,
     scaled,
+    shape_of,
+    spans_of,
+    with_fused,
 )
 from sdfg.transformations.simplify.driver import checked_rewrite, simplified
-from sdfg.transformations.simplify.formulas import NoFormula, input_elements, wire
 from sdfg.transformations.simplify.forwarding import between, positions
-from sdfg.transformations.simplify.regions import Regions, contains
 from sdfg.transformations.simplify.stages import Stage, around, stage_of, written_box
 
 
 @register
 @dataclass(frozen=True, repr=False)
 class FuseEpilogue(Transformation):
-    """Apply the elementwise consumers of the product with the id `node`, or of each, before it is stored.
+    """Apply the elementwise consumers of the node with the id `node`, or of each, before it is stored.
 
-    Scaling and accumulation become alpha and beta, and the rest the MatMul's epilogue. The graph is
+    A product takes scaling and accumulation as alpha and beta, and the rest as its epilogue. The graph is
     simplified on the way. `checked` is as for Simplify.
     """
 
@@ -42,7 +51,7 @@ class FuseEpilogue(Transformation):
     checked: bool = False
 
     def apply(self, graph: Graph) -> Graph:
-        products = [node.id for node in ir.walk(graph.body) if as_matmul(node)]
+        products = [node.id for node in ir.walk(graph.body) if as_producer(node)]
         if not products or self.node not in (None, *products):
             known = ", ".join(f"#{id}" for id in products) or "none"
             why = (
@@ -68,7 +77,19 @@ class FuseEpilogue(Transformation):
 
     @classmethod
     def candidates(cls, graph: Graph) -> Iterator[FuseEpilogue]:
-        return (cls(node.id) for node in ir.walk(graph.body) if as_matmul(node))
+        return (cls(node.id) for node in ir.walk(graph.body) if as_producer(node))
+
+
+def as_producer(node: Node) -> Call | None:
+    """An item whose node takes an epilogue, or can be restated as one that does."""
+    if (
+        not isinstance(node, Call)
+        or product_of(node.node)
+        or any(x.reads for x in ir.expressions_in(node.memlets))
+    ):
+        return as_matmul(node)
+    takes = node.node.takes_epilogue and len(node.node.outputs) == 1 and not node.node.updates
+    return node if takes and not node.implementation else None
 
 
 def _refuse(call: Call, why: str) -> Refused:
@@ -88,7 +109,7 @@ class _Fuser:
         calls = {
             at: call
             for at, node in enumerate(nodes)
-            if self.only in (None, node.id) and (call := as_matmul(node))
+            if self.only in (None, node.id) and (call := as_producer(node))
         }
         if not calls:
             return body
@@ -122,7 +143,7 @@ class _Place:
 
     def consumer(self, call: Call, at: int) -> tuple[int, Stage]:
         """The next item that uses a product, which must be the only one to see it."""
-        name = self.scope.array(call.connected["Y"].container).name
+        name = self.scope.array(call.memlets[-1].container).name
         later = between(self.places[name], at + 1, len(self.nodes))
         if not later:
             raise _refuse(call, f"nothing after the product reads {name}")
@@ -164,12 +185,13 @@ class _Fusion:
     """One product and one consumer, with the consumer restated over the axes of the product."""
 
     def __init__(self, call: Call, stage: Stage, outer: Scope, names: Names) -> None:
-        assert isinstance(call.node, MatMul)
-        self.call, self.node, self.outer, self.names = call, call.node, outer, names
-        self.axes = [Axis(names.fresh("t"), extent) for extent in self.node.shape_y]
-        self.spans = tuple(axis.span for axis in self.axes if axis.extent != 1)
+        self.call, (self.output,), self.outer, self.names = call, call.node.outputs, outer, names
+        if not product_of(call.node) and not call.node.fills(**outer.operands(call)):
+            raise _refuse(call, "it does not declare that it fills its output")
+        self.axes = [Axis(names.fresh("t"), extent) for extent in shape_of(call, self.output)]
+        self.spans = spans_of(axis for axis in self.axes if axis.extent != 1)
         self.scope = over(outer, self.axes)
-        self.product = element(call, "Y", self.axes, self.scope)
+        self.product = element(call, self.output, self.axes, self.scope)
         array = outer.array(self.product.container)
         reads = {x for x in loads(stage.value) if outer.array(x.container) == array}
         load, own = reads.pop(), written_box(self.spans, self.product, outer)
@@ -191,23 +213,27 @@ class _Fusion:
         self.target: Load = self.product if stage.target == load else substitute(stage.target, point)
 
     def result(self) -> Node:
-        call, node, target = self.call, self.node, self.target
+        call, target, product = self.call, self.target, product_of(self.call.node)
+        wiring = Wiring(self.axes, self.names)
         if target != self.product:
-            if node.beta != 0:
+            if call.node.updates:
                 raise _refuse(
                     call, f"the product adds to {self.product.container}, but its consumer writes elsewhere"
                 )
             if any(self.outer.array(name).name == target.container for name in call.effects.reads):
                 raise _refuse(call, f"its consumer writes {target.container}, which the product still reads")
-            y = operand(target, self.axes, self.outer)
-            node = node.edit(strides_y=y.strides, offset_y=y.offset)
-            call = call.edit(node=node, memlets=(*call.memlets[:-1], y.memlet))
+            if product:
+                memlet, strides, offset = operand(target, self.axes, self.outer)
+                call = call.edit(node=product.edit(strides_y=strides, offset_y=offset))
+            else:
+                memlet = wiring.memlet(target, whole_rank=True)
+            call = call.edit(memlets=(*call.memlets[:-1], memlet))
         try:
-            return self._linear(call, node) or self._with_epilogue(call, node)
+            return (product and self._linear(call, matmul_of(call))) or self._with_epilogue(call, wiring)
         except InvalidGraph as error:
             raise _refuse(call, str(error)) from None
 
-    def _steady(self, factor: Any) -> bool:
+    def _is_uniform(self, factor: Any) -> bool:
         """Whether a factor is one number for all elements, and not known to be 0."""
         if not isinstance(factor, Expr) or isinstance(factor, Const):
             return factor is not None and getattr(factor, "value", factor) != 0
@@ -229,7 +255,7 @@ class _Fusion:
 
         def usable(alpha: Any) -> bool:
             signed = dtypes.kind(acc) != "u" or not isinstance(alpha, int) or alpha > 0
-            return self._steady(alpha) and signed and (node.alpha == 1 or alpha in (1, -1))
+            return self._is_uniform(alpha) and signed and (node.alpha == 1 or alpha in (1, -1))
 
         if usable(alpha := scaled(value, product)):
             return with_factors(alpha, 0)
@@ -243,7 +269,7 @@ class _Fusion:
                 and product not in loads(rest)
             ):
                 beta = scaled(rest, target)
-                if beta == 1 or (isinstance(beta, Const) and self._steady(beta)):
+                if beta == 1 or (isinstance(beta, Const) and self._is_uniform(beta)):
                     return with_factors(alpha, beta)
                 # A run-time beta of 0 would hide the NaNs in the target, so that is scaled beforehand.
                 return ir.sequence(
@@ -251,31 +277,22 @@ class _Fusion:
                 )
         return None
 
-    def _so_far(self) -> tuple[Load, Expr]:
-        """The first parameter of the new epilogue, and the value that the product stores now."""
-        old = self.node.epilogue
-        if old is None:
-            return (first := Load("$product", (), self.product.dtype)), first
-        first = Load("$product", (), old.parameters[0][1])
-        extras = input_elements(self.call, self.node.inputs[2:], self.axes, self.scope)
-        return first, coerce(old(first, *extras), self.product.dtype)
-
-    def _with_epilogue(self, call: Call, node: MatMul) -> Node:
-        if node.beta != 0 and self.target.dtype != self.product.dtype:
+    def _with_epilogue(self, call: Call, wiring: Wiring) -> Node:
+        if call.node.updates and self.target.dtype != self.product.dtype:
             raise _refuse(call, "its consumer changes the dtype")
-        first, stored = self._so_far()
+        old = self.call.node.fused(self.output)
+        first = Load("$product", (), old[0].parameters[0][1] if old else self.product.dtype)
+        stored = fused_value(self.call, self.output, self.axes, self.scope, first)
+        stored = first if stored is None else coerce(stored, self.product.dtype)
         value = as_expr(transform(self.value, lambda e: stored if e == self.product else e))
         if any(
             x != first and self.outer.array(x.container).name == self.target.container for x in loads(value)
         ):
             raise _refuse(call, f"its consumer needs the old {self.target.container} for more than a sum")
         try:
-            formula, extras, views = wire(value, self.axes, self.scope, self.names, first)
+            formula, extras = wiring.formula(value, partial(exists, scope=self.scope), first)
         except NoFormula as error:
             raise _refuse(call, f"its consumer {error}") from None
-        memlets = (*call.memlets[:2], *extras, call.memlets[-1])
-        fused = ir.sequence(
-            new := call.edit(node=node.edit(epilogue=formula), memlets=memlets), containers=views
-        )
+        fused = ir.sequence(new := with_fused(call, self.output, formula, extras), containers=wiring.views)
         new.node.validate(**self.outer.inside(fused).operands(new))
         return fused

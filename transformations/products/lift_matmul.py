@@ -1,4 +1,9 @@
-"""Recognises a matrix product in loops, or in a broadcast multiplication that is summed."""
+"""Recognises a matrix product in loops, or in a broadcast multiplication that is summed.
+
+map i, j:
+    for k:                                ->    MatMul(beta=1) A=A, B=B -> Y=C
+        C[i, j] += A[i, k] * B[k, j]
+"""
 
 from __future__ import annotations
 
@@ -7,21 +12,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sdfg import ir
+from sdfg.analysis.failures import must_run
+from sdfg.analysis.regions import Regions, Summary, disjoint, hull, span_of
 from sdfg.errors import Refused
 from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Tasklet
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import is_gpu_map, items, map_bodies, map_loads, map_nodes, with_items
-from sdfg.library_nodes.matmul.node import MatMul
-from sdfg.library_nodes.reductions.reduce import Reduce
-from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, transform
+from sdfg.library_nodes.operators import Axis, over
+from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, substitute, transform
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.products.contraction import Contraction, NoProduct, Plan, added_term, extent_of
-from sdfg.transformations.products.subscripts import Axis, absorb_initial_values, as_matmul, element, over
+from sdfg.transformations.products.contraction import Contraction, Factored, NoProduct, added_term, extent_of
+from sdfg.transformations.products.subscripts import absorb_initial_values, as_matmul, element, matmul_of
 from sdfg.transformations.simplify.driver import checked_rewrite, simplified
 from sdfg.transformations.simplify.folding import fold_value
-from sdfg.transformations.simplify.formulas import reduced_term
 from sdfg.transformations.simplify.locality import own_stretches
-from sdfg.transformations.simplify.regions import Regions, Summary, disjoint, hull, span_of
 from sdfg.transformations.simplify.stages import stand_ins, through_memlets
 
 # Distributing a loop compares its accesses in pairs, so one with more than this is only looked into.
@@ -82,14 +86,14 @@ def may_hold_product(graph: Graph) -> bool:
         return bool(as_matmul(node)) or (term is not None and len({x for x in loads(term) if x.indices}) > 1)
 
     return any(
-        (isinstance(node, Sequence) and any(_is_sum(item) for item in items(node)))
+        (isinstance(node, Sequence) and any(map(_may_be_sum, items(node))))
         or (isinstance(node, ir.Loop) and any(inside(item) for item in items(node.body)))
         for node in ir.walk(graph.body)
     )
 
 
-def _is_sum(node: Node) -> bool:
-    return isinstance(node, Call) and isinstance(node.node, Reduce) and node.node.operation == "sum"
+def _may_be_sum(node: Node) -> bool:
+    return isinstance(node, Call) and bool(node.node.takes_prologue)
 
 
 @dataclass(frozen=True)
@@ -121,10 +125,10 @@ class _Lifter:
             found: Iterator[_Nest] = iter(())
             if isinstance(node, ir.Loop):
                 found = self.nests(node, scope)
-            elif isinstance(node, Call) and _is_sum(node):
-                found = iter([_Nest(_of_sum(node, scope, self.names), node)])
+            elif isinstance(node, Call) and (contraction := _of_sum(node, scope, self.names)):
+                found = iter([_Nest(contraction, node)])
             lifted = next((result for nest in found if (result := self.lifted(nest, scope))), None)
-            self.again |= lifted is not None and _is_sum(node) and bool(scope.loops)
+            self.again |= lifted is not None and isinstance(node, Call) and bool(scope.loops)
             kept = is_pinned(node) and not self.pinned
             new.append(lifted or (node if kept else map_bodies(node, scope, self.sequence)))
         return with_items(body, new)
@@ -134,7 +138,7 @@ class _Lifter:
         scope = outer.inside(Sequence((), nest.containers))
         contraction = nest.contraction
         try:
-            plan = Plan.of(contraction, scope)
+            plan = Factored.of(contraction, scope)
             if plan.rank == 0 and (not self.dots or outer.loops):
                 raise NoProduct("it only multiplies two vectors")
             if plan.rank < 2 and plan.slides():
@@ -148,11 +152,7 @@ class _Lifter:
                 raise NoProduct("its bounds depend on an outer loop")
             if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
                 raise NoProduct("an intermediate value would have to be stored for every term")
-            general = (
-                (call := as_matmul(nest.origin))
-                and isinstance(call.node, MatMul)
-                and 1 not in (call.node.m, call.node.n)
-            )
+            general = (call := as_matmul(nest.origin)) and 1 not in matmul_of(call).shape_y[-2:]
             if general and nest.containers:
                 raise NoProduct("each of its results would have to be stored, for little gain")
             if not as_matmul(nest.origin):
@@ -198,8 +198,7 @@ class _Lifter:
         return isinstance(loop.step, int) and not summary.checks
 
     def of_call(self, call: Call, scope: Scope) -> Contraction | None:
-        node = call.node
-        assert isinstance(node, MatMul)
+        node = matmul_of(call)
         if node.epilogue or node.beta not in (0, 1):
             return None
         *batch, m, n, k = (Axis(self.names.fresh("t"), extent) for extent in (*node.shape_y, node.k))
@@ -317,15 +316,12 @@ def _with_axis(body: Sequence, names: dict[str, str], position: Index) -> Sequen
     return map_nodes(map_loads(body, _adding_axis(names, position)), change)
 
 
-def _of_sum(call: Call, outer: Scope, names: Names) -> Contraction:
-    """A Reduce node as a contraction. Simplify has made the producers of its terms its formula."""
-    node, operands = call.node, stand_ins(call, outer)
-    assert isinstance(node, Reduce)
-    shape, summed = node.domain(operands)
-    axes = [Axis(names.fresh("t"), extent) for extent in shape]
-    scope, result = over(outer, axes), operands["Y"]
-    place = [0 if axis.extent == 1 or at in summed else axis.symbol for at, axis in enumerate(axes)]
-    kept = place if len(result.shape) == len(shape) else [x for at, x in enumerate(place) if at not in summed]
-    target = fold_value(through_memlets(result.at(*kept), call, scope), scope)
-    term = as_expr(fold_value(cast(reduced_term(call, axes, scope), result.dtype), scope))
-    return Contraction(tuple(axis for axis in axes if axis.extent != 1), target, term, fresh=True)
+def _of_sum(call: Call, outer: Scope, names: Names) -> Contraction | None:
+    """A node that sums, as a contraction. Simplify has made the producers of its terms its prologue."""
+    found = None if must_run(call) else call.node.comprehension(**stand_ins(call, outer))
+    if found is None or found.reduce != "sum":
+        return None
+    axes = [Axis(names.fresh("t"), extent) for extent in found.shape]
+    scope, at = over(outer, axes), {f"${number}": axis.position for number, axis in enumerate(axes)}
+    target, term = (fold_value(through_memlets(substitute(x, at), call, scope), scope) for x in found[1:3])
+    return Contraction(tuple(axis for axis in axes if axis.extent != 1), target, as_expr(term), fresh=True)

@@ -1,46 +1,33 @@
-"""Between a MatMul, with its memlets and strides, and the subscripts of its elements."""
+"""Between a call, with its memlets and strides, and the subscripts of its elements."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from collections.abc import Sequence as Row
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 from sdfg import ir
-from sdfg.ir import Array, Call, Memlet, Node, Range, Scope, Sequence
+from sdfg.analysis.regions import Regions, Span, contains, filled, hull
+from sdfg.ir import Array, Call, Formula, Memlet, Node, Scope, Sequence
+from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.scope import unravel
 from sdfg.ir.traverse import items, map_inner, with_items
+from sdfg.library_nodes.fused import with_formula
 from sdfg.library_nodes.matmul.node import MatMul, product_of
-from sdfg.library_nodes.matmul.product import Product
-from sdfg.symbolic import Const, Expr, Index, Load, Op, Symbol, dtypes, index, loads
+from sdfg.library_nodes.operators import Axis
+from sdfg.symbolic import Const, Expr, Index, Load, Op, dtypes, index
 from sdfg.transformations.simplify.folding import fold_value
-from sdfg.transformations.simplify.regions import Regions, Span, contains, filled, hull
 from sdfg.transformations.simplify.stages import stage_of
 
 
-class Axis(NamedTuple):
-    """An index that runs from 0 up to `extent`."""
-
-    name: str
-    extent: Index
-
-    @property
-    def symbol(self) -> Symbol:
-        return Symbol(self.name)
-
-    @property
-    def span(self) -> Span:
-        return Span(self.name, (0, self.extent - 1), True)
+def spans_of(axes: Iterable[Axis]) -> tuple[Span, ...]:
+    """The spans in which some axes run."""
+    return tuple(Span(axis.name, (0, axis.extent - 1), True) for axis in axes)
 
 
-# Stands where a product lacks one of m, n and k.
-UNIT = Axis("$99", 1)
-
-
-def over(scope: Scope, axes: Row[Axis]) -> Scope:
-    """A scope within loops over some axes."""
-    for axis in axes:
-        scope = scope.inside(ir.Map(axis.name, 0, axis.extent, 1, Sequence()))
-    return scope
+def matmul_of(call: Call) -> MatMul:
+    """The node of a call that `as_matmul` gave."""
+    return cast(MatMul, call.node)
 
 
 def as_matmul(node: Node) -> Call | None:
@@ -54,59 +41,43 @@ def as_matmul(node: Node) -> Call | None:
     return None if product is None or node.implementation else node.edit(node=product)
 
 
+def shape_of(call: Call, connector: str) -> tuple[Index, ...]:
+    """The shape in which a node sees an operand."""
+    return (call.node.footprint(connector) or (call.connected[connector].shape,))[0]
+
+
 def element(call: Call, connector: str, axes: Row[Axis], scope: Scope) -> Load:
-    """The element of A, B or Y at the last of some axes, in a scope that knows their extents."""
-    assert isinstance(call.node, MatMul)
-    shape, strides, offset = call.node.placement(connector)
-    at = [0 if extent == 1 else axis.symbol for extent, axis in zip(shape, axes[-len(shape) :], strict=True)]
-    memlet = call.connected[connector]
-    subscripts = memlet.subscripts(unravel(offset + index.dot(at, strides), memlet.shape, scope.facts))
-    found: Load = fold_value(scope[memlet.container].at(*subscripts), scope)
+    """The element of an operand that broadcasts to some axes, in a scope that knows their extents."""
+    memlet, footprint = call.connected[connector], call.node.footprint(connector)
+    at = tuple(broadcast_subscripts(shape_of(call, connector), tuple(axis.position for axis in axes)))
+    if footprint:
+        at = unravel(footprint[2] + index.dot(at, footprint[1]), memlet.shape, scope.facts)
+    found: Load = fold_value(scope[memlet.container].at(*memlet.subscripts(at)), scope)
     return found
 
 
-def weights(load: Expr, axes: Row[Axis]) -> list[tuple[tuple[Index, ...], Index]] | None:
-    """For each subscript of an element, the factor of each axis and the rest; None unless all are linear."""
-    if not isinstance(load, Load) or any(loads(x) for x in load.indices):
-        return None
-    found = [index.linear(subscript, [axis.symbol for axis in axes]) for subscript in load.indices]
-    return None if None in found else [row for row in found if row]
+def fused_value(call: Call, connector: str, axes: Row[Axis], scope: Scope, *first: Expr) -> Expr | None:
+    """What the prologue or the epilogue of a connector gives at one point, if there is one."""
+    found = call.node.fused(connector)
+    return found[0](*first, *(element(call, name, axes, scope) for name in found[1])) if found else None
 
 
-class Operand(NamedTuple):
-    """How a MatMul reaches the elements of A, B or Y."""
+def with_fused(call: Call, connector: str, formula: Formula, memlets: Row[Memlet]) -> Call:
+    """A call with another prologue or epilogue, whose inputs have these memlets."""
+    node = with_formula(call.node, connector, formula)
+    fused = node.fused(connector)
+    assert fused is not None
+    connected = call.connected | dict(zip(fused[1], memlets, strict=True))
+    return call.edit(node=node, memlets=tuple(connected[name] for name in node.connectors))
 
-    memlet: Memlet
-    strides: tuple[Index, ...]
-    offset: Index
 
-
-def flat_operand(load: Load, axes: Row[Axis], scope: Scope) -> Operand:
-    """An element that is linear in some axes, as strides into the whole of its container."""
-    container = scope[load.container]
-    found = index.linear(
-        index.dot(load.indices, index.dense_strides(container.shape)), [x.symbol for x in axes]
+def exists(load: Load, scope: Scope) -> bool:
+    """Whether an element can be seen to lie in its array."""
+    container, facts = scope[load.container], scope.facts
+    pairs = zip(load.indices, container.shape, strict=True)
+    return isinstance(container, Array) and all(
+        facts.nonnegative(g) for x, n in pairs for g in (x, n - 1 - x)
     )
-    assert found is not None
-    return Operand(container.whole, *found)
-
-
-def operand(load: Load, axes: Row[Axis], scope: Scope) -> Operand:
-    """An element that is linear in some axes, as slices where those can say it."""
-    rows = weights(load, axes)
-    assert rows is not None
-    used = [[at for at, factor in enumerate(factors) if factor != 0] for factors, _ in rows]
-    order = [at for own in used for at in own]
-    if any(len(own) > 1 for own in used) or len(set(order)) < len(order):
-        return flat_operand(load, axes, scope)
-    subset = tuple(
-        Range(rest, axes[own[0]].extent, factors[own[0]]) if own else rest
-        for own, (factors, rest) in zip(used, rows, strict=True)
-    )
-    memlet = Memlet(load.container, subset)
-    steps = dict(zip(order, index.dense_strides(memlet.shape), strict=True))
-    dense = index.dense_strides(tuple(axis.extent if at in steps else 1 for at, axis in enumerate(axes)))
-    return Operand(memlet, tuple(steps.get(at, dense[at]) for at in range(len(axes))), 0)
 
 
 def scaled(value: Expr, part: Expr) -> Any:
@@ -130,7 +101,7 @@ def absorb_initial_values(body: Sequence, outer: Scope, regions: Regions) -> Seq
     latest: dict[str, int] = {}
     for at, node in enumerate(items(body)):
         summary = regions.of(node, scope)
-        if isinstance(node, Call) and isinstance(node.node, Product) and node.node.beta == 1:
+        if isinstance(node, Call) and (product := product_of(node.node)) and product.beta == 1:
             array = scope.array(node.connected["Y"].container)
             (write,) = summary.writes(array.name)
             before = nodes[latest[array.name]] if array.name in latest else None
@@ -148,7 +119,7 @@ def absorb_initial_values(body: Sequence, outer: Scope, regions: Regions) -> Seq
                     and array.dtype not in dtypes.HALF
                     and len(summary.reads(array.name)) == 1
                     and filled(write, scope.facts) == stage.box
-                    and not getattr(node.node, "epilogue", None)
+                    and not product.epilogue
                 ):
                     nodes[latest[array.name]], nodes[at] = None, node.edit(node=node.node.edit(beta=factor))
         if node.effects.assigns or node.effects.jumps:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from sdfg import ir
 from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.regions import Regions
 from sdfg.ir import Array, Graph, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import map_inner
 from sdfg.transformations.simplify.folding import Folder
@@ -14,7 +15,6 @@ from sdfg.transformations.simplify.forwarding import forward_results
 from sdfg.transformations.simplify.inlining import Inliner
 from sdfg.transformations.simplify.liveness import drop_overwritten, drop_unneeded
 from sdfg.transformations.simplify.locality import Localiser
-from sdfg.transformations.simplify.regions import Regions
 
 _MAX_ROUNDS = 12
 # Each link of a chain copies the expression so far. So in a long sequence, short pieces are joined first.

@@ -12,7 +12,8 @@ import numpy as np
 
 from sdfg import ir
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Array, Memlet, Node, Range, Scope, Sequence, View
+from sdfg.ir import Array, Memlet, Node, Scope, Sequence, View
+from sdfg.ir.containers import slices_of
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import bound_names, is_gpu_map, items, rename, with_items
 from sdfg.symbolic import Const, Expr, Facts, Index, Load, Op, dtypes, free_symbols, index, substitute, values
@@ -139,30 +140,12 @@ def fold_value(value: Any, scope: Scope) -> Any:
     return _fold_function(value, scope.facts)
 
 
-def as_memlet(element: Load, shape: tuple[Index, ...]) -> Memlet | None:
-    """The memlet whose element ($0, $1, ...) is `element`, if slices can say that."""
-    pending = list(zip(ir.axes(len(shape)), shape, strict=True))
-    names = free_symbols(*ir.axes(len(shape)))
-    subset: list[Index | Range] = []
-    for subscript in element.indices:
-        if not pending or not (free_symbols(subscript) & names or pending[0][1] == 1):
-            subset.append(subscript)
-            continue
-        axis, count = pending.pop(0)
-        step, start = index.collect(subscript, axis)
-        if step == 0 and count != 1:
-            return None
-        subset.append(Range(start, count, 1 if count == 1 else step))
-    memlet = Memlet(element.container, tuple(subset))
-    return None if pending or free_symbols(*ir.expressions_in(memlet)) & names else memlet
-
-
 def _fold_memlet(memlet: Memlet, scope: Scope) -> Memlet:
     container = scope[memlet.container]
     if not isinstance(container, View):
         return memlet
     element = container.at(*memlet.subscripts(ir.axes(len(memlet.shape))))
-    return as_memlet(scope.over(memlet.shape).resolve(element), memlet.shape) or memlet
+    return slices_of(scope.over(memlet.shape).resolve(element), memlet.shape) or memlet
 
 
 def _without(known: Known, assigned: frozenset[str]) -> Known:

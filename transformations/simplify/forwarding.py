@@ -6,10 +6,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
 from sdfg import ir
+from sdfg.analysis.regions import Regions, Summary, nonempty, whole
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import items, with_items
 from sdfg.symbolic import Load, as_expr, coerce, index, substitute
-from sdfg.transformations.simplify.regions import Regions, Summary, nonempty, whole
 from sdfg.transformations.simplify.stages import Stage, spans_over, stage_of, written_box
 
 

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from sdfg import costs, ir
+from sdfg.analysis.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
 from sdfg.analysis.work import recomputation
-from sdfg.errors import InvalidGraph
+from sdfg.errors import InvalidGraph, TooLarge
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
 from sdfg.ir.nests import nest_and_items
 from sdfg.ir.traverse import N, items, map_nodes, with_items
-from sdfg.library_nodes.reductions.reduce import Reduce
+from sdfg.library_nodes.operators import Axis, NoFormula, Wiring, over
+from sdfg.library_nodes.shapes import broadcast_shape
 from sdfg.symbolic import Expr, Load, Op, free_symbols, index, loads, transform
 from sdfg.symbolic.rewrite import guarded_parts
-from sdfg.transformations.products.subscripts import Axis, over
-from sdfg.transformations.simplify.formulas import NoFormula, reduced_term, wire
-from sdfg.transformations.simplify.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
+from sdfg.transformations.products.subscripts import element, exists, fused_value, with_fused
 from sdfg.transformations.simplify.stages import Stage, is_injective, replace_loads, stage_of, store
 
 # The largest expression that is inlined, and the largest statement that inlining makes, in parts.
@@ -189,12 +190,12 @@ class Inliner:
         if {name, *definition.sources} & set(summary.written):
             return call
         if not array.shape and definition.pays():
-            with suppress(InvalidGraph, _TooLarge):
+            with suppress(InvalidGraph):
                 call = _substituted(call, stage)
         if all(memlet.container != name for memlet in call.memlets):
             return call
         if not isinstance(stage.value, Load):
-            return self._into_reduction(call, stage) if definition.single() else call
+            return self._into_prologue(call, stage) if definition.single() else call
         own = ir.axes(len(array.shape))
         source = stage.at(own)
         regular = isinstance(source, Load) and not any(
@@ -212,24 +213,27 @@ class Inliner:
             return call.edit(memlets=tuple(memlets))
         return call
 
-    def _into_reduction(self, call: ir.Call, stage: Stage) -> Node:
-        """A Reduce node computes the values itself, by its formula."""
-        node, name = call.node, stage.target.container
-        if not isinstance(node, Reduce) or stage.symbols & self.body.effects.assigns:
-            return call
-        shape, _ = node.domain(self.scope.operands(call))
-        axes = [Axis(self.names.fresh("t"), extent) for extent in shape]
-        scope = over(self.scope, axes)
-        try:
-            value = replace_loads(reduced_term(call, axes, scope), name, lambda load: stage.at(load.indices))
-            formula, memlets, views = wire(value, axes, scope, self.names)
-        except (InvalidGraph, NoFormula):
-            return call
-        moving = free_symbols(*ir.expressions_in(views)) & self.body.effects.assigns
-        if moving or not memlets or any(axis.extent != 1 and axis.name not in value.symbols for axis in axes):
-            return call
-        self.views.update((view.name, view) for view in views)
-        return call.edit(node=node.edit(formula=formula), memlets=(*memlets, call.memlets[-1]))
+    def _into_prologue(self, call: ir.Call, stage: Stage) -> Node:
+        """A node that takes a prologue computes the values itself."""
+        name, assigned = stage.target.container, self.body.effects.assigns
+        for connector in () if stage.symbols & assigned else call.node.takes_prologue:
+            inputs = {x: call.connected[x] for x in (call.node.fused(connector) or (None, (connector,)))[1]}
+            if all(memlet.container != name for memlet in inputs.values()):
+                continue
+            axes = [Axis(self.names.fresh("t"), extent) for extent in broadcast_shape(inputs)]
+            scope, wiring = over(self.scope, axes), Wiring(axes, self.names)
+            term = fused_value(call, connector, axes, scope)
+            term = element(call, connector, axes, scope) if term is None else term
+            try:
+                value = replace_loads(term, name, lambda load: stage.at(load.indices))
+                formula, memlets = wiring.formula(value, partial(exists, scope=scope), whole_rank=True)
+            except (InvalidGraph, NoFormula):
+                continue
+            moving = free_symbols(*ir.expressions_in(tuple(wiring.views))) & assigned
+            if memlets and not moving and all(x.extent == 1 or x.name in value.symbols for x in axes):
+                self.views.update((view.name, view) for view in wiring.views)
+                call = with_fused(call, connector, formula, memlets)
+        return call
 
     def _into_statement(self, node: Node, summary: Summary, definition: _Definition) -> Node:
         stage, written = definition.stage, set(summary.written)
@@ -244,7 +248,7 @@ class Inliner:
         stale = [load for load in dict.fromkeys(late) if not self._stays(load, stage, node, summary)]
         try:
             return self._with_snapshots(node, definition, stale) if stale else _substituted(node, stage)
-        except (InvalidGraph, _TooLarge):
+        except InvalidGraph:
             return node
 
     def _stays(self, load: Load, stage: Stage, node: Node, summary: Summary) -> bool:
@@ -285,10 +289,6 @@ class Inliner:
         return b.result()
 
 
-class _TooLarge(Exception):
-    pass
-
-
 def _assigned(node: Node) -> frozenset[str]:
     """The symbols that an item assigns before it has read all that it reads."""
     return frozenset(x.symbol for x in ir.walk(node) if isinstance(x, ir.Assign) and x is not node)
@@ -308,7 +308,7 @@ def _substituted(root: N, stage: Stage) -> N:
     def inlined(expr: Any) -> Any:
         result = replace_loads(expr, name, lambda load: stage.at(load.indices))
         if isinstance(result, Expr) and (result.size > _MAX_GROWN or result.depth > 2 * _MAX_DEPTH):
-            raise _TooLarge
+            raise TooLarge
         return result
 
     def change(node: Node) -> Node:

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 from sdfg import ir
 from sdfg.analysis.failures import must_run
+from sdfg.analysis.regions import Box, Regions, covers, filled, forget, remember
 from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import is_gpu_map, items, with_items
 from sdfg.symbolic import free_symbols
-from sdfg.transformations.simplify.regions import Box, Regions, covers, filled, forget, remember
 
 
 def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence:

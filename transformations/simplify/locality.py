@@ -7,12 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
-from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
-from sdfg.ir.base import evaluating
-from sdfg.ir.traverse import items, map_loads, map_nodes, rename, with_items
-from sdfg.symbolic import Facts, Index, IndexExpr, Load, free_symbols, index
-from sdfg.transformations.simplify.forwarding import positions
-from sdfg.transformations.simplify.regions import (
+from sdfg.analysis.regions import (
     REMEMBERED,
     Access,
     Box,
@@ -25,6 +20,11 @@ from sdfg.transformations.simplify.regions import (
     nonempty,
     remember,
 )
+from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
+from sdfg.ir.base import evaluating
+from sdfg.ir.traverse import items, map_loads, map_nodes, rename, with_items
+from sdfg.symbolic import Facts, Index, IndexExpr, Load, free_symbols, index
+from sdfg.transformations.simplify.forwarding import positions
 
 # The widest window to which an axis of unknown extent is cut.
 _MAX_WINDOW = 4096

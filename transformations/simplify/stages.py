@@ -8,6 +8,16 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.analysis.failures import must_run
+from sdfg.analysis.regions import (
+    Access,
+    Box,
+    Span,
+    filled,
+    hull,
+    nonempty,
+    span_of,
+    unit_term,
+)
 from sdfg.ir import Names, Node, Scope
 from sdfg.ir.nests import is_pinned, nest_and_items
 from sdfg.ir.traverse import rename
@@ -29,16 +39,6 @@ from sdfg.symbolic import (
 )
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.simplify.folding import fold_value
-from sdfg.transformations.simplify.regions import (
-    Access,
-    Box,
-    Span,
-    filled,
-    hull,
-    nonempty,
-    span_of,
-    unit_term,
-)
 
 
 @dataclass(frozen=True)

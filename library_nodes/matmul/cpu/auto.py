@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
-from sdfg.library_nodes.matmul.cpu.blas import emit_blas, strides_of
-from sdfg.library_nodes.matmul.cpu.small import emit_small, transposed
+from sdfg.library_nodes.matmul.cpu.blas import emit_blas
+from sdfg.library_nodes.matmul.cpu.small import emit_small
 from sdfg.library_nodes.matmul.cpu.tiled import emit_tiled
-from sdfg.library_nodes.matmul.product import Problem, Product, is_small
+from sdfg.library_nodes.matmul.problem import Problem, strides_of, transposed
+from sdfg.library_nodes.matmul.product import Product, is_small
 from sdfg.symbolic import dtypes, index
 
 _STRIP = 1024

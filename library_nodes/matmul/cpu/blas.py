@@ -7,65 +7,15 @@ from dataclasses import replace
 from typing import Any
 
 from sdfg.errors import Refused
-from sdfg.ir import Call, Container, Emitter, Memlet, Names, Range
+from sdfg.ir import Call, Container, Emitter, Memlet, Range
 from sdfg.ir.emit import connect
-from sdfg.ir.scope import unravel
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES, Dot, Gemm, Gemv
-from sdfg.library_nodes.matmul.product import Problem, Product
+from sdfg.library_nodes.matmul.problem import Problem, fold_batch, strides_of
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Index, index
 
 # A result that BLAS cannot write directly is made in tiles of about this many elements, which stay in cache.
 _TILE_ELEMENTS, _MIN_TILE_ROWS = 1 << 16, 192
-
-
-def strides_of(b: Emitter, x: Container) -> tuple[Index, ...] | None:
-    """The strides of a container's elements in memory, or None if they are not evenly spaced."""
-    layout = b.scope.layout(x.whole)
-    return None if layout is None else layout[2]
-
-
-def fold_batch(b: Emitter, problem: Problem) -> Problem:
-    """The problem with as many batch axes as possible merged into m: those along which B is shared."""
-    batch, steps = problem.batch, strides_of(b, problem.B)
-    own = zip(problem.B.shape[:-2], steps or problem.B.shape, strict=False)
-    shared = [True] * (len(batch) + 2 - len(problem.B.shape)) + [
-        n == 1 or (bool(steps) and s == 0) for n, s in own
-    ]
-    for count in range(len(batch), 0, -1):
-        rows = index.multiply(*batch[-count:], problem.m)
-        varying = [x for x in problem.extras if any(n != 1 for n in x.shape[-2 - count : -1])]
-        parts = [problem.A, problem.Y, *varying]
-        if not all(shared[-count:]) or not all(_mergeable(b, x, count, rows) for x in parts):
-            continue
-        left, result = (_merge(b, x, count) for x in parts[:2])
-        extras = tuple(_merge(b, x, count) if x in varying else _drop(b, x, count) for x in problem.extras)
-        return replace(problem, A=left, B=_drop(b, problem.B, count), Y=result, extras=extras)
-    return problem
-
-
-def _mergeable(b: Emitter, x: Container, count: int, rows: Index) -> bool:
-    trial = Emitter(b.scope, Names([x.name]), b.target)
-    if len(x.shape) < count + 2 or index.multiply(*x.shape[-2 - count : -1]) != rows:
-        return False
-    return strides_of(trial, _merge(trial, x, count)) is not None
-
-
-def _merge(b: Emitter, x: Container, count: int) -> Container:
-    """A view with the last `count` batch axes merged into the rows."""
-    extents = x.shape[-2 - count : -1]
-    shape = (*x.shape[: -2 - count], index.multiply(*extents), x.shape[-1])
-    return b.view(
-        f"{x.name}_rows", x, shape, subscripts=lambda *at: (*at[:-2], *unravel(at[-2], extents), at[-1])
-    )
-
-
-def _drop(b: Emitter, x: Container, count: int) -> Container:
-    """A view without the last `count` batch axes, along which nothing changes."""
-    count = min(count, len(x.shape) - 2)
-    if count <= 0:
-        return x
-    shape = (*x.shape[: -2 - count], *x.shape[-2:])
-    return b.view(f"{x.name}_shared", x, shape, subscripts=lambda *at: (*at[:-2], *[0] * count, *at[-2:]))
 
 
 def _expressible(b: Emitter, x: Container, dtype: str) -> bool:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from sdfg.ir import Container, Emitter
-from sdfg.library_nodes.matmul.cpu.blas import fold_batch, strides_of
-from sdfg.library_nodes.matmul.product import MAX_SMALL, Problem, Product, fused, is_small
+from sdfg.library_nodes.matmul.problem import Problem, fold_batch, fused, strides_of, transposed
+from sdfg.library_nodes.matmul.product import MAX_SMALL, Product, is_small
 from sdfg.symbolic import Expr, Index, dtypes, index
 from sdfg.target import Target
 
@@ -103,20 +102,6 @@ def register_tile(
 def _even(extent: Index, most: int) -> int:
     """A block size up to `most` that leaves no tiny last block."""
     return -(-extent // -(-extent // most)) if isinstance(extent, int) and extent else most
-
-
-def transposed(b: Emitter, p: Problem) -> Problem:
-    def turn(x: Container) -> Container:
-        shape = (1,) * (2 - len(x.shape)) + x.shape
-        turned = (*shape[:-2], shape[-1], shape[-2])
-        return b.view(
-            f"{x.name}_t",
-            x,
-            turned,
-            subscripts=lambda *at: (*at[:-2], at[-1], at[-2])[len(at) - len(x.shape) :],
-        )
-
-    return replace(p, A=turn(p.B), B=turn(p.A), Y=turn(p.Y), extras=tuple(map(turn, p.extras)))
 
 
 def unit_columns(b: Emitter, x: Container) -> bool:

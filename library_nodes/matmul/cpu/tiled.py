@@ -6,9 +6,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from sdfg.ir import Array, Container, Emitter
-from sdfg.library_nodes.matmul.cpu.blas import fold_batch, strides_of
 from sdfg.library_nodes.matmul.cpu.small import Columns, lanes_of, register_tile, row_major, tile_rows
-from sdfg.library_nodes.matmul.product import Problem, Product, fused
+from sdfg.library_nodes.matmul.problem import Problem, fold_batch, fused, strides_of
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Expr, Index, Symbol, as_expr, cast, dtypes, index
 from sdfg.target import Target
 

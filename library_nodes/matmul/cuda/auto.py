@@ -12,10 +12,11 @@ from sdfg.ir import Container, Emitter, Map
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cuda import small, tensor_core
 from sdfg.library_nodes.matmul.cuda.cublas import emit_cublas
-from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, launched_problem, strides_of
+from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, launched_problem
 from sdfg.library_nodes.matmul.cuda.tiled import emit_tiled
 from sdfg.library_nodes.matmul.loops import emit_loops
-from sdfg.library_nodes.matmul.product import Problem, Product
+from sdfg.library_nodes.matmul.problem import Problem, strides_of
+from sdfg.library_nodes.matmul.product import Product
 from sdfg.symbolic import Expr, Index, dtypes, index, values
 
 _TINY = 16

@@ -12,7 +12,8 @@ from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.library import register
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cuda import layouts
-from sdfg.library_nodes.matmul.product import Problem, Product, flops
+from sdfg.library_nodes.matmul.problem import Problem, strides_of
+from sdfg.library_nodes.matmul.product import Product, flops
 from sdfg.symbolic import Index, as_dtype, as_expr, dtypes, ne, values
 from sdfg.target import Target
 
@@ -73,7 +74,7 @@ def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:
     half = _supported(problem.A.dtype, problem.B.dtype, problem.acc, problem.acc)
     dtype = problem.A.dtype if half else problem.acc
     left, right = (
-        x if x.dtype == dtype and layouts.strides_of(b, x) else layouts.dense_copy(b, x, dtype)
+        x if x.dtype == dtype and strides_of(b, x) else layouts.dense_copy(b, x, dtype)
         for x in (problem.A, problem.B)
     )
     node = CublasGemm(tf32)
@@ -88,11 +89,7 @@ def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:
         with b.maps("i", sums.shape) as at:
             problem.store(b, at, sums.at(*at))
 
-    suits = (
-        problem.epilogue is None
-        and problem.Y.dtype in (dtype, problem.acc)
-        and layouts.strides_of(b, problem.Y)
-    )
+    suits = problem.epilogue is None and problem.Y.dtype in (dtype, problem.acc) and strides_of(b, problem.Y)
     # If alpha is 0, cuBLAS skips the product, and with it any NaN.
     direct = as_expr(ne(problem.alpha, 0)) if suits else values.FALSE
     layouts.choose(b, [(direct, directly), (values.TRUE, through_sums)])

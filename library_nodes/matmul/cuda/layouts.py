@@ -10,7 +10,8 @@ from typing import Any
 from sdfg.analysis.gpu import in_kernel
 from sdfg.errors import Refused
 from sdfg.ir import Container, Emitter
-from sdfg.library_nodes.matmul.product import Problem, Product
+from sdfg.library_nodes.matmul.problem import Problem, fold_batch, strides_of, transposed
+from sdfg.library_nodes.matmul.product import MAX_SMALL, Product
 from sdfg.symbolic import Expr, Index, as_expr, index, loads, op, values
 
 # Blocks that keep a large card busy. With fewer, a smaller tile is better.
@@ -25,6 +26,8 @@ def launched_problem(node: Product, b: Emitter, operands: dict[str, Container]) 
             "inside-kernel", why="it stands in a kernel, which cannot launch another", hint='use "loops"'
         )
     problem = node.problem(b, **operands)
+    if not all(isinstance(x, int) and x <= MAX_SMALL for x in (problem.m, problem.n, problem.k)):
+        problem = fold_batch(b, problem)
     output = b.scope.array(problem.Y.name).name
     for name in ("alpha", "beta"):
         factor = getattr(problem, name)
@@ -35,34 +38,15 @@ def launched_problem(node: Product, b: Emitter, operands: dict[str, Container]) 
     return problem
 
 
-def strides_of(b: Emitter, container: Container) -> tuple[Index, ...] | None:
-    """The strides in memory, with 0 for an axis of extent 1; None if the elements are not evenly spaced."""
-    layout = b.scope.layout(container.whole)
-    return None if layout is None else layout[2]
-
-
 def is_column_major(b: Emitter, matrix: Container) -> bool:
     """Whether neighbours in memory lie in one column."""
     strides = strides_of(b, matrix)
     return strides is not None and strides[-2] in (1, -1) and strides[-1] not in (1, -1)
 
 
-def transposed(b: Emitter, x: Container) -> Container:
-    """A view with the last two axes swapped. A vector is taken as a row, as in broadcasting."""
-    if len(x.shape) < 2:
-        return b.view(f"{x.name}_t", x, (*x.shape, 1), subscripts=lambda i, _: (i,)) if x.shape else x
-    shape = (*x.shape[:-2], x.shape[-1], x.shape[-2])
-    return b.view(f"{x.name}_t", x, shape, subscripts=lambda *at: (*at[:-2], at[-1], at[-2]))
-
-
 def with_row_major_result(b: Emitter, problem: Problem) -> Problem:
     """The problem, or else its transpose, so that the rows of Y are what threads write together."""
-    if not is_column_major(b, problem.Y):
-        return problem
-    left, right, result, *extras = (
-        transposed(b, x) for x in (problem.B, problem.A, problem.Y, *problem.extras)
-    )
-    return replace(problem, A=left, B=right, Y=result, extras=tuple(extras))
+    return transposed(b, problem) if is_column_major(b, problem.Y) else problem
 
 
 def dense_copy(b: Emitter, source: Container, dtype: Any) -> Container:

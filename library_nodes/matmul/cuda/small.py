@@ -13,7 +13,7 @@ from sdfg.ir.scope import unravel
 from sdfg.library_nodes.matmul.cuda import layouts
 from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.loops import emit_loops
-from sdfg.library_nodes.matmul.product import Problem, fused
+from sdfg.library_nodes.matmul.problem import Problem, fused
 from sdfg.symbolic import Expr, Index, cast, dtypes, index, values
 
 LARGEST = 32

@@ -11,7 +11,7 @@ from sdfg.ir.containers import broadcast_subscripts
 from sdfg.library_nodes.instructions.tiles import MAX_RANK, PANEL, TileLoad, TileMma, TileStore
 from sdfg.library_nodes.matmul.cuda import layouts
 from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
-from sdfg.library_nodes.matmul.product import Problem
+from sdfg.library_nodes.matmul.problem import Problem, strides_of
 from sdfg.symbolic import Index, Symbol, dtypes, index, values
 
 # Tiles are visited in bands of this many rows of the result, so that neighbours find operands in the cache.
@@ -84,7 +84,7 @@ class _Source(NamedTuple):
 
     @staticmethod
     def of(b: Emitter, x: Container) -> _Source:
-        batch, strides = x.shape[:-2], layouts.strides_of(b, x)
+        batch, strides = x.shape[:-2], strides_of(b, x)
         kept = [axis for axis in range(len(batch)) if strides and strides[axis] != 0]
         if strides is None or len(kept) + 2 > MAX_RANK:
             copy = layouts.dense_copy(b, x, x.dtype)

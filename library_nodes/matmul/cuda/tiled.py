@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sdfg.ir import Array, Emitter
 from sdfg.library_nodes.matmul.cuda import layouts
 from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
-from sdfg.library_nodes.matmul.product import Problem, fused
+from sdfg.library_nodes.matmul.problem import Problem, fused
 from sdfg.symbolic import Expr, Index, Symbol, cast, dtypes, index, values, where
 
 # The lanes of a warp form 4 rows of 8.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from sdfg import ir
@@ -47,20 +47,9 @@ class _Parameter(NamedTuple):
 def generate(graph: ir.Graph, target: Target) -> Program:
     """The program of a lowered graph."""
     printer = _CpuPrinter(target)
-
-    def body() -> None:
-        printer.variables(graph.body.effects.assigns - set(graph.symbols))
-        printer.contents(graph.body, graph.scope)
-
-    slots = {c_name(name): f"data[{at}]" for at, name in enumerate(graph.arrays)}
-    slots |= {c_name(name): f"symbols[{at}]" for at, name in enumerate(graph.symbols)}
-    given = [
-        f"*({kind} *){slots[name]}" if "data" in slots[name] and "*" not in kind else slots[name]
-        for kind, name, _ in printer.function("sdfg_body", graph.body, graph.scope, body)
-    ]
-    printer.functions.append(
-        f"int sdfg_run(void **data, const int64_t *symbols) {{\n    return sdfg_body({', '.join(given)});\n}}"
-    )
+    slots = {name: f"data[{at}]" for at, name in enumerate(graph.arrays)}
+    run = printer.called(graph, slots | {name: f"symbols[{at}]" for at, name in enumerate(graph.symbols)})
+    printer.functions.append(f"int sdfg_run(void **data, const int64_t *symbols) {{\n    return {run};\n}}")
     code = "\n\n".join(printer.functions)
     links = f"void *sdfg_links[{len(printer.routines) + 1}];"
     source = "\n".join([_PREAMBLE + links, definitions(code, _HEADERS), "", code, ""])
@@ -75,6 +64,7 @@ class _CpuPrinter(StatementPrinter):
         self.target = target
         self.functions: list[str] = []
         self.routines: list[str] = []
+        self._graphs: dict[ir.Graph, tuple[str, list[_Parameter]]] = {}
         # The scalars that are C variables in the current function, and the symbols that it has used.
         self._values: set[str] = set()
         self._symbols: set[str] = set()
@@ -83,6 +73,25 @@ class _CpuPrinter(StatementPrinter):
         if name not in self.routines:
             self.routines.append(name)
         return f"sdfg_links[{self.routines.index(name) + 1}]"
+
+    def called(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
+        def body() -> None:
+            self.variables(graph.body.effects.assigns - set(graph.symbols))
+            self.contents(graph.body, graph.scope)
+
+        if graph not in self._graphs:
+            name = self.temporary("sdfg_function") if self._graphs else "sdfg_body"
+            self._graphs[graph] = name, []
+            # The function's names are its own, so the caller must not learn of them.
+            saved, self._symbols = self._symbols, set()
+            self._graphs[graph][1].extend(self.function(name, graph.body, graph.scope, body))
+            self._symbols = saved
+        (name, parameters), given = self._graphs[graph], {c_name(x): text for x, text in arguments.items()}
+        arrays = {c_name(x.name) for x in graph.arrays.values()}
+        texts = (
+            f"*({t} *){given[x]}" if x in arrays and "*" not in t else given[x] for t, x, _ in parameters
+        )
+        return f"{name}({', '.join(texts)})"
 
     def symbol(self, name: str) -> str:
         self._symbols.add(name)

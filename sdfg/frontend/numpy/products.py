@@ -1,4 +1,4 @@
-"""Products of arrays. Each contraction of two operands is one MatMul, over views of them."""
+"""Products of arrays. A contraction of two operands is a MatMul if it has that form, and else a Contract."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.numpy.broadcasting import agree, assign, broadcast, show
 from sdfg.frontend.numpy.elementwise import apply, astype, result_type
-from sdfg.frontend.numpy.views import flattened, library, moveaxis, one_axis, regrouped, reshaped, some_axes
-from sdfg.frontend.tracing.trace import current, gathers
+from sdfg.frontend.numpy.views import flattened, library, moveaxis, one_axis, reshaped, some_axes
+from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import (
     FUNCTIONS,
     Array,
@@ -26,9 +26,8 @@ from sdfg.frontend.tracing.values import (
     traced,
     whole,
 )
-from sdfg.library_nodes import MatMul
-from sdfg.symbolic import DType, Index, as_dtype, dtypes, index
-from sdfg.symbolic.expr import Op
+from sdfg.library_nodes import Contract, MatMul
+from sdfg.symbolic import DType, Index, as_dtype, dtypes
 
 Labels = Sequence[Hashable]
 
@@ -45,36 +44,6 @@ class Factor(NamedTuple):
         shape = tuple(extents[label] if label in self.labels else 1 for label in labels)
         return self.array.viewed(shape, tuple(own[label] for label in self.labels))
 
-    def part(self, labels: Labels) -> Array:
-        """The view with only these axes, the others having the extent 1."""
-        return _labelled(self.array, [label if label in labels else None for label in self.labels]).array
-
-
-def _adjacent(factor: Factor, first: Hashable, second: Hashable, extents: dict[Hashable, Index]) -> bool:
-    """Whether two axes can be seen as one."""
-    view = factor.over(
-        [*(label for label in factor.labels if label not in (first, second)), first, second], extents
-    )
-    merged = regrouped(view, (*view.extents[:-2], extents[first] * extents[second]))
-    return isinstance(merged, Array) and (factor.array.buffer.row_major or not merged.flat_)
-
-
-def _group(labels: list[Hashable], factors: list[Factor], extents: dict[Hashable, Index]) -> list[Hashable]:
-    """The last run of labels that can be seen as one axis in all of some factors."""
-    start = len(labels) - 1
-    while start > 0 and all(_adjacent(x, labels[start - 1], labels[start], extents) for x in factors):
-        start -= 1
-    return labels[max(start, 0) :]
-
-
-def _is_swept(factor: Factor, kept: Labels, other: Factor) -> bool:
-    """Whether a factor is a formula whose elements are each used once, so that it needs no memory."""
-    buffer = factor.array.buffer
-    lazy = not (buffer.container or buffer.name or buffer.used) and (
-        gathers(buffer.formula) or isinstance(buffer.formula, Op)
-    )
-    return lazy and len(factor.labels) > len(kept) and {*other.labels} <= {*factor.labels}
-
 
 def contract(
     left: Factor,
@@ -85,38 +54,35 @@ def contract(
     out: Array | None = None,
 ) -> Array:
     """The sum of products over the labels that are not kept, each of which both factors have."""
-    if (
-        out is None
-        and dtype not in (*dtypes.HALF, dtypes.BOOL)
-        and (_is_swept(left, kept, right) or _is_swept(right, kept, left))
-    ):
-        labels = [*kept, *(label for label in left.labels if label not in kept)]
-        terms = apply(np.multiply, left.over(labels, extents), right.over(labels, extents), dtype=dtype)
-        return as_array(call(np.sum, terms, tuple(range(len(kept), len(labels))), dtype))
     shape = tuple(extents[label] for label in kept)
     result = Factor(whole(current().allocate(shape, dtype)) if out is None else out, kept)
-    if (
-        kept
-        and kept[-1] not in right.labels
-        and any(x in right.labels and x not in left.labels for x in kept)
-    ):
-        left, right = right, left
-    rows = _group([x for x in kept if x not in right.labels], [left, result], extents)
-    columns = _group([x for x in kept if x not in left.labels], [right, result], extents)
-    batch = [label for label in kept if label not in rows + columns]
-    summed = [label for label in left.labels if label not in kept]
-
-    def matrices(factor: Factor, *groups: list[Hashable]) -> Array:
-        view = factor.over([*batch, *groups[0], *groups[1]], extents)
-        sizes = (index.multiply(*(extents[label] for label in group)) for group in groups)
-        return reshaped(view, (*view.extents[: len(batch)], *sizes))
-
-    a, b = matrices(left, rows, summed), matrices(right, summed, columns)
-    natural = dtypes.promote(a.type, b.type) == dtype
-    node = MatMul(
-        a.extents, b.extents, acc_dtype=None if natural else dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+    natural = dtypes.promote(left.array.type, right.array.type) == dtype
+    acc = None if natural else dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+    letters = dict(
+        zip(dict.fromkeys((*left.labels, *right.labels)), string.ascii_letters[8:] + "abcdefgh", strict=False)
     )
-    library(node, A=a, B=b, Y=matrices(result, rows, columns))
+    summed = [label for label in left.labels if label not in kept]
+    m, n = (
+        [x for x in kept if x in own.labels and x not in other.labels][-1:]
+        for own, other in ((left, right), (right, left))
+    )
+    batch = list(kept[: len(kept) - len(m + n)])
+    if len(summed) == 1 and list(kept) == [*batch, *m, *n]:
+        # A label that nothing has stands for an axis of extent 1.
+        m, n = m or [None], n or [None]
+        leads = (
+            batch[min((batch.index(x) for x in own.labels if x in batch), default=len(batch)) :]
+            for own in (left, right)
+        )
+        a, b = (
+            own.over([*lead, *core], extents)
+            for own, lead, core in zip((left, right), leads, (m + summed, summed + n), strict=True)
+        )
+        library(MatMul(a.extents, b.extents, acc_dtype=acc), A=a, B=b, Y=result.over(kept, extents))
+    else:
+        terms = ["".join(letters[label] for label in own.labels) for own in (left, right, result)]
+        a, b, y = (own.over(own.labels, extents) for own in (left, right, result))
+        library(Contract("{},{}->{}".format(*terms), acc_dtype=acc), A=a, B=b, Y=y)
     return result.array
 
 

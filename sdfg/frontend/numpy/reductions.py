@@ -14,10 +14,8 @@ from sdfg.frontend.numpy.broadcasting import agree, assign, converted
 from sdfg.frontend.numpy.creation import along
 from sdfg.frontend.numpy.elementwise import apply, astype, in_order, select
 from sdfg.frontend.numpy.masks import Selection, lazy
-from sdfg.frontend.numpy.products import Factor, contract
-from sdfg.frontend.numpy.views import array_at, expand_dims, flattened, library, one_axis, some_axes
-from sdfg.frontend.tracing.regions import Shape
-from sdfg.frontend.tracing.trace import current, gathers
+from sdfg.frontend.numpy.views import expand_dims, flattened, library, one_axis, some_axes
+from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import (
     FUNCTIONS,
     Array,
@@ -36,20 +34,15 @@ from sdfg.frontend.tracing.values import (
 from sdfg.library_nodes import Reduce, Scan, Sort
 from sdfg.symbolic import (
     DType,
-    Expr,
-    Load,
     as_dtype,
     as_expr,
     coerce,
     eq,
-    free_symbols,
     index,
-    loads,
     op,
-    transform,
 )
-from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, HALF, INT64, UINT64, kind, promote
-from sdfg.symbolic.expr import Const, Op
+from sdfg.symbolic.dtypes import BOOL, FLOAT64, HALF, INT64, UINT64, kind
+from sdfg.symbolic.expr import Const
 from sdfg.symbolic.operations import identity
 from sdfg.symbolic.values import all_of
 
@@ -69,83 +62,13 @@ def _result_dtype(operation: str, own: DType, given: Any) -> DType:
     return BOOL if operation in ("any", "all") else INT64 if operation.startswith("arg") else own
 
 
-def _operand(element: Load, shape: Shape) -> Array:
-    """The elements that a load runs over, with the extent 1 along the axes on which it stays."""
-    moving = free_symbols(element)
-    return array_at(
-        element, tuple(extent if f"${axis}" in moving else 1 for axis, extent in enumerate(shape))
-    )
-
-
-def _uncast(value: Expr) -> Expr:
-    return value.args[0] if isinstance(value, Op) and value.name == "cast" else value
-
-
-def _as_product(value: Expr, shape: Shape, axes: tuple[int, ...], dtype: DType) -> Array | None:
-    """A sum of products as a MatMul, if each factor has an axis along which the other is repeated."""
-    product = _uncast(value)
-    widened = product.dtype in HALF and dtype == FLOAT32 and value.dtype in (product.dtype, dtype)
-    if product.label != "multiply" or not (widened or product.dtype == value.dtype == dtype):
-        return None
-    elements = [_uncast(arg) for arg in product.args]
-    if not all(
-        isinstance(x, Load) and len(loads(x)) == 1 and promote(x.dtype, product.dtype) == product.dtype
-        for x in elements
-    ):
-        return None
-    left, right = ([a for a in range(len(shape)) if f"${a}" in x.symbols and shape[a] != 1] for x in elements)
-    summed = {axis for axis in axes if shape[axis] != 1}
-    if not (summed and summed <= {*left} & {*right} and {*left} - {*right} and {*right} - {*left}):
-        return None
-    kept = [axis for axis in range(len(shape)) if axis not in axes]
-    if any(shape[axis] != 1 and axis not in left + right for axis in kept):
-        return None
-    extents: dict[Any, Any] = dict(enumerate(shape))
-    factors = [
-        Factor(Factor(_operand(x, shape), range(len(shape))).part(labels), labels)
-        for x, labels in zip(loads(product), (left, right), strict=True)
-    ]
-    labels = [axis for axis in kept if shape[axis] != 1]
-    return Factor(contract(factors[0], factors[1], labels, extents, dtype), labels).over(kept, extents)
-
-
-def _inputs(value: Expr, shape: Shape) -> tuple[ir.Formula | None, dict[str, Traced]]:
-    """A formula over a shape as the formula and the operands of a Reduce."""
-    elements = list(dict.fromkeys(loads(value)))
-    moving = {f"${axis}" for axis, extent in enumerate(shape) if extent != 1}
-    if elements and moving <= free_symbols(*elements) and all(len(loads(x)) == 1 for x in elements):
-        if isinstance(value, Load):
-            return None, {"X": _operand(value, shape)}
-        names = {x: Load(f"x{at}", (), x.dtype) for at, x in enumerate(elements)}
-        inner = as_expr(transform(value, lambda e: names.get(e, e)))
-        if not any(name[0] == "$" for name in inner.symbols):
-            formula = ir.Formula(tuple((x.container, x.dtype) for x in names.values()), inner)
-            return formula, {name.container: _operand(x, shape) for x, name in names.items()}
-    return None, {"X": array_of(shape, value)}
-
-
-def _gathered_sum(value: Expr, shape: Shape, dtype: DType) -> Array:
-    """The sum of a formula that a Reduce cannot take, in double precision."""
-    trace = current()
-    wide = promote(dtype, FLOAT64) if kind(dtype) in "fc" else dtype
-    total = trace.locate(trace.allocate((), wide, "total", zeroed=True), ())
-    trace.fill(shape, total, coerce(value, dtype), reduce="sum")
-    return array_of((), coerce(total, dtype))
-
-
 def _reduce(operation: Any, array: Array, axes: tuple[int, ...], dtype: DType) -> Array:
     trace, shape = current(), array.extents
     if operation in ("min", "max", "argmin", "argmax"):
         for axis in axes:
             trace.require(as_expr(shape[axis]) > 0, ValueError, f"a zero-size array has no {operation}")
-    value = array.at()
-    result = _as_product(value, shape, axes, dtype) if operation == "sum" else None
-    if operation == "sum" and gathers(value) and len(axes) == len(shape) and kind(dtype) != "b":
-        result = _gathered_sum(value, shape, dtype)
-    if result is None:
-        formula, operands = _inputs(value, shape)
-        result = whole(trace.allocate(tuple(n for axis, n in enumerate(shape) if axis not in axes), dtype))
-        library(Reduce(operation, axes, formula), **operands, Y=result)
+    result = whole(trace.allocate(tuple(n for axis, n in enumerate(shape) if axis not in axes), dtype))
+    library(Reduce(operation, axes), X=array, Y=result)
     result.buffer.row_major = result.ndim < 2 or in_order(array)
     return result
 
@@ -272,9 +195,8 @@ def _extreme_of_any(operation: Any, array: Array, axes: tuple[int, ...], dtype: 
     result = whole(trace.allocate(tuple(n for axis, n in enumerate(shape) if axis not in axes), dtype))
     assign(result, _neutral(operation, dtype).value)
     if not any(empty):
-        formula, operands = _inputs(array.at(), shape)
         with trace.branch(all_of(*(as_expr(shape[axis]) > 0 for axis in axes))):
-            library(Reduce(operation, axes, formula), **operands, Y=result)
+            library(Reduce(operation, axes), X=array, Y=result)
     return result
 
 

@@ -27,6 +27,7 @@ from sdfg.frontend.tracing.values import (
     to_index,
     traced,
 )
+from sdfg.ir.containers import slices_of
 from sdfg.ir.emit import connect
 from sdfg.symbolic import Index, Load, eq, index
 
@@ -326,20 +327,8 @@ def array_at(element: Load, shape: Shape) -> Array:
 
 def memlet(array: Traced) -> ir.Memlet:
     """The elements of a stand-in as a part of its container, or else as a view of their own."""
-    place, own = array.located(), ir.axes(array.ndim)
-    subset: list[Index | ir.Range] = []
-    axis = 0
-    for subscript in place.indices:
-        parts = index.linear(subscript, own)
-        moving = [at for at, step in enumerate(parts[0]) if step != 0] if parts else [-1]
-        if parts and axis < array.ndim and (moving == [axis] or (not moving and array.extents[axis] == 1)):
-            subset.append(ir.Range(parts[1], array.extents[axis], parts[0][axis] if moving else 1))
-            axis += 1
-        elif not moving:
-            subset.append(subscript)
-    if axis == array.ndim and len(subset) == len(place.indices):
-        return ir.Memlet(place.container, tuple(subset))
-    return current().view(place, array.extents).whole
+    place = array.located()
+    return slices_of(place, array.extents) or current().view(place, array.extents).whole
 
 
 def library(node: ir.LibraryNode, **operands: Traced) -> None:

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import Unsupported
-from sdfg.frontend.numpy import creation, indexing, linalg, numerics, statistics  # noqa: F401 (fill the table)
+from sdfg.frontend.numpy import creation, graphs, indexing, linalg, numerics, products, statistics  # noqa: F401 (fill the table)
 from sdfg.frontend.numpy.broadcasting import converted
 from sdfg.frontend.numpy.elementwise import apply, astype, erf
 from sdfg.frontend.python import python_math  # noqa: F401 (fills the table)

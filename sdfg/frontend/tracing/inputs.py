@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdfg import ir
 from sdfg.distributed.dask import is_dask
 from sdfg.errors import InvalidGraph, Unsupported
 from sdfg.frontend.python.libraries import is_library, wrapped
@@ -37,7 +38,9 @@ from sdfg.frontend.tracing.outsiders import (
 from sdfg.frontend.tracing.regions import Buffer
 from sdfg.frontend.tracing.sealed import ATOMS, INQUIRIES, Routine, Sealed, original
 from sdfg.frontend.tracing.trace import current
-from sdfg.frontend.tracing.values import FOREIGN, Array, Scalar, is_number, traced, whole
+from sdfg.frontend.tracing.values import FOREIGN, FUNCTIONS, Array, Scalar, is_number, traced, whole
+from sdfg.handle import SDFG
+from sdfg.runtime import Compiled
 from sdfg.runtime.arrays import host_array, is_on_device
 from sdfg.runtime.cuda.arrays import LIBRARIES
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
@@ -365,6 +368,9 @@ class Inputs:
             return partial(function, *args, **keywords)
         if own is FunctionType and value.__code__ is _DISPATCH.__code__:
             return self._generic(value)
+        if own is SDFG or own is Compiled:
+            signature = value.signature if own is Compiled else value._signature
+            return Routine(lambda *args, **kwargs: FUNCTIONS[ir.Graph](signature, args, kwargs), own)
         if own in _GETTERS:
             return own(*self.stand_in(value.__reduce__()[1], "key", False))
         if isinstance(value, type) and _is_plain_error(value):

@@ -135,6 +135,7 @@ def unread(body: ir.Sequence, scalars: set[str], skipped: Container[Expr]) -> se
             name = node.target.container if isinstance(node, ir.Tasklet) else None
             values = [node.value] if isinstance(node, ir.Tasklet) and name in scalars else evaluated(node)
             sources[name if name in scalars else None].update(x.container for v in values for x in loads(v))
+            sources[None].update(node.effects.reads if isinstance(node, ir.Call) else ())
     left, pending = set(scalars), [*sources[None]]
     while pending:
         if (name := pending.pop()) in left:

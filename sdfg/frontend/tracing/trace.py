@@ -1,15 +1,15 @@
 """The record of one run over stand-ins: regions of statements, and the buffers that they use.
 
-An elementwise result is at first only a formula. It is written into the statement that uses it, unless
-that would repeat work or read memory that has changed since. In those cases it is stored, by a statement
-that is added afterwards at the place where the result was made.
+The operations of one expression are gathered in a formula, which becomes one operator when its result is
+named, used twice or needed in memory. That operator is added afterwards, at the place where the result was
+made. Whether operators are fused is for the optimiser to decide.
 """
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,6 +17,8 @@ from sdfg import ir
 from sdfg.errors import IntegerOverflow, Unsupported
 from sdfg.frontend.tracing.guards import Guards, Knowledge
 from sdfg.frontend.tracing.regions import Buffer, Nest, Place, Region, Shape, Twins, related
+from sdfg.ir.containers import slices_of
+from sdfg.library_nodes.operators import Axis, NoFormula, around, pointwise
 from sdfg.symbolic import (
     Const,
     DType,
@@ -391,18 +393,29 @@ class Trace:
         """Note a copy where NumPy might give a view."""
         self.twins += [Twins(copy, other, self.now()) for other in related(source, self.twins)]
 
-    def fill(
-        self, shape: Shape, target: Load, value: Expr, ordered: bool = False, reduce: Any = None
-    ) -> None:
-        """Emit `target = value` for each ($0, $1, ...) of a shape: as maps, or `ordered` as loops."""
-        names = [None if extent == 1 else self.names.fresh(f"i{axis}") for axis, extent in enumerate(shape)]
-        at = tuple(Symbol(name) if name else 0 for name in names)
-        place = self.where()
-        node: ir.Node = ir.Tasklet(bind(target, at), bind(value, at), reduce, location=place)
-        for name, extent in zip(reversed(names), reversed(shape), strict=True):
-            if name:
-                node = (ir.For if ordered else ir.Map)(name, 0, extent, 1, ir.sequence(node), location=place)
-        self.here.items.append(node)
+    def fill(self, shape: Shape, target: Load, value: Expr, ordered: bool = False) -> None:
+        """Emit `target = value` for each ($0, $1, ...) of a shape: as an operator if one can say it.
+
+        Otherwise it becomes maps, or `ordered` loops.
+        """
+        buffer, place = self.buffers[target.container], self.where()
+        overlapping = {x for x in loads(value) if self.buffers[x.container] is buffer}
+        # An operator would copy an input that overlaps its output, unless both are the very same part.
+        in_place = overlapping == {target} and target.container != getattr(buffer.flat_view, "name", None)
+        if (
+            not ordered
+            and any(n != 1 for n in shape)
+            and (not overlapping or (in_place and slices_of(target, shape)))
+        ):
+            with suppress(NoFormula):
+                views, call = pointwise(shape, target, value, self.names)
+                self.buffers.update({view.name: self.buffers[view.source] for view in views})
+                self.here.items += [*views, call.edit(location=place)]
+                return
+        axes = [Axis(f"${axis}", extent) for axis, extent in enumerate(shape)]
+        self.here.items.append(
+            around(axes, ir.Tasklet(target, value, location=place), self.names, ir.For if ordered else ir.Map)
+        )
 
     @contextmanager
     def loop(self, name: str, start: Index, stop: Index, step: Index = 1) -> Iterator[Symbol]:

@@ -12,6 +12,7 @@ import numpy as np
 from sdfg import ir
 from sdfg.analysis.memory import NDArray
 from sdfg.codegen.c.program import generate
+from sdfg.ir.printer import subgraphs
 from sdfg.lowering import lower
 from sdfg.lowering.timing import timed
 from sdfg.runtime.cpu import blas, process, toolchain
@@ -25,7 +26,9 @@ class SharedLibrary:
         self._arrays, self._timed = tuple(graph.arrays), graph.next_id * profile
         lowered = lower(timed(graph) if profile else graph, target)
         self._program, self._symbols = generate(lowered, target), lowered.symbols
-        has_loops = any(isinstance(node, ir.Tasklet) for node in ir.walk(graph.body))
+        has_loops = any(
+            isinstance(x, ir.Tasklet) for own in (graph, *subgraphs(graph)) for x in ir.walk(own.body)
+        )
         needs_blas = self._program.routines and not blas.serial_library.cache_info().currsize
         with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():
             self._library = toolchain.build_kernel(self._program.source, has_loops, target)

@@ -1,46 +1,38 @@
-"""The loops of argmin and argmax: one pass that evaluates each element once.
+"""The loops of a reduction over tuples, such as argmax: one pass that evaluates each element once.
 
     best, position = -inf, 0
     for i in range(N):
         value = sin(X[i])
         best, position = (value, i) if value beats best else (best, position)
 
-Vector lanes, threads and the lanes of a warp each keep such a pair, and the stored pairs are merged.
+Vector lanes, threads and the lanes of a warp each keep such a tuple, and the stored tuples are merged.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sdfg.analysis.gpu import WARP
 from sdfg.ir import Container, Emitter
 from sdfg.ir.scope import unravel
 from sdfg.library_nodes.function import variable
-from sdfg.library_nodes.reductions.sweep import Span, Sweep, Values, is_outermost, sweep
+from sdfg.library_nodes.reductions.sweep import Span, Sweep, is_outermost, sweep
 from sdfg.library_nodes.shapes import Place, Shape, element, memory_order, over, placed
 from sdfg.symbolic import DType, Expr, Index, Load, Symbol, as_expr, cast, dtypes, eq, index, op, where
 from sdfg.symbolic.operations import identity
 from sdfg.symbolic.values import FALSE, TRUE, all_of
 
-Extreme = Literal["min", "max"]
-
-
-class _Pair(NamedTuple):
-    value: Load
-    position: Load
-
-
-# Takes the subscripts of a result, and its pair.
-_Deliver = Callable[[Place, _Pair], None]
-# Searches a span of the first reduced axis, for all results.
+# Takes the subscripts of a result, and its tuple.
+_Deliver = Callable[[Place, Sequence[Load]], None]
+# Reduces a span of the first reduced axis, for all results.
 _Method = Callable[[Span, _Deliver], None]
 
 
 class _Split(NamedTuple):
-    """A search with fewer than `few` results is split into parts of `length` elements."""
+    """A reduction with fewer than `few` results is split into parts of `length` elements."""
 
     few: int
     length: int
@@ -50,6 +42,60 @@ _CPU_ROWS, _CPU_COLUMNS = _Split(16, 8192), _Split(8192, 1024)
 _GPU_ROWS, _GPU_COLUMNS = _Split(4096, 2048), _Split(65536, 128)
 # The parts into which the first of several axes is split.
 _PARTS = 64
+
+
+@dataclass(frozen=True)
+class Monoid:
+    """An `identity`, with a name for each of its values, and a way to combine tuples in any order."""
+
+    identity: dict[str, Expr]
+
+    def combine(self, b: Emitter, totals: Sequence[Load], terms: Sequence[Any], ascending: bool) -> None:
+        """Emit the update of some variables by a tuple. If `ascending`, that comes after all in them."""
+        raise NotImplementedError
+
+    def variables(self, b: Emitter) -> list[Load]:
+        """New variables that hold the identity."""
+        return [variable(b, name, value) for name, value in self.identity.items()]
+
+    def merged(self, b: Emitter, count: Index, stored: Callable[[Index], Sequence[Load]]) -> Sequence[Load]:
+        """Some stored tuples, combined."""
+        totals = self.variables(b)
+        with b.loop("stored", 0, count) as number:
+            self.combine(b, totals, stored(number), False)
+        return totals
+
+
+class Extreme(Monoid):
+    """The first smallest or largest value, with its position. NaN beats all but NaN."""
+
+    def __init__(self, kind: Literal["min", "max"], dtype: DType) -> None:
+        # If no element beats the first pair, all equal it, and the position 0 is right.
+        super().__init__({"best": as_expr(identity(kind, dtype)), "position": cast(0, dtypes.INT64)})
+        self.kind = kind
+
+    def _beats(self, value: Expr, best: Expr) -> Expr:
+        return all_of(~(value <= best if self.kind == "max" else value >= best), ~_is_nan(best))
+
+    def combine(self, b: Emitter, totals: Sequence[Load], terms: Sequence[Any], ascending: bool) -> None:
+        (best, first), value, position = totals, variable(b, "value", terms[0]), terms[1]
+        wins = self._beats(value, best)
+        if not ascending:
+            wins |= ~self._beats(best, value) & (position < first)
+        wins = variable(b, "wins", wins)
+        b.assign(best, where(wins, value, best))
+        b.assign(first, where(wins, position, first))
+
+    def merged(self, b: Emitter, count: Index, stored: Callable[[Index], Sequence[Load]]) -> Sequence[Load]:
+        """Two plain reductions, which lanes and threads can share."""
+        best = variable(b, "best", self.identity["best"])
+        with b.map("pair", 0, count) as number:
+            b.assign(best, stored(number)[0], self.kind)
+        first = variable(b, "first", never := as_expr(identity("min", dtypes.INT64)))
+        with b.map("pair", 0, count) as number:
+            value, position = stored(number)
+            b.assign(first, where(eq(value, best) | _is_nan(value), position, never), "min")
+        return best, first
 
 
 def _is_nan(value: Expr) -> Expr:
@@ -67,68 +113,32 @@ def _either(b: Emitter, condition: Expr, then: Callable[[], None], otherwise: Ca
 
 
 @dataclass(frozen=True)
-class _Search:
-    """The search for an extreme along the `reduced` axes. They and the `kept` go from slow to fast."""
+class _Reduction:
+    """A reduction along the `reduced` axes. They and the `kept` go from slow to fast."""
 
     b: Emitter
-    extreme: Extreme
-    dtype: DType
+    monoid: Monoid
     shape: Shape
     kept: Sequence[int]
     reduced: Sequence[int]
-    values: Values
+    # Gives the tuple for an element, which it is told with its position among the reduced ones.
+    terms: Callable[[Place, Index], Sequence[Any]]
     position: Callable[[Place], Index]
     # Whether the loops meet the positions in ascending order, so that a tie needs no test.
     ascending: bool
 
-    def start(self) -> tuple[Expr, Expr]:
-        """The first pair. If no element beats it, all equal it, and the position 0 is right."""
-        return as_expr(identity(self.extreme, self.dtype)), cast(0, dtypes.INT64)
+    def visit(self, totals: Sequence[Load], at: Place, in_order: bool = True) -> None:
+        self.monoid.combine(self.b, totals, self.terms(at, self.position(at)), self.ascending and in_order)
 
-    def beats(self, value: Expr, best: Expr) -> Expr:
-        """Whether a value is strictly better than another. NaN beats all but NaN."""
-        no_better = value <= best if self.extreme == "max" else value >= best
-        return all_of(~no_better, ~_is_nan(best))
-
-    def offer(self, best: _Pair, value: Expr, position: Index | Expr, ascending: bool) -> None:
-        """Let a value and its position replace a pair, if they are better."""
-        b, value = self.b, variable(self.b, "value", value)
-        wins = self.beats(value, best.value)
-        if not ascending:
-            wins |= ~self.beats(best.value, value) & (position < best.position)
-        wins = variable(b, "wins", wins)
-        b.assign(best.value, where(wins, value, best.value))
-        b.assign(best.position, where(wins, position, best.position))
-
-    def visit(self, best: _Pair, at: Place, in_order: bool = True) -> None:
-        self.offer(best, self.values(at), self.position(at), self.ascending and in_order)
-
-    def store(self, pair: _Pair, values: Sequence[Expr]) -> None:
-        for target, value in zip(pair, values, strict=True):
+    def store(self, totals: Sequence[Load], values: Iterable[Expr]) -> None:
+        for target, value in zip(totals, values, strict=True):
             self.b.assign(target, value)
 
-    def scalar_pair(self) -> _Pair:
-        value, position = self.start()
-        return _Pair(variable(self.b, "best", value), variable(self.b, "position", position))
-
-    def pairs(self, name: str, shape: Shape) -> Callable[..., _Pair]:
-        """An array of pairs, as a function of its subscripts."""
-        values = self.b.local(f"{name}_best", shape, self.dtype, zeroed=False)
-        positions = self.b.local(f"{name}_position", shape, dtypes.INT64, zeroed=False)
-        return lambda *at: _Pair(values.at(*at), positions.at(*at))
-
-    def merged(self, count: Index, pairs: Callable[[Index], _Pair]) -> _Pair:
-        """The best of some stored pairs."""
-        b = self.b
-        best = variable(b, "best", self.start()[0])
-        with b.map("pair", 0, count) as number:
-            b.assign(best, pairs(number).value, self.extreme)
-        never = as_expr(identity("min", dtypes.INT64))
-        first = variable(b, "first", never)
-        with b.map("pair", 0, count) as number:
-            value, position = pairs(number)
-            b.assign(first, where(eq(value, best) | _is_nan(value), position, never), "min")
-        return _Pair(best, first)
+    def tuples(self, stem: str, shape: Shape) -> Callable[..., list[Load]]:
+        """An array of tuples, as a function of its subscripts."""
+        own = self.monoid.identity.items()
+        arrays = [self.b.local(f"{stem}_{name}", shape, value.dtype, zeroed=False) for name, value in own]
+        return lambda *at: [array.at(*at) for array in arrays]
 
     def unravelled(self, at: Place) -> Place:
         """The element meant by a subscript on the first reduced axis that counts through all of them."""
@@ -137,15 +147,15 @@ class _Search:
             at = placed(at, axis, subscript)
         return at
 
-    def flattened(self) -> _Search:
-        """The same search along one axis."""
+    def flattened(self) -> _Reduction:
+        """The same reduction along one axis."""
         first, size = self.reduced[0], index.multiply(*(self.shape[axis] for axis in self.reduced))
         shape = tuple(1 if axis in self.reduced else extent for axis, extent in enumerate(self.shape))
         return replace(
             self,
             shape=placed(shape, first, size),
             reduced=[first],
-            values=lambda at: self.values(self.unravelled(at)),
+            terms=lambda at, position: self.terms(self.unravelled(at), position),
             position=lambda at: at[first] if self.ascending else self.position(self.unravelled(at)),
         )
 
@@ -167,13 +177,12 @@ class _Search:
             yield at, *span
 
     def in_order(self, place: Sweep, deliver: _Deliver) -> None:
-        """One pair for each result of a sweep."""
-        value, position = self.start()
-        values, positions = place.accumulators("best", value), place.accumulators("position", position)
+        """One tuple for each result of a sweep."""
+        totals = [place.accumulators(name, value) for name, value in self.monoid.identity.items()]
         with place.in_order() as at:
-            self.visit(_Pair(values(at), positions(at)), at)
+            self.visit([total(at) for total in totals], at)
         with place.results() as at:
-            deliver(at, _Pair(values(at), positions(at)))
+            deliver(at, [total(at) for total in totals])
 
     def by_thread(self, span: Span | None, deliver: _Deliver) -> None:
         with over(self.b, self.shape, self.kept) as at:
@@ -185,68 +194,72 @@ class _Search:
             self.in_order(place, deliver)
 
     def by_vector(self, span: Span, deliver: _Deliver) -> None:
-        """A pair for each lane of two vectors, and one for the ends of the rows."""
+        """A tuple for each lane of two vectors, and one for the ends of the rows."""
         b, last, single = self.b, self.reduced[-1], len(self.reduced) == 1
-        width = 2 * b.target.vector_bytes // max(4, dtypes.itemsize(self.dtype))
+        width = (
+            2
+            * b.target.vector_bytes
+            // max(4, dtypes.itemsize(next(iter(self.monoid.identity.values())).dtype))
+        )
         blocks = (span[1] - span[0] if single else self.shape[last]) // width
 
-        def whole_blocks(result: Place, best: _Pair) -> None:
-            lanes = self.pairs("lane", (width,))
+        def whole_blocks(result: Place, totals: Sequence[Load]) -> None:
+            lanes = self.tuples("lane", (width,))
             with b.map("lane", 0, width) as lane:
-                self.store(lanes(lane), self.start())
+                self.store(lanes(lane), self.monoid.identity.values())
             with (
                 self.rows(result, span) as (at, start, _),
                 b.loop("block", 0, blocks) as block,
                 b.map("lane", 0, width) as lane,
             ):
                 self.visit(lanes(lane), placed(at, last, start + width * block + lane))
-            self.store(best, self.merged(width, lanes))
+            self.store(totals, self.monoid.merged(b, width, lanes))
 
         with over(b, self.shape, self.kept) as result:
-            best = self.scalar_pair()
-            _either(b, as_expr(op("greater", blocks, 0)), lambda: whole_blocks(result, best), lambda: None)
+            totals = self.monoid.variables(b)
+            _either(b, as_expr(op("greater", blocks, 0)), lambda: whole_blocks(result, totals), lambda: None)
             with (
                 self.rows(result, span) as (at, start, stop),
                 b.loop(f"r{last}", start + width * blocks, stop) as rest,
             ):
-                self.visit(best, placed(at, last, rest), in_order=single)
-            deliver(result, best)
+                self.visit(totals, placed(at, last, rest), in_order=single)
+            deliver(result, totals)
 
     def by_warp(self, span: Span, deliver: _Deliver) -> None:
-        """A pair for each lane of a warp, whose lanes read neighbouring elements."""
+        """A tuple for each lane of a warp, whose lanes read neighbouring elements."""
         b, (axis,) = self.b, self.reduced
         with over(b, self.shape, self.kept) as result:
-            lanes = self.pairs("lane", (WARP,))
+            lanes = self.tuples("lane", (WARP,))
             with b.map("lane", 0, WARP) as lane:
-                best, first = self.scalar_pair(), span[0] + lane
+                totals, first = self.monoid.variables(b), span[0] + lane
                 with b.loop("block", 0, index.ceil_divide(span[1] - first, WARP)) as block:
-                    self.visit(best, placed(result, axis, first + WARP * block))
-                self.store(lanes(lane), best)
-            deliver(result, self.merged(WARP, lanes))
+                    self.visit(totals, placed(result, axis, first + WARP * block))
+                self.store(lanes(lane), totals)
+            deliver(result, self.monoid.merged(b, WARP, lanes))
 
     def in_parts(self, method: _Method, length: Index, deliver: _Deliver) -> None:
-        """Search parts of the first reduced axis side by side, and merge their pairs."""
+        """Reduce parts of the first reduced axis side by side, and merge their tuples."""
         b, extent = self.b, self.shape[self.reduced[0]]
         count = index.ceil_divide(extent, length) if isinstance(length, int) else _PARTS
-        found = self.pairs("part", (count, *(self.shape[axis] for axis in self.kept)))
+        found = self.tuples("part", (count, *(self.shape[axis] for axis in self.kept)))
 
-        def of(part: Index, at: Place) -> _Pair:
+        def of(part: Index, at: Place) -> Sequence[Load]:
             return found(part, *(at[axis] for axis in self.kept))
 
         with b.map("part", 0, count) as part:
             span = (part * length, index.minimum((part + 1) * length, extent))
-            method(span, lambda at, pair: self.store(of(part, at), pair))
+            method(span, lambda at, totals: self.store(of(part, at), totals))
         with over(b, self.shape, self.kept) as at:
             if b.target.kind == "cuda":
-                best = self.merged(count, lambda part: of(part, at))
+                totals = self.monoid.merged(b, count, lambda part: of(part, at))
             else:
-                best = self.scalar_pair()
+                totals = self.monoid.variables(b)
                 with b.loop("part", 0, count) as part:
-                    self.offer(best, *of(part, at), self.ascending)
-            deliver(at, best)
+                    self.monoid.combine(b, totals, of(part, at), self.ascending)
+            deliver(at, totals)
 
     def run(self, method: _Method, split: _Split, deliver: _Deliver) -> None:
-        """Search by a method: in parts, if there are too few results to keep the machine busy."""
+        """Reduce by a method: in parts, if there are too few results to keep the machine busy."""
         b, extent = self.b, self.shape[self.reduced[0]]
         results, size = (
             index.multiply(*(self.shape[axis] for axis in axes)) for axes in (self.kept, self.reduced)
@@ -260,7 +273,7 @@ class _Search:
         )
 
     def emit(self, columns: bool, deliver: _Deliver) -> None:
-        """Search by the method that suits the target. With `columns`, a kept axis is the fastest."""
+        """Reduce by the method that suits the target. With `columns`, a kept axis is the fastest."""
         on_gpu = self.b.target.kind == "cuda"
         if columns:
             self.run(*((self.by_thread, _GPU_COLUMNS) if on_gpu else (self.by_column, _CPU_COLUMNS)), deliver)
@@ -278,18 +291,17 @@ class _Search:
             )
 
 
-def emit_search(
+def emit_reduction(
     b: Emitter,
-    extreme: Extreme,
+    monoid: Monoid,
     shape: Shape,
     axes: Sequence[int],
     inputs: Sequence[Container],
-    dtype: DType,
-    values: Values,
-    store: Callable[[Place, Expr], None],
+    terms: Callable[[Place, Index], Sequence[Any]],
+    deliver: _Deliver,
     blocked: bool,
 ) -> None:
-    """Emit the search for the first extreme of `values` along some axes, and `store` each position."""
+    """Emit the reduction of `terms(subscripts, position)` along some axes, and `deliver` each result."""
     order = memory_order(b, shape, inputs if blocked or b.target.kind == "cuda" else ())
     kept, reduced = ([axis for axis in order if (axis in axes) == wanted] for wanted in (False, True))
     strides = index.dense_strides(tuple(shape[axis] for axis in axes))
@@ -297,15 +309,12 @@ def emit_search(
     def position(at: Place) -> Index:
         return index.dot([at[axis] for axis in axes], strides)
 
-    def deliver(at: Place, pair: _Pair) -> None:
-        store(at, pair.position)
-
-    search = _Search(b, extreme, dtype, shape, kept, reduced, values, position, reduced == sorted(reduced))
+    reduction = _Reduction(b, monoid, shape, kept, reduced, terms, position, reduced == sorted(reduced))
     if not reduced or not (blocked or b.target.kind == "cuda"):
-        search.by_thread(None, deliver)
-    elif len(reduced) > 1 and (b.target.kind == "cuda" or search.is_contiguous(inputs)):
+        reduction.by_thread(None, deliver)
+    elif len(reduced) > 1 and (b.target.kind == "cuda" or reduction.is_contiguous(inputs)):
         # Stating that no axis is empty lets the quotients and remainders be proved in range.
         filled = all_of(*(as_expr(op("greater", shape[axis], 0)) for axis in reduced))
-        _either(b, filled, lambda: search.flattened().emit(order[-1] in kept, deliver), lambda: None)
+        _either(b, filled, lambda: reduction.flattened().emit(order[-1] in kept, deliver), lambda: None)
     else:
-        search.emit(order[-1] in kept, deliver)
+        reduction.emit(order[-1] in kept, deliver)

@@ -358,3 +358,13 @@ def _own_accesses(node: Node, scope: Scope) -> Iterator[tuple[str, Access]]:
                 yield name, Access(subscripts, spans, False, True, False)
             if connector in node.node.outputs:
                 yield name, Access(subscripts, spans, True, connector in fills, False)
+
+
+def filled_arrays(graph: ir.Graph) -> frozenset[str]:
+    """The arguments and outermost transients that a run overwrites whole, without reading what they held."""
+    if "_filled" not in vars(graph):
+        scope = graph.scope.inside(graph.body)
+        summary = Regions().of(graph.body.edit(containers=()), scope)
+        arrays = (scope.array(name) for name in summary.written if not summary.needs(name))
+        vars(graph)["_filled"] = frozenset(x.name for x in arrays if summary.overwrites(x, scope.facts))
+    return frozenset(vars(graph)["_filled"])

@@ -1,0 +1,58 @@
+"""Restates the library nodes that are only notation, which is how the optimiser begins.
+
+Elementwise((x0) -> exp(x0)) x0=X -> Y    ->    map i0: Y[i0] = exp(X[i0])
+Contract("bij,jk->bik") A, B -> Y         ->    MatMul A, B -> Y
+Subgraph(norm) x=X -> y=Y                 ->    the statements of norm
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from sdfg import costs, ir
+from sdfg.ir.traverse import map_nodes
+from sdfg.library_nodes.expansion import expand
+from sdfg.target import Target, as_target
+from sdfg.transformations.base import Transformation, register
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class Decompose(Transformation):
+    """Turn elementwise nodes into maps and contractions into MatMul, and inline subgraphs.
+
+    On a CPU, a large subgraph that is called from several places is left, to be compiled once.
+    """
+
+    target: Target | str = "cpu"
+
+    def apply(self, graph: ir.Graph) -> ir.Graph:
+        target = as_target(self.target)
+        while True:
+            calls = [node for node in ir.walk(graph.body) if isinstance(node, ir.Call)]
+            callees = Counter(inner for call in calls for inner in call.node.graphs)
+            large = {x for x, count in callees.items() if (count - 1) * x.size > costs.INLINED_NODES}
+            pending = [*filter(_is_notation, calls)]
+            if not pending:
+                return graph
+            shared = {x.id for x in pending if not (x.implementation or large.isdisjoint(x.node.graphs))}
+            if shared and target.kind == "cpu":
+                graph = graph.edit(map_nodes(graph.body, partial(_as_function, shared)))
+            else:
+                graph = expand(graph, target, only=_is_notation, decompose=True)
+
+    @classmethod
+    def candidates(cls, graph: ir.Graph) -> Iterator[Decompose]:
+        if any(isinstance(node, ir.Call) and _is_notation(node) for node in ir.walk(graph.body)):
+            yield cls()
+
+
+def _is_notation(call: ir.Call) -> bool:
+    return call.node.decomposition is not None and call.implementation in (None, call.node.decomposition)
+
+
+def _as_function(ids: set[int], node: ir.Node) -> ir.Node:
+    return node.edit(implementation="function") if node.id in ids else node
