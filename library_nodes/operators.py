@@ -134,14 +134,20 @@ def pointwise(
 ) -> tuple[list[View], ir.Call]:
     """`target = value` for each ($0, $1, ...) of a shape as a call, and its views. Raises NoFormula.
 
-    Elements that move with the axes must exist, even if they are read under a condition.
+    Elements that are read under a condition on other elements must exist, as they do for `numpy.where`.
     """
     axes = [Axis(x.name, extent) for x, extent in zip(ir.axes(len(shape)), shape, strict=True)]
     target, value = (substitute(x, {axis.name: axis.position for axis in axes}) for x in (target, value))
     if weights(target, axes) is None or any(x.extent != 1 and x.name not in target.symbols for x in axes):
         raise NoFormula("is not stored at even steps")
     wiring = Wiring(axes, names)
-    formula, inputs = wiring.formula(value, lambda x: not x.indices or any(n[0] == "$" for n in x.symbols))
+    guarded = (pair for pair in guarded_parts(value) if isinstance(pair[0], Load) and pair[0].indices)
+    doubtful = {
+        load
+        for load, guards in guarded
+        if not all(any(x.name in guard.symbols for x in axes) for guard in guards)
+    }
+    formula, inputs = wiring.formula(value, lambda load: load not in doubtful)
     node = Copy() if isinstance(value, Load) else Elementwise(formula) if inputs else Fill(value)
     return wiring.views, ir.Call(node, (*inputs, wiring.memlet(target, whole_rank=True)))
 

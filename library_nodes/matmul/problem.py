@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sdfg.ir import Container, Emitter, Formula, Names
+from sdfg.ir import Array, Container, Emitter, Formula, Names
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.scope import unravel
 from sdfg.symbolic import (
@@ -148,6 +148,8 @@ def _merge(b: Emitter, x: Container, count: int) -> Container:
     """A view with the last `count` batch axes merged into the rows."""
     extents = x.shape[-2 - count : -1]
     shape = (*x.shape[: -2 - count], index.multiply(*extents), x.shape[-1])
+    if isinstance(x, Array) and x.strides is None:
+        return b.view(f"{x.name}_rows", x, shape)
     return b.view(
         f"{x.name}_rows", x, shape, subscripts=lambda *at: (*at[:-2], *unravel(at[-2], extents), at[-1])
     )

@@ -18,6 +18,7 @@ from sdfg.analysis import overflow
 from sdfg.ir import Assert, Graph, Node, Scope
 from sdfg.ir.nodes import Fault
 from sdfg.ir.printer import show_memlet
+from sdfg.ir.scope import without_remainders
 from sdfg.ir.traverse import evaluated, rebuild, scoped_children
 from sdfg.symbolic import (
     Expr,
@@ -120,7 +121,7 @@ def _access(
             if isinstance(subscript, Symbol) and scope.facts.ranges.get(subscript.name) == (0, extent - 1):
                 continue
             for goal in (subscript, extent - 1 - subscript):
-                if _open(goal, scope.facts, guards):
+                if _open(without_remainders(goal), scope.facts, guards):
                     if (isinstance(container, ir.Array) and container.flat) or extents != container.shape:
                         cause = f"lies outside the {extent} elements of {container.name}"
                     else:

@@ -251,6 +251,8 @@ def _cast(text: str, source: str, target: str) -> str:
 
 def _floating(name: str, args: list[str], dtype: str) -> str | None:
     suffix = "f" * (dtype == "float32")
+    if name == "subtract" and args[0].rstrip("f") == "0.0":  # GCC takes 0.0 - (double)i for -(double)i.
+        return f"({args[0]} - sdfg_unfused({args[1]}))"
     if name in ("add", "subtract", "divide"):
         return f"({args[0]} {INFIX[name][0]} {args[1]})"
     if name == "multiply":

@@ -6,6 +6,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,10 +19,9 @@ from sdfg.frontend.tracing.inputs import as_leaf, dtype_of
 from sdfg.frontend.tracing.trace import ACTIVE, Trace
 from sdfg.frontend.tracing.values import Operators, Traced, call, is_number, traced, whole
 from sdfg.handle import SDFG
-from sdfg.library_nodes import Reduce
 from sdfg.runtime.pytorch import tensor_of
 from sdfg.symbolic import numpy_dtype
-from sdfg.transformations import LiftMatMul
+from sdfg.transformations import Decompose, LiftMatMul
 
 
 def _replaced(value: Any, change: Callable[[Any], Any]) -> Any:
@@ -169,13 +169,12 @@ class Tensor(Operators):
         return function(*arguments)
 
     def to_sdfg(self) -> SDFG:
-        """The graph. Its arguments are the arrays, in the order of their first use, and then the result."""
+        """The graph, in loops and products. It takes the arrays in order of first use, then the result."""
         function, arguments = self._recipe(False)
-        graph = function.to_sdfg(*arguments)
-        try:  # A sum of products shows as the MatMul that it will be.
-            return SDFG(LiftMatMul(dots=False).apply(graph.graph)) if graph.nodes(Reduce) else graph
-        except Refused:
-            return graph
+        graph = Decompose().apply(function.to_sdfg(*arguments).graph)
+        with suppress(Refused):
+            graph = LiftMatMul(dots=False).apply(graph)
+        return SDFG(graph)
 
 
 class _Slot(NamedTuple):

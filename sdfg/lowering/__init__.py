@@ -71,12 +71,14 @@ def require_intact_kernels(before: Graph, after: Graph, step: str) -> None:
     if any(gpu.has_schedule(kernel, "gpu_role") and kernel not in new for kernel in old):
         why = "only its barriers keep the roles of a pipeline in order"
         raise Refused("lowered-kernel", why=why, hint="apply the step before lowering")
-    if (obstacle := _obstacle(after)) and not _obstacle(before):
-        raise Refused("breaks-kernel", why=f"after {step}, a kernel could not run as it does now: {obstacle}")
+    if (found := obstacle(after)) and not obstacle(before):
+        raise Refused("breaks-kernel", why=f"after {step}, a kernel could not run as it does now: {found}")
 
 
-def _obstacle(graph: Graph) -> str | None:
+def obstacle(graph: Graph) -> str | None:
     """Why the kernels of a graph could not be built, or would lose their pipelines on Hopper."""
+    if not any(gpu.kernels(graph)):
+        return None
     hopper = Target("cuda", arch="sm_90")
     try:
         if gpu.has_instruction(graph.body):

@@ -11,7 +11,7 @@ from sdfg.errors import InvalidGraph, Refused, Unsupported
 from sdfg.ir import Array, Call, Graph, Map, Scope, describe
 from sdfg.ir.base import evaluating
 from sdfg.ir.instruction import Instruction
-from sdfg.ir.traverse import evaluated, map_nodes
+from sdfg.ir.traverse import evaluated, map_nodes, rename
 from sdfg.library_nodes.instructions.tiles import TileLoad, is_flipped, is_multiple_of_8
 from sdfg.symbolic import eq, index, loads
 from sdfg.target import Target
@@ -28,9 +28,16 @@ def map_kernels(graph: Graph, change: Callable[[Map, Scope], ir.Node]) -> Graph:
 
 def shared_memory(graph: Graph, target: Target) -> Graph:
     """The pass that gives shared containers to whole blocks, and turns tiles to lie like their sources."""
-    return map_kernels(
-        graph, lambda *placed: _with_tiles_like_sources(gpu.with_block_storage(*placed), placed[1])
-    )
+    names = ir.Names(graph.names)
+
+    def change(kernel: Map, scope: Scope) -> Map:
+        kernel = gpu.with_block_storage(kernel, scope)
+        own = (x.name for x in gpu.nest(kernel)[-1].body.containers)
+        return _with_tiles_like_sources(
+            rename(kernel, {x: names.fresh(x) for x in own if scope.get(x)}), scope
+        )
+
+    return map_kernels(graph, change)
 
 
 def _with_tiles_like_sources(kernel: Map, scope: Scope) -> Map:

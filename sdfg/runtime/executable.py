@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sdfg import costs, ir
 from sdfg.analysis.work import estimate
 from sdfg.errors import InvalidGraph
+from sdfg.lowering import obstacle
 from sdfg.lowering.threads import serial_maps
 from sdfg.runtime.signature import Signature
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_dense, layout_of
@@ -62,6 +63,7 @@ class Executable:
         # The work of a build, and for each that is not made yet, of the calls that it would have served.
         nodes = sum(1 for _ in ir.walk(self.checked.body))
         self.build_cost: float = 0 if options.eager else costs.BUILD + costs.BUILD_PER_NODE * nodes
+        self._unfit: set[Variant] = set()
         self.spent: Counter[Variant] = Counter()
         self._sizes, self._work = SizePolicy(self.checked), estimate(self.checked.body, self.checked.scope)
 
@@ -86,12 +88,18 @@ class Executable:
 
     def _has(self, variant: Variant, repaid: bool, always: bool = False) -> bool:
         """Whether there is a build for a variant, after making it if it is repaid and there is room."""
-        if variant not in self.builds and (always or (repaid and len(self.builds) < MAX_VARIANTS)):
+        wanted = repaid and len(self.builds) < MAX_VARIANTS and variant not in self._unfit
+        if variant not in self.builds and (always or wanted):
             try:
                 graph = variant.applied(self.checked)
             except InvalidGraph:  # a part that these sizes never reach would be invalid for them
                 graph = Variant(variant.layouts).applied(self.checked)
-            self.builds[variant] = self.options.prepare(Version(graph))
+            build = self.options.prepare(Version(graph))
+            # A kernel that was expanded for other strides may be unable to read these.
+            if always or not obstacle(build.graph) or obstacle(self.builds[Variant()].graph):
+                self.builds[variant] = build
+            else:
+                self._unfit.add(variant)
         return variant in self.builds
 
     def choose(self, arrays: Mapping[str, Any], copied: dict[str, str], symbols: dict[str, int]) -> Choice:
@@ -122,5 +130,6 @@ class Executable:
         if self._has(variant, spared >= self.least_copy or self.spent[variant] >= self.build_cost):
             return Choice(variant, copied, pending)
         self._has(variant := Variant(tuple(dense.items())), True, always=True)
-        why = f"the limit of {MAX_VARIANTS} builds is reached" if spared >= self.least_copy else "it is small"
+        why = "it is small" if spared < self.least_copy else f"the limit of {MAX_VARIANTS} builds is reached"
+        why = "a kernel cannot read it with its strides" if Variant(layouts) in self._unfit else why
         return Choice(variant, {name: why for name, x in arrays.items() if not is_dense(x)} | copied, pending)

@@ -141,7 +141,7 @@ def test_numpy_integers_wrap_though_they_come_from_indices(f):
 
 
 def test_arithmetic_on_arange_is_still_a_plain_subscript():
-    text = str(sdfg.jit(lambda x: x[2 * np.arange(len(x) // 2) + 1]).to_sdfg(np.ones(8)))
+    text = str(sdfg.jit(lambda x: x[2 * np.arange(len(x) // 2) + 1]).to_sdfg(np.ones(8)).optimize())
     assert "x[2*i0 + 1]" in text
 
 
@@ -159,7 +159,8 @@ def test_extreme_indices_are_out_of_range(dtype):
 
     for f, k in itertools.product(map(sdfg.jit, (put, put_next, scatter)), (BIG, BIG - 3, -BIG - 1)):
         memory = np.zeros(12)
-        with pytest.raises(IndexError):
+        # NumPy cannot make an index of an unsigned scalar beyond 2**63, and says so with an OverflowError.
+        with pytest.raises(IndexError if dtype == "int64" else (IndexError, OverflowError)):
             f(memory[4:8], np.array([k]).astype(dtype))
         assert not memory.any()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import sdfg
 from sdfg import ir
 from sdfg.library_nodes import Formula, Reduce
-from sdfg.library_nodes.reductions import arg_reduce
+from sdfg.library_nodes.reductions import tuples
 from sdfg.runtime.cuda import available
 from sdfg.symbolic.rewrite import parts
 from tests.support import M, N
@@ -57,7 +57,7 @@ def test_every_expansion_finds_the_first_extreme(search, operation, symbolic, or
     graph = node_graph(Reduce(operation, axes), symbolic, order, X=data, Y=want)
     with pytest.MonkeyPatch.context() as patch:
         for name in ("_CPU_ROWS", "_CPU_COLUMNS", "_GPU_ROWS", "_GPU_COLUMNS") if split else ():
-            patch.setattr(arg_reduce, name, arg_reduce._Split(16, 32))
+            patch.setattr(tuples, name, tuples._Split(16, 32))
         versions = [graph, graph.expand(implementation="loops"), graph.optimize(), graph.optimize("cuda")]
     for version in versions:
         got = np.full_like(want, -1)

@@ -105,3 +105,24 @@ def test_the_manual_shows_what_its_examples_print(capsys):
     for code, shown in examples:
         exec(code, names)
         assert capsys.readouterr().out == shown
+
+
+def test_only_an_expression_that_grows_too_large_is_turned_into_a_refusal():
+    from sdfg.transformations.auto.run import Run
+
+    @sdfg.transformations.register
+    class Faulty(sdfg.transformations.Transformation):
+        grows: bool
+
+        def apply(self, graph):
+            value = sdfg.symbols("x") * 1.0
+            while self.grows:
+                value = sdfg.op("sin", value)
+            raise sdfg.InvalidGraph("a fault of the step")
+
+    graph = sdfg.Builder("empty").finish()
+    with pytest.raises(sdfg.Refused) as refusal:
+        graph.apply(Faulty(True))
+    assert refusal.value.code == "too-large" and not Run(graph.version, True).apply(Faulty(True))
+    with pytest.raises(sdfg.InvalidGraph, match="a fault of the step"):
+        Run(graph.version, True).apply(Faulty(False))

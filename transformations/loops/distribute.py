@@ -96,6 +96,8 @@ class Distribute(Reordering):
         for array in shared:
             shape = (edits.trip_count(loop, context), *array.shape)
             storage = "host" if array.storage == "register" else array.storage
+            # Only global memory lasts from one kernel to the next.
+            storage = "gpu_global" if loop.schedule == "gpu_grid" else storage
             wide.append(
                 ir.Array(names.fresh(f"{array.name}_all"), shape, array.dtype, None, storage, array.zeroed)
             )

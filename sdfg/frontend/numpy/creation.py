@@ -49,7 +49,7 @@ from sdfg.frontend.tracing.values import (
     truth,
     whole,
 )
-from sdfg.symbolic import DType, Index, as_dtype, as_expr, coerce, eq, index
+from sdfg.symbolic import DType, Index, as_dtype, as_expr, coerce, eq, index, ne
 from sdfg.symbolic.dtypes import BOOL, FLOAT32, FLOAT64, INT64, kind
 
 # A known array of up to this many elements is written into the graph; a larger one becomes an argument.
@@ -188,7 +188,11 @@ def arange(start: Any = 0, stop: Any = None, step: Any = None, dtype: Any = None
     if all(kind(traced(x).type) in "iu" for x in (start, stop, step)):
         first, last, stride = (to_index(x) for x in (start, stop, step))
         formula = coerce(first + stride * ir.axes(1)[0], _dtype(dtype, INT64))
-        return array_of((count_of(first, last, stride),), formula)
+        current().require(ne(stride, 0), ZeroDivisionError, "division by zero")
+        count = count_of(first, last, stride)
+        if formula.dtype == "bool":
+            current().require(as_expr(count) <= 2, TypeError, "arange() of booleans has at most length 2")
+        return array_of((count,), formula)
     wanted = _dtype(dtype)
     count = at_least(to_index(call(int, apply(np.ceil, call(float, stop - start) / call(float, step)))), 0)
     begin = astype(start, wanted)
@@ -205,7 +209,8 @@ def linspace(
         )
     count = as_extent(to_index(num))
     exact = result_type(*(x if is_number(x) else traced(x) for x in (start, stop)), 0.0)
-    exact = FLOAT32 if exact == "bfloat16" else exact
+    both = traced(start).type == traced(stop).type == "bfloat16"
+    exact = traced(start).type if both else FLOAT32 if exact == "bfloat16" else exact
     first, last, steps = astype(start, exact), astype(stop, exact), number(count - 1 if endpoint else count)
     step = (last - first) / astype(number(at_least(to_index(steps), 1)), exact)
     result = astype(_counting(count), exact) * step + first

@@ -343,7 +343,7 @@ def _clip(
 
 
 def _part(name: str, value: Any) -> Any:
-    held = traced(value)
+    check_gathers(held := traced(value))
     if kind(held.type) != "c" and name == "real":
         return held
     result = pointwise(lambda x: op(name, x) if kind(x.dtype) == "c" else constant(0, x.dtype), [held])
@@ -383,6 +383,8 @@ def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         return deliver(held, out)
     if kind(held.type) == "c" and places:
         raise Unsupported("complex numbers cannot be rounded to decimals; round .real and .imag")
+    if held.type == "bool" and places:
+        raise TypeError("truth values cannot be rounded to decimals")
     scale = 10.0 ** abs(places)
     if places > 0:
         return deliver(apply(np.rint, held * scale) / scale, out)

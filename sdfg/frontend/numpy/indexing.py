@@ -363,6 +363,9 @@ def setitem(array: Array, key: Any, value: Any) -> None:
         _scatter(array, keys, value)
         return
     if _is_element(keys) and not is_number(value) and traced(value).ndim:
+        _basic(array, keys, True)  # A subscript that is out of range is reported first.
+        if kind(array.type) == "c":
+            raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
         raise ValueError("setting an array element with a sequence.")
     assign(_basic(array, keys, _is_element(keys))[0], value, as_item=True)
 

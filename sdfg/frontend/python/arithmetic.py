@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdfg.errors import IntegerOverflow, Unsupported
-from sdfg.frontend.numpy.elementwise import apply, primitive
+from sdfg.frontend.numpy.elementwise import apply, astype, primitive, result_type
 from sdfg.frontend.python.mixed import EXACT_FLOATS, choose, holder_of, kinds_of, rebuilt
 from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import (
@@ -135,6 +135,13 @@ def _complex_power(base: Expr, exponent: Expr) -> Expr:
     trace, base, exponent = current(), shared(base), shared(exponent)
     pole = eq(base, 0) & ((op("real", exponent) < 0) | ne(op("imag", exponent), 0))
     trace.require(~pole, ZeroDivisionError, "0.0 to a negative or complex power")
+    if isinstance(exponent, Const) and exponent.value in range(1, 101):
+        # As Python does it, by squares, which decides whether an overflow shows as an infinity or as NaN.
+        result, times = shared(coerce(1, base.dtype)), int(exponent.value.real)
+        for bit in range(times.bit_length()):
+            result, base = shared(result * base) if times >> bit & 1 else result, shared(base * base)
+        trace.require(~op("isinf", result), OverflowError, "complex exponentiation")
+        return result
     result = shared(apply(np.power, computed((), base), computed((), exponent)).at())
     # Python multiplies a power out from 1, which turns some infinities into NaN before it looks for them.
     trace.require(~op("isinf", (1 + 0j) * result), OverflowError, "complex exponentiation")
@@ -230,7 +237,20 @@ def _operate(function: Any, *operands: Any) -> Any:
         return _python(ufunc, [traced(x) for x in operands])
     if ufunc is np.power and type(operands[1]) is int and operands[1] == 2 and isinstance(operands[0], Array):
         return apply(np.square, operands[0])
-    return apply(ufunc, *operands)
+    result = apply(ufunc, *operands)
+    if ufunc.__name__.startswith(("less", "greater")) and _are_complex_scalars(operands):
+        # Unlike its arrays, NumPy's scalars look at the imaginary parts only if the real parts are equal.
+        first, second = (astype(x, result_type(*operands)) for x in operands)
+        return result | ((first.real != second.real) & apply(ufunc, first.real, second.real))
+    return result
+
+
+def _are_complex_scalars(operands: tuple[Any, ...]) -> bool:
+    """Whether NumPy compares numbers in the dtype of a complex scalar among them, without its ufunc."""
+    if not all(is_number(x) or isinstance(x, Scalar) for x in operands):
+        return False
+    own = (traced(x).type for x in operands if not is_python(x))
+    return kind(common := result_type(*operands)) == "c" and common in own
 
 
 FUNCTIONS.update({function: partial(_operate, function) for function in OPERATORS})

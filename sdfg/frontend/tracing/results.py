@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass, replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -131,7 +132,9 @@ def _has_views(array: Any) -> bool:
 
 def _strided(base: Any, is_flat: bool, shape: list[int], rows: list[int], writable: bool) -> Any:
     """The view with a start and steps for each axis of an array, or None if its library has none such."""
-    base, table = base.reshape(-1) if is_flat else base, np.array(rows, np.intp).reshape(-1, len(shape) + 1)
+    # The step along an axis with one element means nothing, and may be beyond 64 bits.
+    used = [x * (extent > 1) for x, extent in zip(rows, cycle((2, *shape)), strict=False)]
+    base, table = base.reshape(-1) if is_flat else base, np.array(used, np.intp).reshape(-1, len(shape) + 1)
     corner = base[*(slice(max(start, 0), None) for start in table[:, 0].tolist()), ...]
     is_torch = hasattr(base, "as_strided")
     strides = (np.array(base.stride() if is_torch else base.strides, np.intp) @ table[:, 1:]).tolist()

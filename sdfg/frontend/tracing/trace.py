@@ -408,6 +408,7 @@ class Trace:
             and (not overlapping or (in_place and slices_of(target, shape)))
         ):
             with suppress(NoFormula):
+                self._require_existing(value, shape)
                 views, call = pointwise(shape, target, value, self.names)
                 self.buffers.update({view.name: self.buffers[view.source] for view in views})
                 self.here.items += [*views, call.edit(location=place)]
@@ -416,6 +417,24 @@ class Trace:
         self.here.items.append(
             around(axes, ir.Tasklet(target, value, location=place), self.names, ir.For if ordered else ir.Map)
         )
+
+    def _require_existing(self, value: Expr, shape: Shape) -> None:
+        """An operator needs an element that it broadcasts to exist, even if the result is empty."""
+        facts, own = self.knowledge.facts, ir.axes(len(shape))
+        for load in (x for x in loads(value) if x.indices):
+            if any(
+                axis.name not in load.symbols and not facts.nonnegative(n - 1)
+                for axis, n in zip(own, shape, strict=True)
+            ):
+                extents = self.buffers[load.container].shape
+                extents = extents if len(load.indices) > 1 else (index.multiply(*extents),)
+                fixed = (
+                    (at, n)
+                    for at, n in zip(load.indices, extents, strict=True)
+                    if not free_symbols(at) & free_symbols(*own)
+                )
+                if not all(facts.nonnegative(at) and facts.nonnegative(n - 1 - at) for at, n in fixed):
+                    raise NoFormula(f"may read {load.container} only for an empty result")
 
     @contextmanager
     def loop(self, name: str, start: Index, stop: Index, step: Index = 1) -> Iterator[Symbol]:

@@ -89,8 +89,13 @@ def serial_library() -> ctypes.CDLL | None:
     threading = function("openblas_get_parallel")
     if not threading or threading() != _OWN_THREAD_POOL or os.environ.get("OMP_NUM_THREADS") == "1":
         return None
-    place = _SymbolInfo()
-    if not hasattr(os, "memfd_create") or not ctypes.CDLL(None).dladdr(threading, ctypes.byref(place)):
+    place, process = _SymbolInfo(), ctypes.CDLL(None)
+    # AddressSanitizer ends a process that asks for RTLD_DEEPBIND.
+    if (
+        hasattr(process, "__asan_init")
+        or not hasattr(os, "memfd_create")
+        or not process.dladdr(threading, ctypes.byref(place))
+    ):
         return None
     try:
         # The loader opens a file only once, hence the copy. It stays open, so that its path is not reused.
