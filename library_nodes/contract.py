@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sdfg import ir
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.library import register
@@ -62,7 +63,7 @@ class Contract(SumOfProducts):
                 extents[label] = extent if known == 1 else known
         return extents
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         extents, kept = self.extents(operands), self.labels(operands)["Y"]
         if len(set(kept)) < len(kept) or not set(kept) <= extents.keys():
             raise InvalidGraph(f"the output of {self.subscripts!r} must name axes of the inputs, once each")
@@ -70,16 +71,16 @@ class Contract(SumOfProducts):
             raise InvalidGraph(f"Y must have the shape {shape}, not {operands['Y'].shape}")
         self.check_dtypes(*(operands[name].dtype for name in "ABY"))
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return Indexing(self.terms, "sum" if self.beta == 0 else None)
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return index.multiply(2, *self.extents(operands).values())
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         labels, numbers = self.labels(arrays), [*self.extents(arrays)]
         a, b, y = ([numbers.index(label) for label in labels[name]] for name in "ABY")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdfg import ir
-from sdfg.analysis.bounds import requirement_asserts
+from sdfg.analysis.checks import requirement_asserts
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir import Call, Container, Emitter, Graph, Names, Scope
 from sdfg.ir.library import NODES, Expansion

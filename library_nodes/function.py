@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Emitter, Formula, Indexing, LibraryNode
+from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode
 from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes
 from sdfg.symbolic.rewrite import parts
 
 
 @dataclass(frozen=True)
-class Function(LibraryNode):
+class ArrayFunction(LibraryNode):
     """A node that writes every element of its one output Y, and never reads it. By default its input is X."""
 
     @property
@@ -25,14 +26,14 @@ class Function(LibraryNode):
     def outputs(self) -> tuple[str, ...]:
         return ("Y",)
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
     def compute(self, result: Any, *arrays: Any) -> Any:
         """The values of Y for the inputs, with NumPy. `result` is given for its shape and dtype."""
         raise NotImplementedError
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         result = arrays["Y"]
         with np.errstate(all="ignore"):
             values = self.compute(result, *(arrays[name] for name in self.inputs))

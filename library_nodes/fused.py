@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from sdfg import ir
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Container, Emitter, Formula, LibraryNode, Requirement
 from sdfg.ir.library import register
@@ -87,23 +88,23 @@ class Fused(LibraryNode):
             own = Array(self.connector, shape, self.formula.value.dtype)
         return {name: own if name == self.connector else operands[name] for name in self.node.connectors}
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         self.node.validate(**(inner := self.inner(operands)))
         for name in self.extras:
             check_broadcasts(name, operands[name], inner[self.connector].shape)
 
-    def requirements(self, *_: Any, **operands: Any) -> Iterable[Requirement]:
+    def requirements(self, *_: object, **operands: Container) -> Iterable[Requirement]:
         return self.node.requirements(**self.inner(operands))
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return self.node.fills(**self.inner(operands))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         inner = self.inner(operands)
         size: Index = inner[self.connector].size
         return self.node.work(**inner) + size * formula_work(self.formula)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         own, extras = self.inner(arrays)[self.connector], [arrays[name] for name in self.extras]
         values = (
             np.zeros(own.shape, numpy_dtype(own.dtype)) if self.is_epilogue else self.formula.apply(*extras)

@@ -12,6 +12,7 @@ import numpy as np
 
 from sdfg import costs, interpreter, ir
 from sdfg.analysis.failures import must_run
+from sdfg.analysis.memory import NDArray
 from sdfg.analysis.regions import filled_arrays
 from sdfg.analysis.work import estimate
 from sdfg.errors import InvalidGraph, Refused, suggestion
@@ -110,7 +111,7 @@ class Subgraph(LibraryNode):
             )
         return zip(wanted, found, strict=True)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         if not vars(self.graph).get("_is_valid"):
             validate_structure(self.graph)
             vars(self.graph)["_is_valid"] = True
@@ -123,23 +124,23 @@ class Subgraph(LibraryNode):
             if isinstance(need.goal, int) and need.goal < 0:
                 raise InvalidGraph(need.explain(operands))
 
-    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+    def requirements(self, *_: object, **operands: Container) -> Iterator[Requirement]:
         for name, operand in operands.items():
             message = f"{{{name}}} must have the shape {self.shape_of(name)}, as {name} of {self.graph.name}"
             for wanted, found in self._extents(name, operand):
                 yield from (Requirement(gap, message) for gap in (wanted - found, found - wanted) if gap != 0)
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return tuple(name for name in self.outputs if name in filled_arrays(self.graph))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         if "_work" not in vars(self.graph):
             vars(self.graph)["_work"] = estimate(self.graph.body, self.graph.scope)
         return as_index(
             substitute(vars(self.graph)["_work"], dict.fromkeys(self.graph.symbols, 1) | self.values)
         )
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         symbols = {name: evaluate(value, {}) for name, value in self.symbols}
         dense = {
             name: np.array(x, order="C").reshape([*map(index.constant, self.shape_of(name))])

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from sdfg.analysis import gpu
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph, Unsupported
-from sdfg.ir import Call, Scope
+from sdfg.ir import Call, Container, Scope
 from sdfg.ir.instruction import Layout, NotReady, Site
 from sdfg.ir.library import register
 from sdfg.library_nodes.instructions import tiles
@@ -32,9 +33,12 @@ class HopperInstruction(tiles.KernelInstruction):
     def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         return super().is_leaf(target, scope, call) and target.arch in (None, "sm_90")
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         super().validate(**operands)
-        if (x := operands.get("barrier")) and (x.dtype, x.storage) != ("int64", "gpu_shared"):
+        if (x := operands.get("barrier")) and (x.dtype, getattr(x, "storage", None)) != (
+            "int64",
+            "gpu_shared",
+        ):
             raise InvalidGraph(f"a barrier is an int64 in gpu_shared storage, which {x.name} is not")
 
 
@@ -59,7 +63,7 @@ class InitBarriers(HopperInstruction):
     def outputs(self) -> tuple[str, ...]:
         return ("barrier",)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["barrier"][...] = self.arrivals * _HALF
 
     def code(self, c: Site) -> Iterator[str]:
@@ -84,10 +88,10 @@ class Arrive(HopperInstruction):
     def updates(self) -> tuple[str, ...]:
         return ("barrier",)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["barrier"] += self.warps
 
-    def threads(self, *_: Any, **operands: Any) -> int:
+    def threads(self, *_: object, **operands: Container) -> int:
         return gpu.WARP * self.warps
 
     def code(self, c: Site) -> Iterator[str]:
@@ -107,7 +111,7 @@ class Wait(HopperInstruction):
     def inputs(self) -> tuple[str, ...]:
         return ("barrier",)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         needed, arrivals = divmod(int(arrays["barrier"]), _HALF)
         if needed <= 0 or arrivals // needed % 2 == self.parity:
             raise NotReady("a barrier is waited for, and no other role can arrive at it")
@@ -131,11 +135,11 @@ class BulkLoad(HopperInstruction, tiles.TileLoad):
     def updates(self) -> tuple[str, ...]:
         return ("barrier",)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         super().evaluate(**arrays)
         arrays["barrier"] += 1
 
-    def threads(self, *_: Any, **operands: Any) -> int:
+    def threads(self, *_: object, **operands: Container) -> int:
         return 1
 
     def code(self, c: Site) -> Iterator[str]:
@@ -207,10 +211,10 @@ class WarpgroupWait(HopperInstruction, tiles.TileOperation):
     def leaves_pending(self) -> int:
         return self.pending
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         tiles.check_tile("Y", operands["Y"], "register", ("float32",))
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         pass
 
     def code(self, c: Site) -> Iterator[str]:

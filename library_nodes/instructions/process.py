@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
+from sdfg.ir import Container
 from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.symbolic import Index
@@ -24,7 +26,7 @@ class Query(Instruction):
     def outputs(self) -> tuple[str, ...]:
         return ("Y",)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         if (operands["Y"].shape, operands["Y"].dtype) != ((), self.dtype):
             raise InvalidGraph(f"Y must be a single {self.dtype}")
 
@@ -43,7 +45,7 @@ class ThreadCount(Query):
 
     dtype: ClassVar[str] = "int64"
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["Y"][...] = 3 if self.iterations > 1 else 1
 
     def code(self, c: Site) -> Iterator[str]:
@@ -58,7 +60,7 @@ class Clock(Query):
 
     dtype: ClassVar[str] = "float64"
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["Y"][...] = time.monotonic()
 
     def code(self, c: Site) -> Iterator[str]:

@@ -13,8 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sdfg.analysis import gpu
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph, Unsupported
-from sdfg.ir import Array, Call, Scope
+from sdfg.ir import Array, Call, Container, Scope
 from sdfg.ir.containers import normalise
 from sdfg.ir.instruction import Instruction, Layout, Site
 from sdfg.ir.library import register
@@ -60,7 +61,7 @@ class KernelInstruction(Instruction):
     def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         return target.kind == "cuda" and gpu.in_kernel(scope)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return 0
 
 
@@ -76,7 +77,7 @@ class TileOperation(KernelInstruction):
     def outputs(self) -> tuple[str, ...]:
         return ("Y",)
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
     def check(self, call: Call, scope: Scope) -> None:
@@ -113,7 +114,7 @@ class TileLoad(TileOperation):
         normalise(self, origin=as_indices(self.origin))
         _check_stages(self.stages)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         source, tile = operands["X"], operands["Y"]
         if not 2 <= len(source.shape) == len(self.origin) <= MAX_RANK:
             raise InvalidGraph(f"X needs 2 to {MAX_RANK} axes, and the origin one index for each")
@@ -121,7 +122,7 @@ class TileLoad(TileOperation):
             raise InvalidGraph(f"X is {source.dtype} but Y is {tile.dtype}")
         check_tile("Y", tile, "gpu_shared", dtypes.HALF)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         source, tile = arrays["X"], arrays["Y"]
         counts = (1,) * (source.ndim - 2) + tile.shape
         places = [start + np.arange(count) for start, count in zip(self.origin, counts, strict=True)]
@@ -171,7 +172,7 @@ class TileMma(TileOperation):
     def updates(self) -> tuple[str, ...]:
         return ("Y",)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         left, right, total = (operands[name] for name in "ABY")
         check_tile("A", left, "gpu_shared", dtypes.HALF)
         check_tile("B", right, "gpu_shared", (left.dtype,))
@@ -181,14 +182,14 @@ class TileMma(TileOperation):
         if total.shape[0] > 2 * PANEL or total.shape[1] not in (PANEL, 2 * PANEL, 4 * PANEL):
             raise InvalidGraph(f"Y must have 64 or 128 rows and 64, 128 or 256 columns, not {total.shape}")
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return index.multiply(2, PANEL, operands["Y"].size)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["Y"] += arrays["A"].astype(np.float32) @ arrays["B"].astype(np.float32)
 
-    def threads(self, *_: Any, **operands: Any) -> int:
-        return 2 * int(operands["Y"].shape[0])
+    def threads(self, *_: object, **operands: Container) -> int:
+        return 2 * index.constant(operands["Y"].shape[0])
 
     def code(self, c: Site) -> Iterator[str]:
         left, right = (tile_of(c.call, name, c.scope) for name in "AB")
@@ -212,17 +213,17 @@ class TileStore(TileOperation):
     def __post_init__(self) -> None:
         _check_stages(self.stages)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         check_tile("X", operands["X"], "register", ("float32",))
         check_tile("Y", operands["Y"], "gpu_shared", (*dtypes.HALF, "float32"))
         if operands["X"].shape != operands["Y"].shape:
             raise InvalidGraph(f"X has the shape {operands['X'].shape} but Y {operands['Y'].shape}")
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["Y"][...] = dtypes.convert(arrays["X"], dtypes.as_dtype(arrays["Y"].dtype))
 
-    def threads(self, *_: Any, **operands: Any) -> int:
-        return 2 * int(operands["X"].shape[0])
+    def threads(self, *_: object, **operands: Container) -> int:
+        return 2 * index.constant(operands["X"].shape[0])
 
     def check(self, call: Call, scope: Scope) -> None:
         super().check(call, scope)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.instruction import Instruction, Site
@@ -35,7 +36,7 @@ class LapackRoutine(Instruction):
         """The layout in which the library takes a matrix."""
         raise NotImplementedError
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         matrix, info = operands["A"], operands["info"]
         if len(matrix.shape) != 2 or matrix.shape[0] != matrix.shape[1]:
             raise InvalidGraph(f"A must be a square matrix, not of the shape {matrix.shape}")
@@ -44,7 +45,7 @@ class LapackRoutine(Instruction):
         if info.shape or info.dtype != "int32":
             raise InvalidGraph("info must be a single int32")
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("info",)
 
     def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
@@ -82,15 +83,15 @@ class Gesv(LapackRoutine):
     def dense_strides(self, shape: tuple[Index, ...]) -> tuple[Index, ...]:
         return (1, shape[0])
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         super().validate(**operands)
         check_shape("B", operands["B"], (operands["A"].shape[0], *(operands["B"].shape[-1:] or (1,))))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         n, k = operands["B"].shape
         return index.add(2 * n * n * n // 3, 2 * n * n * k)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         from scipy.linalg import get_lapack_funcs
 
         matrix, sides, arrays["info"][...] = arrays["A"], arrays["B"], 0
@@ -151,14 +152,14 @@ class Potrf(LapackRoutine):
     def dense_strides(self, shape: tuple[Index, ...]) -> tuple[Index, ...]:
         return (shape[1], 1)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         n: Index = operands["A"].shape[0]
         return index.floor_divide(n * n * n, 3)
 
     def code(self, c: Site) -> Iterator[str]:
         yield f"sdfg_potrf({self.arguments(c, 'potrf')});"
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         from scipy.linalg import get_lapack_funcs
 
         matrix = arrays["A"]

@@ -13,7 +13,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.function import ArrayFunction
 from sdfg.library_nodes.linalg.lapack import Gesv, LapackRoutine, Potrf
 from sdfg.library_nodes.pointwise.elementwise import Copy
 from sdfg.library_nodes.shapes import Place, check_broadcasts, check_shape, over
@@ -24,12 +24,12 @@ Factor = Callable[..., None]
 
 
 @dataclass(frozen=True)
-class MatrixFunction(Function):
+class MatrixFunction(ArrayFunction):
     """A function of each matrix in the last two axes. As in NumPy, it is computed in double precision."""
 
     may_fail: ClassVar[bool] = True
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         result = operands["Y"]
         for name in self.inputs:
             operand = operands[name]
@@ -52,10 +52,10 @@ class MatrixFunction(Function):
         for name in self.inputs:
             check_broadcasts(name, operands[name], (*result.shape[:-2], *operands[name].shape[-2:]))
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return Indexing(dict.fromkeys(operands, "...::"))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         *batch, n, k = operands["Y"].shape
         return index.multiply(*batch, 2 * n * n * n // 3 + 2 * n * n * k)
 
@@ -128,7 +128,7 @@ class Cholesky(MatrixFunction):
 
     upper: bool = False
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         *batch, n = operands["Y"].shape[:-1]
         return index.multiply(*batch, n * n * n // 3)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.containers import as_shape, normalise
@@ -40,7 +40,7 @@ class BlasRoutine(Product, Instruction):
         shape = as_shape([getattr(self, letter) for letter in own], type(self).__name__)
         normalise(self, **dict(zip(own, shape, strict=True)))
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         for name, letters in self.axes.items():
             shape = tuple(self.extents[letter] for letter in letters)
             if operands[name].shape != shape:
@@ -55,13 +55,13 @@ class BlasRoutine(Product, Instruction):
             (m, k), (k, n), strides_a, strides_b, alpha=self.alpha, beta=self.beta, acc_dtype=self.acc_dtype
         )
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return flops((), *self.extents.values())
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         left, right = (arrays[n].T if self.axes[n] in ("km", "nk") else arrays[n] for n in "AB")
         arrays["Y"][...] = self.compute(left, right, arrays["Y"], as_dtype(arrays["Y"].dtype))
 

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from sdfg.analysis.independence import clearances
-from sdfg.analysis.memory import overlaps_itself
+from sdfg.analysis.memory import NDArray, overlaps_itself
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.containers import as_shape, normalise
@@ -140,7 +140,7 @@ class MatMul(Product):
     def footprint(self, connector: str) -> tuple[tuple[Index, ...], tuple[Index, ...], Index] | None:
         return self.placement(connector) if connector in ("A", "B", "Y") else None
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         extras = {name: ("", "n", "...mn")[min(len(operands[name].shape), 2)] for name in self.inputs[2:]}
         is_sum = self.beta == 0 and self.epilogue is None
         return Indexing({"A": "...mk", "B": "...kn", "Y": "...mn", **extras}, "sum" if is_sum else None)
@@ -148,7 +148,9 @@ class MatMul(Product):
     def as_product(self) -> MatMul | None:
         return self if type(self) is MatMul else None  # a subclass may mean something else
 
-    def with_plain_operands(self, b: Emitter, /, **operands: Any) -> tuple[MatMul, Mapping[str, Container]]:
+    def with_plain_operands(
+        self, b: Emitter, /, **operands: Container
+    ) -> tuple[MatMul, Mapping[str, Container]]:
         operands |= dict(zip("ABY", self.matrices(b, **operands), strict=True))
         return self.for_slices(operands, operands), operands
 
@@ -167,7 +169,7 @@ class MatMul(Product):
         triples = zip(shape, strides, index.dense_strides(shape), strict=True)
         return offset == 0 and all(extent == 1 or stride == dense for extent, stride, dense in triples)
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         result = self.epilogue.parameters[0][1] if self.epilogue else operands["Y"].dtype
         self.check_dtypes(operands["A"].dtype, operands["B"].dtype, result)
         for name in self.inputs[2:]:
@@ -176,7 +178,7 @@ class MatMul(Product):
             if all(isinstance(x, int) and x >= 0 for x in (*need.when, -1 - need.goal)):
                 raise InvalidGraph(need.explain(operands))
 
-    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+    def requirements(self, *_: object, **operands: Container) -> Iterator[Requirement]:
         for extent in dict.fromkeys((*self.shape_a, *self.shape_b)):
             yield Requirement(extent, f"the extent {extent} is negative")
         for name in "ABY":
@@ -207,18 +209,20 @@ class MatMul(Product):
             when = (shape[axis] - 2, *(extent - 1 for extent in shape))
             yield Requirement(clearance, message, when)
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",) if operands["Y"].size == index.multiply(*self.shape_y) else ()
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return flops(self.batch_shape, self.m, self.n, self.k)
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         places: dict[str, Any] = {}
         for name in "ABY":
             shape, strides, offset = self.placement(name)
             grid = np.indices([evaluate(extent, {}) for extent in shape], sparse=True)
-            places[name] = offset + sum(at * stride for at, stride in zip(grid, strides, strict=True))
+            places[name] = sum(
+                (at * index.constant(x) for at, x in zip(grid, strides, strict=True)), index.constant(offset)
+            )
         left, right, old = (arrays[name].reshape(-1)[places[name]] for name in "ABY")
         stored = as_dtype(old.dtype)
         value = self.compute(left, right, old, self.epilogue.parameters[0][1] if self.epilogue else stored)

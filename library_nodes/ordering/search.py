@@ -12,7 +12,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing, Requirement
 from sdfg.ir.containers import check_choice
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, counter, variable
+from sdfg.library_nodes.function import ArrayFunction, counter, variable
 from sdfg.library_nodes.ordering.sort import key_dtype, precedes
 from sdfg.library_nodes.reductions.sweep import sum_dtype
 from sdfg.library_nodes.shapes import check_shape, memory_order, over
@@ -46,7 +46,7 @@ def _bisect(b: Emitter, start: Index, stop: Index, passed: Callable[[Index], Exp
 
 @register
 @dataclass(frozen=True)
-class Search(Function):
+class Search(ArrayFunction):
     """`Y = searchsorted(A, X, side)`, for a sorted vector A."""
 
     side: Side = "left"
@@ -58,11 +58,11 @@ class Search(Function):
     def inputs(self) -> tuple[str, ...]:
         return ("A", "X")
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         _check_vector("A", operands["A"])
         check_shape("Y", operands["Y"], operands["X"].shape)
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return Indexing({"X": "...", "Y": "..."})
 
     def compute(self, result: Any, *arrays: Any) -> Any:
@@ -85,7 +85,7 @@ def _search(node: Search, b: Emitter, A: Container, X: Container, Y: Container) 
 
 @register
 @dataclass(frozen=True)
-class Histogram(Function):
+class Histogram(ArrayFunction):
     """`Y[i]` counts the elements of X with `edges[i] <= x < edges[i + 1]`; the last bin holds its end too.
 
     If `weighted`, it sums their `weights`, an input with the shape of X.
@@ -99,7 +99,7 @@ class Histogram(Function):
     def inputs(self) -> tuple[str, ...]:
         return ("X", "edges", "weights") if self.weighted else ("X", "edges")
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         if dtypes.kind(dtype := _common(operands["X"], operands["edges"])) == "c":
             raise InvalidGraph(f"Histogram takes real numbers, not {dtype}")
         _check_vector("Y", operands["Y"])
@@ -107,7 +107,7 @@ class Histogram(Function):
         if self.weighted:
             check_shape("weights", operands["weights"], operands["X"].shape)
 
-    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+    def requirements(self, *_: object, **operands: Container) -> Iterator[Requirement]:
         spare = operands["edges"].shape[0] - operands["Y"].shape[0] - 1
         for goal in (spare, -spare):
             yield Requirement(goal, "{edges} must have one element more than {Y}")

@@ -11,7 +11,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, along_axis, counter, variable
+from sdfg.library_nodes.function import ArrayFunction, along_axis, counter, variable
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, over, placed, resolve_axes
 from sdfg.symbolic import DType, Expr, as_dtype, as_expr, cast, dtypes, eq, index, op, where
 
@@ -39,7 +39,7 @@ def key_dtype(dtype: DType) -> DType:
 
 @register
 @dataclass(frozen=True)
-class Sort(Function):
+class Sort(ArrayFunction):
     """`Y = sort(X, axis)`, or with `indices` `argsort`. Equal elements keep their order; NaN is last."""
 
     axis: int = -1
@@ -48,14 +48,14 @@ class Sort(Function):
     def __post_init__(self) -> None:
         normalise(self, axis=as_axes([self.axis])[0])
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         source, result = operands["X"], operands["Y"]
         resolve_axes([self.axis], len(source.shape))
         check_shape("Y", result, source.shape)
         if self.indices and dtypes.kind(result.dtype) not in "iu":
             raise InvalidGraph(f"the indices of a sort are integers, but Y is {result.dtype}")
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return along_axis(self.axis, len(operands["X"].shape))
 
     def compute(self, result: Any, *arrays: Any) -> Any:

@@ -10,14 +10,14 @@ from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Comprehension, Container, Emitter, Formula, Indexing, axes
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, formula_inputs, formula_work, variable
+from sdfg.library_nodes.function import ArrayFunction, formula_inputs, formula_work, variable
 from sdfg.library_nodes.shapes import check_broadcasts, element, memory_order, over, placed
 from sdfg.symbolic import Expr, Index, Scalar, as_dtype, as_expr, coerce, dtypes, index
 from sdfg.symbolic.values import as_scalar
 
 
 @dataclass(frozen=True)
-class Pointwise(Function):
+class Pointwise(ArrayFunction):
     """The base of nodes whose inputs broadcast to Y, and which need only one element of each at a time."""
 
     pointwise: ClassVar[bool] = True
@@ -27,14 +27,14 @@ class Pointwise(Function):
         """An element of Y, given one of each input."""
         raise NotImplementedError
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         for name in self.inputs:
             check_broadcasts(name, operands[name], operands["Y"].shape)
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return Indexing(dict.fromkeys(operands, "..."))
 
-    def comprehension(self, *_: Any, **operands: Any) -> Comprehension:
+    def comprehension(self, *_: object, **operands: Container) -> Comprehension:
         result = operands["Y"]
         at = axes(len(result.shape))
         value = self.value_of(*(element(operands[name], at) for name in self.inputs))
@@ -68,7 +68,7 @@ class Elementwise(Pointwise):
     def value_of(self, *elements: Expr) -> Any:
         return self.formula(*elements)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         size: Index = operands["Y"].size
         return size * formula_work(self.formula)
 
@@ -84,7 +84,7 @@ class Copy(Pointwise):
     def value_of(self, *elements: Expr) -> Any:
         return elements[0]
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return 0
 
     def compute(self, result: Any, *arrays: Any) -> Any:
@@ -130,13 +130,13 @@ class Fill(Pointwise):
     def inputs(self) -> tuple[str, ...]:
         return ()
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         coerce(self.value, operands["Y"].dtype)
 
     def value_of(self, *elements: Expr) -> Any:
         return self.value
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return 0
 
     def compute(self, result: Any, *arrays: Any) -> Any:

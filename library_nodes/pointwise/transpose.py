@@ -10,7 +10,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Comprehension, Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function
+from sdfg.library_nodes.function import ArrayFunction
 from sdfg.library_nodes.pointwise.elementwise import copy_in_tiles
 from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, over, resolve_axes
 from sdfg.symbolic import Index, Load
@@ -18,7 +18,7 @@ from sdfg.symbolic import Index, Load
 
 @register
 @dataclass(frozen=True)
-class Transpose(Function):
+class Transpose(ArrayFunction):
     """`Y = X.transpose(axes)`; by default the axes are reversed."""
 
     axes: tuple[int, ...] | None = None
@@ -38,20 +38,20 @@ class Transpose(Function):
         """The element of X that goes to `Y[at]`."""
         return operand.at(*(at[self.permutation(len(at)).index(axis)] for axis in range(len(at))))
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         shape = operands["X"].shape
         check_shape("Y", operands["Y"], tuple(shape[axis] for axis in self.permutation(len(shape))))
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         rank = len(operands["X"].shape)
         return Indexing({"X": range(rank), "Y": self.permutation(rank)})
 
-    def comprehension(self, *_: Any, **operands: Any) -> Comprehension:
+    def comprehension(self, *_: object, **operands: Container) -> Comprehension:
         result = operands["Y"]
         at = ir.axes(len(result.shape))
         return Comprehension(result.shape, result.at(*at), self.source(operands["X"], at))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return 0
 
     def compute(self, result: Any, *arrays: Any) -> Any:

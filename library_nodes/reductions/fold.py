@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode
 from sdfg.ir.containers import normalise
@@ -92,7 +93,7 @@ class Fold(LibraryNode):
         shape = broadcast_shape({name: operands[name] for name in self.inputs})
         return shape, tuple(sorted(resolve_axes(self.axes, len(shape))))
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         shape, axes = self.domain(operands)
         if self.prefixes and len(axes) != 1:
             raise InvalidGraph(f"a Fold with prefixes runs along one axis, not {len(axes)}")
@@ -103,20 +104,20 @@ class Fold(LibraryNode):
                 tuple(n for at, n in enumerate(shape) if self.prefixes or at not in axes),
             )
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         shape, axes = self.domain(operands)
         labels = [None if at in axes else at for at in range(len(shape))]
         kept = labels if self.prefixes else [label for label in labels if label is not None]
         own = {name: labels[len(shape) - len(operands[name].shape) :] for name in self.inputs}
         return Indexing(own | dict.fromkeys(self.outputs, kept))
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return self.outputs
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         return index.multiply(sum(map(formula_work, (*self.terms, *self.combine))), *self.domain(operands)[0])
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         axes = self.domain(arrays)[1]
         terms = [term.apply(*(arrays[name] for name in self.inputs)) for term in self.terms]
         rows = [np.moveaxis(values, axes, range(len(axes))) for values in terms]

@@ -14,7 +14,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Comprehension, Container, Emitter, Formula, Indexing, Requirement
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import Reduction, register
-from sdfg.library_nodes.function import Function, formula_inputs, formula_work
+from sdfg.library_nodes.function import ArrayFunction, formula_inputs, formula_work
 from sdfg.library_nodes.reductions.sweep import Values, sum_dtype, sweep, total_of
 from sdfg.library_nodes.reductions.tuples import Extreme, emit_reduction
 from sdfg.library_nodes.shapes import (
@@ -49,7 +49,7 @@ def _single(dtype: DType) -> DType:
 
 @register
 @dataclass(frozen=True)
-class Reduce(Function):
+class Reduce(ArrayFunction):
     """`Y = operation(X, axes)`, by default over all axes. Y either drops those axes or has them as 1.
 
     The dtype of Y acts as NumPy's `dtype=`. Over several axes, "argmin" and "argmax" count in row-major
@@ -77,7 +77,7 @@ class Reduce(Function):
         shape = broadcast_shape({name: operands[name] for name in self.inputs})
         return shape, tuple(sorted(resolve_axes(self.axes, len(shape))))
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         shape, axes = self.domain(operands)
         dropped = tuple(extent for axis, extent in enumerate(shape) if axis not in axes)
         kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape))
@@ -85,12 +85,12 @@ class Reduce(Function):
         if self.operation.startswith("arg") and dtypes.kind(operands["Y"].dtype) not in "iu":
             raise InvalidGraph(f"{self.operation} gives integers, but Y is {operands['Y'].dtype}")
 
-    def requirements(self, *_: Any, **operands: Any) -> Iterator[Requirement]:
+    def requirements(self, *_: object, **operands: Container) -> Iterator[Requirement]:
         if self.operation in _NO_IDENTITY:
             shape, axes = self.domain(operands)
             yield from (Requirement(shape[axis] - 1, _NO_IDENTITY[self.operation]) for axis in axes)
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         shape, axes = self.domain(operands)
         labels: dict[str, Any] = {name: range(-len(x.shape), 0) for name, x in operands.items()}
         if len(labels["Y"]) < len(shape):
@@ -99,7 +99,7 @@ class Reduce(Function):
         whole = self.operation == ("product" if dtypes.kind(operands["Y"].dtype) in "fc" else "mean")
         return Indexing(labels, None if whole else _COMBINED_BY.get(self.operation))
 
-    def comprehension(self, *_: Any, **operands: Any) -> Comprehension | None:
+    def comprehension(self, *_: object, **operands: Container) -> Comprehension | None:
         if self.operation != "sum":
             return None
         (shape, axes), result = self.domain(operands), operands["Y"]
@@ -127,7 +127,7 @@ class Reduce(Function):
         elements = [element(operands[name], at) for name in self.inputs]
         return self.formula(*elements) if self.formula else elements[0]
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         each = 1 + (formula_work(self.formula) if self.formula else 0)
         return index.multiply(each, *self.domain(operands)[0])
 

@@ -9,7 +9,7 @@ from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import register
 from sdfg.ir.nodes import Reduction
-from sdfg.library_nodes.function import Function, along_axis
+from sdfg.library_nodes.function import ArrayFunction, along_axis
 from sdfg.library_nodes.reductions.sweep import sweep
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, resolve_axes
 from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, eq, op, where
@@ -18,7 +18,7 @@ from sdfg.symbolic.operations import REDUCTIONS, UFUNCS, identity
 
 @register
 @dataclass(frozen=True)
-class Scan(Function):
+class Scan(ArrayFunction):
     """`Y = ufunc.accumulate(X, axis)` for "sum", "product", "min" or "max", in the dtype of Y."""
 
     operation: Reduction = "sum"
@@ -28,14 +28,14 @@ class Scan(Function):
         check_choice(self.operation, Reduction, "a reduction")
         normalise(self, axis=as_axes([self.axis])[0])
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         resolve_axes([self.axis], len(operands["X"].shape))
         check_shape("Y", operands["Y"], operands["X"].shape)
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return along_axis(self.axis, len(operands["X"].shape))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         size: Index = operands["X"].size
         return size
 

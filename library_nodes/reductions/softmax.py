@@ -11,7 +11,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import Function, along_axis
+from sdfg.library_nodes.function import ArrayFunction, along_axis
 from sdfg.library_nodes.reductions.sweep import ColumnSweep, sum_dtype, sweep, total_of
 from sdfg.library_nodes.shapes import Place, as_axes, check_shape, memory_order, resolve_axes
 from sdfg.symbolic import DType, Expr, Index, as_dtype, as_expr, cast, dtypes, op
@@ -23,7 +23,7 @@ def _working_dtype(result: DType) -> DType:
 
 @register
 @dataclass(frozen=True)
-class Softmax(Function):
+class Softmax(ArrayFunction):
     """`e = exp(X - X.max(axis)); Y = e / e.sum(axis)`, in the precision of Y but at least float32."""
 
     axis: int = -1
@@ -31,7 +31,7 @@ class Softmax(Function):
     def __post_init__(self) -> None:
         normalise(self, axis=as_axes([self.axis])[0])
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         source, result = operands["X"], operands["Y"]
         resolve_axes([self.axis], len(source.shape))
         check_shape("Y", result, source.shape)
@@ -40,10 +40,10 @@ class Softmax(Function):
                 f"Softmax turns real numbers into floats, not {source.dtype} into {result.dtype}"
             )
 
-    def indexing(self, *_: Any, **operands: Any) -> Indexing:
+    def indexing(self, *_: object, **operands: Container) -> Indexing:
         return along_axis(self.axis, len(operands["X"].shape))
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         size: Index = operands["X"].size
         return 5 * size
 

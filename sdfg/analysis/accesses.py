@@ -54,6 +54,15 @@ class Span(NamedTuple):
     def of(loop: ir.Loop) -> Span:
         return Span(loop.index, loop.start, loop.stop, loop.step)
 
+    @property
+    def ends(self) -> tuple[Index, Index]:
+        """Values between which the index stays, both included."""
+        if not isinstance(self.step, int):
+            return index.minimum(self.start, self.stop + 1), index.maximum(self.start, self.stop - 1)
+        count, sign = index.ceil_divide(self.stop - self.start, self.step), 1 if self.step > 0 else -1
+        last = self.start + (count - 1) * self.step if isinstance(count, int) else self.stop - sign
+        return (self.start, last) if sign > 0 else (last, self.start)
+
     def constraints(self) -> list[Constraint]:
         """What holds of the index, and of no other value."""
         at, step = Symbol(self.name), self.step
@@ -208,11 +217,11 @@ def accesses(
     statements = tuple(nodes)
     written = arrays_of((name for node in statements for name in node.effects.writes), scope)
     collector = _Collector(scope, written, None if only is None else set(only), reorder)
-    collector.series(statements, _Place(scope))
+    collector.series(statements, _Surroundings(scope))
     return collector.found
 
 
-class _Place(NamedTuple):
+class _Surroundings(NamedTuple):
     scope: ir.Scope
     spans: tuple[Span, ...] = ()
     guards: tuple[Expr, ...] = ()
@@ -228,16 +237,16 @@ class _Collector:
         self.values: dict[str, Index] = {}
         self.serial = self.statement = 0
 
-    def unknown(self, place: _Place) -> Index:
+    def unknown(self, place: _Surroundings) -> Index:
         self.serial += 1
         return as_index(
             Load(f"?{self.serial}", tuple(Symbol(span.name) for span in place.spans), dtypes.INT64)
         )
 
-    def forget(self, symbols: Iterable[str], place: _Place) -> None:
+    def forget(self, symbols: Iterable[str], place: _Surroundings) -> None:
         self.values.update({name: self.unknown(place) for name in sorted(symbols)})
 
-    def settle(self, value: Index, place: _Place) -> Index:
+    def traced(self, value: Index, place: _Surroundings) -> Index:
         """An index in terms of what does not change."""
 
         def change(part: Expr) -> Any:
@@ -255,36 +264,38 @@ class _Collector:
             value = transform(value, change)
         return substitute(value, self.values) if self.values else value
 
-    def condition(self, value: Expr, place: _Place) -> Any:
+    def condition(self, value: Expr, place: _Surroundings) -> Any:
         """A condition as comparisons of indices that do not change."""
         if is_connective(value):
             return with_args(value, tuple(self.condition(arg, place) for arg in value.args))
         # Arithmetic on values may wrap, so that `x + 1 < x` can hold.
         if compares_indices(value) and not any(map(_is_sum, parts(value))):
-            return op(value.label, *(self.settle(as_index(arg), place) for arg in value.args))
+            return op(value.label, *(self.traced(as_index(arg), place) for arg in value.args))
         return value if isinstance(value, Const) else op("greater", self.unknown(place), 0)
 
-    def wanted(self, name: str, place: _Place) -> bool:
+    def wanted(self, name: str, place: _Surroundings) -> bool:
         array = place.scope.array(name).name
         return self.outside.get(array) is not None if self.only is None else array in self.only
 
-    def add(self, node: ir.Node, operand: Load | ir.Memlet, element: Load, mode: Mode, place: _Place) -> None:
+    def add(
+        self, node: ir.Node, operand: Load | ir.Memlet, element: Load, mode: Mode, place: _Surroundings
+    ) -> None:
         array = place.scope.array(element.container)
-        indices = tuple([self.settle(at, place) for at in place.scope.resolve(element).indices])
+        indices = tuple([self.traced(at, place) for at in place.scope.resolve(element).indices])
         self.found.append(
             Access(array, indices, mode, *place[1:], node, operand, len(self.found), self.statement)
         )
 
-    def read(self, node: ir.Node, values: Iterable[Any], place: _Place) -> None:
+    def read(self, node: ir.Node, values: Iterable[Any], place: _Surroundings) -> None:
         for value in values:
             if not any(self.wanted(load.container, place) for load in loads(value)):
                 continue
             for part, guards in guarded_parts(value):
                 if isinstance(part, Load) and self.wanted(part.container, place):
-                    settled = (self.condition(guard, place) for guard in guards)
-                    self.add(node, part, part, "read", place._replace(guards=(*place.guards, *settled)))
+                    conditions = (self.condition(guard, place) for guard in guards)
+                    self.add(node, part, part, "read", place._replace(guards=(*place.guards, *conditions)))
 
-    def series(self, nodes: Iterable[ir.Node], place: _Place, numbered: bool = False) -> None:
+    def series(self, nodes: Iterable[ir.Node], place: _Surroundings, numbered: bool = False) -> None:
         for position, node in enumerate(nodes):
             if numbered:
                 self.statement = position
@@ -297,7 +308,7 @@ class _Collector:
             self.visit(node, place)
             place = after
 
-    def visit(self, node: ir.Node, place: _Place) -> None:
+    def visit(self, node: ir.Node, place: _Surroundings) -> None:
         match node:
             case ir.Tasklet():
                 wanted = self.wanted(node.target.container, place)
@@ -323,7 +334,7 @@ class _Collector:
                 self.forget(node.effects.assigns, place)
             case ir.Assign():
                 self.read(node, [node.value], place)
-                value = self.settle(node.value, place)
+                value = self.traced(node.value, place)
                 large = isinstance(value, Expr) and value.size > _LARGEST_DEFINITION
                 self.values[node.symbol] = self.unknown(place) if large else value
             case _:
@@ -331,18 +342,18 @@ class _Collector:
                 if isinstance(node, ir.Call):
                     self.call(node, place)
 
-    def loop(self, node: ir.Loop | ir.While, place: _Place) -> None:
+    def loop(self, node: ir.Loop | ir.While, place: _Surroundings) -> None:
         self.serial += 1
         serial, effects, before = self.serial, node.body.effects, dict(self.values)
         if isinstance(node, ir.Loop):
             bounds = (node.start, node.stop, node.step)
             self.read(node, bounds, place)
-            start, stop, step = (self.settle(bound, place) for bound in bounds)
+            start, stop, step = (self.traced(bound, place) for bound in bounds)
             span = Span(node.index, start, stop, self.unknown(place) if step == 0 else step, serial)
         else:
             span = Span(f"${serial + MAX_RANK}", 0, self.unknown(place), 1, serial)
         certain = place.certain and not effects.jumps - {"continue"}
-        inner = _Place(place.scope.inside(node), (*place.spans, span), place.guards, certain)
+        inner = _Surroundings(place.scope.inside(node), (*place.spans, span), place.guards, certain)
         self.forget(effects.assigns, inner)
         if isinstance(node, ir.While):
             # The condition is tested once more than the body runs.
@@ -352,7 +363,7 @@ class _Collector:
         self.values = before
         self.forget(node.effects.assigns, place)
 
-    def call(self, call: ir.Call, place: _Place) -> None:
+    def call(self, call: ir.Call, place: _Surroundings) -> None:
         node, operands = call.node, place.scope.operands(call)
         filled = node.fills(**operands)
         uses: list[tuple[str, Mode]] = [(name, "read") for name in (*node.inputs, *node.updates)]
@@ -365,9 +376,9 @@ class _Collector:
             exactly = node.footprint(connector) is not None or connector in (*node.inputs, *filled)
             self.serial += 1
             spans = (
-                Span(f"${axis}", 0, self.settle(n, place), 1, self.serial) for axis, n in enumerate(shape)
+                Span(f"${axis}", 0, self.traced(n, place), 1, self.serial) for axis, n in enumerate(shape)
             )
-            inner = _Place(
+            inner = _Surroundings(
                 place.scope.over(shape), (*place.spans, *spans), place.guards, place.certain and exactly
             )
             self.add(call, memlet, place.scope[memlet.container].at(*memlet.subscripts(at)), mode, inner)

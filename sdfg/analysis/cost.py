@@ -82,7 +82,7 @@ class Cost(NamedTuple):
     bytes: Count = Count()
 
 
-class _Span(NamedTuple):
+class _Trips(NamedTuple):
     """The iterations of a loop. `outer` maps the indices of the loops around it to 0."""
 
     name: str
@@ -140,7 +140,7 @@ def _power_sum(power: int, trips: Index) -> tuple[Index, int]:
     return total, denominator
 
 
-def _tile(end: Func, span: _Span) -> tuple[Index, Index, Index] | None:
+def _tile(end: Func, span: _Trips) -> tuple[Index, Index, Index] | None:
     """If `end` is the clipped end of each iteration's tile: its start, its full length, and their total."""
     own, start, stop, step = Symbol(span.name), span.start, span.stop, span.step
     stops = set(stop.args if isinstance(stop, Func) and stop.label == "minimum" else (stop,))
@@ -157,7 +157,7 @@ def _tile(end: Func, span: _Span) -> tuple[Index, Index, Index] | None:
     return None
 
 
-def _as_polynomial(count: Count, span: _Span) -> tuple[Count, Index, Index]:
+def _as_polynomial(count: Count, span: _Trips) -> tuple[Count, Index, Index]:
     """The count as a polynomial in a loop's index and in _TILE; a full tile's length; the tiles' total."""
     name, start, stop, *_ = span
     sizes: tuple[Index, Index] | None = None
@@ -180,7 +180,7 @@ def _as_polynomial(count: Count, span: _Span) -> tuple[Count, Index, Index]:
     return count, *(sizes or (0, 0))
 
 
-def _sum(count: Count, span: _Span) -> Count:
+def _sum(count: Count, span: _Trips) -> Count:
     """The sum of a count over the iterations of a loop."""
     name, start, _, step, trips, _ = span
     if name not in free_symbols(count.numerator):
@@ -282,7 +282,7 @@ class Costs:
             return cost
         unknown = Symbol(f"trips_{node.id}")
         if isinstance(node, ir.While):
-            return _estimated(Cost(*(_sum(count, _Span("", 0, unknown, 1, unknown, {})) for count in cost)))
+            return _estimated(Cost(*(_sum(count, _Trips("", 0, unknown, 1, unknown, {})) for count in cost)))
         start, stop, step = (self._fixed(x, unknown.name) for x in (node.start, node.stop, node.step))
         trips = self._fixed(node.count, unknown.name)
         if isinstance(trips, int) and trips <= 0:
@@ -292,7 +292,7 @@ class Costs:
             start, stop, step = 0, trips, 1
         elif any(loop.index in free_symbols(trips) for loop in scope.loops):
             exact = scope.facts.nonnegative(node.count)
-        span = _Span(node.index, start, stop, step, trips, {loop.index: 0 for loop in scope.loops})
+        span = _Trips(node.index, start, stop, step, trips, {loop.index: 0 for loop in scope.loops})
         cost = Cost(*(_sum(count, span) for count in cost))
         return cost if exact else _estimated(cost)
 

@@ -22,7 +22,7 @@ def overlaps_itself(shape: tuple[int, ...], strides: tuple[int, ...], itemsize: 
         if stride < span:
             tangled = rank
         span += stride * (extent - 1)
-    # The axes up to the last one that interleaves with smaller ones are settled by listing their places.
+    # The axes up to the last one that interleaves with smaller ones are decided by listing their places.
     count = np.prod([extent for _, extent in used[:tangled]], dtype=object)
     if count * itemsize > span or count > 2**26 or (tangled and span >= 2**63):
         return True

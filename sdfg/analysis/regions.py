@@ -14,6 +14,7 @@ from sdfg.ir import Array, Node, Scope
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import items, scoped_children
 from sdfg.symbolic import Expr, Facts, Index, Symbol, free_symbols, index, loads, substitute
+from sdfg.symbolic.bounds import bound
 from sdfg.symbolic.expr import Func
 
 # How many of the latest writes to one array a walk remembers.
@@ -23,7 +24,7 @@ REMEMBERED = 6
 Box = tuple[tuple[Index | None, Index | None], ...]
 
 
-class Span(NamedTuple):
+class Interval(NamedTuple):
     """The values of a loop's index. `ends` bound it from below and above, or are None."""
 
     name: str
@@ -32,36 +33,39 @@ class Span(NamedTuple):
     dense: bool
 
 
-def _steady(value: Index | None, assigned: frozenset[str] | set[str]) -> Index | None:
+def _invariant(value: Index | None, assigned: frozenset[str] | set[str]) -> Index | None:
     fleeting = isinstance(value, Expr) and (value.reads or not value.symbols.isdisjoint(assigned))
     return None if fleeting else value
 
 
-def span_of(loop: ir.Loop) -> Span:
+def span_of(loop: ir.Loop) -> Interval:
     """The span of a loop, in terms that mean the same before and inside it."""
     if not isinstance(loop.step, int):
-        return Span(loop.index, (None, None), False)
+        return Interval(loop.index, (None, None), False)
     sign, assigned = 1 if loop.step > 0 else -1, loop.body.effects.assigns
     exact = loop.step != sign and isinstance(loop.count, int)
-    first, last = _steady(loop.start, assigned), _steady(loop.last if exact else loop.stop - sign, assigned)
+    first, last = (
+        _invariant(loop.start, assigned),
+        _invariant(loop.last if exact else loop.stop - sign, assigned),
+    )
     ends = (first, last) if sign > 0 else (last, first)
-    return Span(loop.index, ends, loop.step == sign and None not in ends)
+    return Interval(loop.index, ends, loop.step == sign and None not in ends)
 
 
-class Access(NamedTuple):
+class BoxAccess(NamedTuple):
     """One read or write of an array, within the loops `spans`, of which the outermost comes first."""
 
     subscripts: tuple[Index | None, ...]
-    spans: tuple[Span, ...]
+    spans: tuple[Interval, ...]
     write: bool
     # A write that happens at every point of the spans; a read that may see a value from before the statement.
-    firm: bool
+    definite: bool
     # Whether it is a plain Load of the array itself, rather than of a view, or a memlet or a reduction.
     plain: bool
     # Whether it stands in a loop that has no span.
     looped: bool = False
 
-    def substituted(self, values: dict[str, Index]) -> Access:
+    def substituted(self, values: dict[str, Index]) -> BoxAccess:
         """This access with symbols from around it replaced."""
         spans = (
             x._replace(ends=(substitute(x.ends[0], values), substitute(x.ends[1], values)))
@@ -71,36 +75,21 @@ class Access(NamedTuple):
             subscripts=tuple(substitute(x, values) for x in self.subscripts), spans=tuple(spans)
         )
 
-    def forgetting(self, assigned: frozenset[str] | set[str]) -> Access:
+    def forgetting(self, assigned: frozenset[str] | set[str]) -> BoxAccess:
         """This access, less what it says in terms of symbols that change."""
         spans = []
         for span in self.spans:
-            ends = (_steady(span.ends[0], assigned), _steady(span.ends[1], assigned))
-            spans.append(Span(span.name, ends, span.dense and None not in ends))
+            ends = (_invariant(span.ends[0], assigned), _invariant(span.ends[1], assigned))
+            spans.append(Interval(span.name, ends, span.dense and None not in ends))
         return self._replace(
-            subscripts=tuple(_steady(x, assigned) for x in self.subscripts), spans=tuple(spans)
+            subscripts=tuple(_invariant(x, assigned) for x in self.subscripts), spans=tuple(spans)
         )
 
 
-def bound(value: Index | None, spans: Iterable[Span], side: int, facts: Facts) -> Index | None:
-    """A lower (side 0) or upper (side 1) bound of a value over some spans."""
-    for span in reversed(tuple(spans)):
-        if not isinstance(value, Expr):
-            break
-        if isinstance(value, Symbol):
-            value = span.ends[side] if value.name == span.name else value
-        elif span.name in value.symbols:
-            direction = facts.direction(value, span.name)
-            end = None if direction is None else span.ends[side if direction > 0 else 1 - side]
-            value = None if end is None else substitute(value, {span.name: end})
-    return value
-
-
-def hull(access: Access, facts: Facts) -> Box:
+def hull(access: BoxAccess, facts: Facts) -> Box:
     """A box around all the elements of an access."""
-    return tuple(
-        (bound(x, access.spans, 0, facts), bound(x, access.spans, 1, facts)) for x in access.subscripts
-    )
+    ranges = [span[:2] for span in access.spans]
+    return tuple((bound(x, ranges, False, facts), bound(x, ranges, True, facts)) for x in access.subscripts)
 
 
 def unit_term(subscript: Index | None, names: Iterable[str]) -> tuple[str, int, Index] | None:
@@ -118,9 +107,9 @@ def unit_term(subscript: Index | None, names: Iterable[str]) -> tuple[str, int, 
     )
 
 
-def filled(access: Access, facts: Facts) -> Box | None:
+def filled(access: BoxAccess, facts: Facts) -> Box | None:
     """The box of which an access certainly writes every element."""
-    if not (access.write and access.firm) or None in access.subscripts:
+    if not (access.write and access.definite) or None in access.subscripts:
         return None
     names = {span.name for span in access.spans}
     unused = {span.name: span for span in access.spans}
@@ -214,15 +203,15 @@ def forget(boxes: dict[str, list[Box]], assigned: frozenset[str]) -> None:
 class Summary(NamedTuple):
     """What a node does to the arrays around it, under their own names rather than those of views."""
 
-    accesses: dict[str, list[Access]]
+    accesses: dict[str, list[BoxAccess]]
     # Whether it holds an Assert or a While, and so does more than its effects say.
     checks: bool = False
     pinned: bool = False
 
-    def reads(self, array: str) -> list[Access]:
+    def reads(self, array: str) -> list[BoxAccess]:
         return [access for access in self.accesses.get(array, ()) if not access.write]
 
-    def writes(self, array: str) -> list[Access]:
+    def writes(self, array: str) -> list[BoxAccess]:
         return [access for access in self.accesses.get(array, ()) if access.write]
 
     @property
@@ -231,7 +220,7 @@ class Summary(NamedTuple):
 
     def needs(self, array: str) -> bool:
         """Whether the node may read a value that the array had before."""
-        return any(access.firm for access in self.reads(array))
+        return any(access.definite for access in self.reads(array))
 
     def overwrites(self, array: Array, facts: Facts) -> bool:
         """Whether the node certainly writes every element."""
@@ -259,7 +248,7 @@ class Regions:
     def _summarise(self, node: Node, scope: Scope) -> Summary:
         if isinstance(node, ir.Sequence):
             return self._series(node, scope.inside(node))
-        accesses: dict[str, list[Access]] = {}
+        accesses: dict[str, list[BoxAccess]] = {}
         for name, access in _own_accesses(node, scope):
             accesses.setdefault(name, []).append(access)
         if not node.nested:
@@ -272,11 +261,11 @@ class Regions:
             sure = span is not None and not body.effects.jumps
             for name, found in summary.accesses.items():
                 lifted = (
-                    Access(
+                    BoxAccess(
                         a.subscripts,
                         (span, *a.spans) if span else a.spans,
                         a.write,
-                        a.firm and (sure or not a.write),
+                        a.definite and (sure or not a.write),
                         a.plain,
                         a.looped or isinstance(node, ir.While),
                     )
@@ -292,7 +281,7 @@ class Regions:
         assigned, local = body.effects.assigns, {container.name for container in body.containers}
         if len(summaries) == 1 and not local and not assigned:
             return summaries[0][1]
-        accesses: dict[str, list[Access]] = {}
+        accesses: dict[str, list[BoxAccess]] = {}
         written: dict[str, list[Box]] = {}
         jumped = False
         for node, summary in summaries:
@@ -303,8 +292,8 @@ class Regions:
                     continue
                 kept, boxes = accesses.setdefault(name, []), written.setdefault(name, [])
                 for access in found:
-                    if access.firm and (jumped if access.write else covers(boxes, access, name, scope)):
-                        access = access._replace(firm=False)
+                    if access.definite and (jumped if access.write else covers(boxes, access, name, scope)):
+                        access = access._replace(definite=False)
                     kept.append(access.forgetting(assigned) if assigned else access)
                 for access in found if node is not summaries[-1][0] else ():
                     if (box := filled(access, scope.facts)) is not None:
@@ -313,7 +302,7 @@ class Regions:
         return Summary(accesses, any(s.checks for _, s in summaries), any(s.pinned for _, s in summaries))
 
 
-def covers(boxes: list[Box], access: Access, array: str, scope: Scope) -> bool:
+def covers(boxes: list[Box], access: BoxAccess, array: str, scope: Scope) -> bool:
     """Whether one of the boxes holds every element of an access."""
     if not boxes:
         return False
@@ -332,32 +321,32 @@ def _place(name: str, indices: tuple[Index, ...], scope: Scope) -> tuple[str, tu
     return name, tuple([None if isinstance(x, Expr) and x.reads else x for x in indices])
 
 
-def _own_accesses(node: Node, scope: Scope) -> Iterator[tuple[str, Access]]:
+def _own_accesses(node: Node, scope: Scope) -> Iterator[tuple[str, BoxAccess]]:
     if isinstance(node, ir.Tasklet):
         values = (node.value, *node.target.indices)
     else:
         values = tuple(ir.expressions_in(node))
     for load in dict.fromkeys(load for value in values for load in loads(value)):
         name, subscripts = _place(load.container, load.indices, scope)
-        yield name, Access(subscripts, (), False, True, name == load.container)
+        yield name, BoxAccess(subscripts, (), False, True, name == load.container)
     if isinstance(node, ir.Tasklet):
         name, subscripts = _place(node.target.container, node.target.indices, scope)
         if node.reduce:
-            yield name, Access(subscripts, (), False, True, False)
-        yield name, Access(subscripts, (), True, not node.reduce, name == node.target.container)
+            yield name, BoxAccess(subscripts, (), False, True, False)
+        yield name, BoxAccess(subscripts, (), True, not node.reduce, name == node.target.container)
     elif isinstance(node, ir.Call):
         fills = node.node.fills(**scope.operands(node))
         for connector, memlet in node.connected.items():
             own = ir.axes(len(memlet.shape))
-            lasts = [_steady(count - 1, frozenset()) for count in memlet.shape]
+            lasts = [_invariant(count - 1, frozenset()) for count in memlet.shape]
             spans = tuple(
-                Span(x.name, (0, last), last is not None) for x, last in zip(own, lasts, strict=True)
+                Interval(x.name, (0, last), last is not None) for x, last in zip(own, lasts, strict=True)
             )
             name, subscripts = _place(memlet.container, memlet.subscripts(own), scope)
             if connector in node.node.inputs or connector in node.node.updates:
-                yield name, Access(subscripts, spans, False, True, False)
+                yield name, BoxAccess(subscripts, spans, False, True, False)
             if connector in node.node.outputs:
-                yield name, Access(subscripts, spans, True, connector in fills, False)
+                yield name, BoxAccess(subscripts, spans, True, connector in fills, False)
 
 
 def filled_arrays(graph: ir.Graph) -> frozenset[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from sdfg.analysis.bounds import is_safe
+from sdfg.analysis.checks import is_safe
 from sdfg.codegen.helpers import value_type
 from sdfg.ir import Array, IfElse, Loop, Scope, Sequence, While
 from sdfg.ir.base import evaluating

@@ -169,7 +169,7 @@ class StatementPrinter(ExpressionPrinter):
     def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
         """Print a loop that runs on one thread."""
         trips = loop.count
-        steady = (
+        invariant = (
             not (header := evaluating(loop.start, loop.step)).reads
             and not header.uses & loop.body.effects.assigns
         )
@@ -177,7 +177,7 @@ class StatementPrinter(ExpressionPrinter):
             loop.schedule == "unroll"
             and isinstance(trips, int)
             and trips <= MAX_UNROLL
-            and steady
+            and invariant
             and not loop.body.effects.jumps
         ):
             for turn in range(trips):

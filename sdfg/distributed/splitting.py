@@ -84,7 +84,7 @@ class Directions:
             self._declare(array)
         for node, scope in ir.walk_scoped(graph.body, graph.scope):
             self._visit(node, scope)
-        self._settle()
+        self._number_directions()
 
     def _find(self, dimension: Dimension) -> Dimension:
         while dimension in self._parents:
@@ -188,7 +188,7 @@ class Directions:
                 else:
                     self._whole.add(dimension)
 
-    def _settle(self) -> None:
+    def _number_directions(self) -> None:
         whole = [*self._whole, *self.graph.symbols]
         whole += [dimension for dimension, name, _ in self._partial if self._writers[name] > 1]
         extents: dict[Dimension, Index] = {}

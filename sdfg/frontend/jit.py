@@ -35,7 +35,7 @@ def _unlock() -> None:
 os.register_at_fork(after_in_child=_unlock)
 
 
-class Call(NamedTuple):
+class PreparedCall(NamedTuple):
     """A call that is ready to run: its program, the graph's arguments, the call's leaves and its sizes."""
 
     program: Program
@@ -83,9 +83,9 @@ class Jitted:
             return self.function
         if found is not self:
             return found._importable
-        twin = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
-        twin.__kwdefaults__, twin.__qualname__ = own.__kwdefaults__, f"{own.__qualname__}._importable"
-        return twin
+        clone = FunctionType(own.__code__, own.__globals__, own.__name__, own.__defaults__, own.__closure__)
+        clone.__kwdefaults__, clone.__qualname__ = own.__kwdefaults__, f"{own.__qualname__}._importable"
+        return clone
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._shortcut:
@@ -108,12 +108,12 @@ class Jitted:
         with _lock:
             program, values, leaves, _ = self.prepare(args, kwargs)
             if any(map(is_dask, leaves)):
-                return self._lazily(Call(program, values, leaves, sizes))
+                return self._lazily(PreparedCall(program, values, leaves, sizes))
             compiled = self._compile(program, leaves)
             _bounded(self._recent, _MAX_RECENT)[key] = program, compiled
         return program.run(compiled, values, leaves)
 
-    def _lazily(self, call: Call) -> Any:
+    def _lazily(self, call: PreparedCall) -> Any:
         program, values, leaves, sizes = call
         graph = program.graph
         known = program.symbols(leaves, sizes) or {}
@@ -128,7 +128,7 @@ class Jitted:
             self._compiled[program] = Compiled(program.graph, target)
         return self._compiled[program]
 
-    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PreparedCall:
         """Find the trace that fits a call, or make it."""
         leaves: list[Any] = []
         sizes: list[int] = []
@@ -137,12 +137,12 @@ class Jitted:
             programs = self._programs.get(kind) or _bounded(self._programs, _MAX_KINDS).setdefault(kind, [])
             for program in programs:
                 if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
-                    return Call(program, values, leaves, sizes)
+                    return PreparedCall(program, values, leaves, sizes)
             for merge in (False, True):
                 program = Program(self.function, args, kwargs, merge)
                 if (values := program.arguments(leaves, sizes)) is not None:
                     programs[:] = [program, *programs[: _MAX_PROGRAMS - 1]]
-                    return Call(program, values, leaves, sizes)
+                    return PreparedCall(program, values, leaves, sizes)
         code = getattr(self.function, "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
         if len(leaves) == len(program.names) + len(program.aliases) and (pair := program.overlapping(leaves)):

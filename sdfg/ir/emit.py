@@ -25,7 +25,7 @@ _NO_MACHINE = Target("cpu", arch="generic")
 
 
 @dataclass
-class _Frame:
+class _OpenSequence:
     """A sequence under construction. An `implicit` one ends together with the one around it."""
 
     scope: Scope
@@ -78,7 +78,7 @@ class Emitter:
         self.names = names or Names()
         self.target = target
         self.location: Location | None = None
-        self._frames = [_Frame(scope or Scope({}))]
+        self._frames = [_OpenSequence(scope or Scope({}))]
 
     @property
     def scope(self) -> Scope:
@@ -102,7 +102,7 @@ class Emitter:
         """Make a transient or a view visible from here to the end of the innermost `with`."""
         frame = self._frames[-1]
         if frame.assigned and frame.assigned & free_symbols(*expressions_in(container)):
-            self._frames.append(frame := _Frame(frame.scope, implicit=True))
+            self._frames.append(frame := _OpenSequence(frame.scope, implicit=True))
         frame.containers[container.name] = container
         frame.scope.__dict__.pop("facts", None)
         return container
@@ -167,7 +167,7 @@ class Emitter:
     @contextmanager
     def _nested(self, scope: Scope, attach: Callable[[Sequence], None]) -> Iterator[None]:
         depth, location = len(self._frames), self.location
-        self._frames.append(_Frame(scope))
+        self._frames.append(_OpenSequence(scope))
         try:
             yield
             body = self._close()

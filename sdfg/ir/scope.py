@@ -136,20 +136,20 @@ class Scope:
             owner.children[self.branch].effects.assigns if isinstance(owner, Loop | IfElse | While) else ()
         )
 
-        def steady(value: Index) -> Index | None:
+        def invariant(value: Index) -> Index | None:
             fleeting = isinstance(value, Expr) and (
                 value.reads or not free_symbols(value).isdisjoint(changed)
             )
             return None if fleeting else value
 
         if isinstance(owner, Loop):
-            sign = facts.sign(owner.step) if steady(owner.step) is not None else 0
+            sign = facts.sign(owner.step) if invariant(owner.step) is not None else 0
             exact = isinstance(owner.step, int) and isinstance(owner.count, int)
-            ends = (steady(owner.start), steady(owner.last if exact else owner.stop - sign))
+            ends = (invariant(owner.start), invariant(owner.last if exact else owner.stop - sign))
             return facts.within(owner.index, *(ends[::sign] if sign else (None, None)))
         if isinstance(owner, IfElse | While):
             known = inequalities(owner.condition, self.branch == 0)
-            return facts.assuming(*(fact for fact in known if steady(fact) is not None))
+            return facts.assuming(*(fact for fact in known if invariant(fact) is not None))
         return facts.assuming(*(extent for item in self.declared.values() for extent in item.shape))
 
     def levels(self, name: str, indices: tuple[Index, ...], facts: Facts | None = None) -> Iterator[Level]:

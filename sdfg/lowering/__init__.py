@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from sdfg.analysis import gpu
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.errors import InvalidGraph, Refused, Unsupported
 from sdfg.ir import Call, Graph, Names, Node
 from sdfg.ir.traverse import map_nodes

@@ -32,14 +32,14 @@ class Shared(NamedTuple):
     reduce: Reduction | None
 
 
-class _Access(NamedTuple):
+class _Use(NamedTuple):
     element: Load
     reduce: Reduction | None
     scope: Scope
 
 
-def _accesses(loop: ir.Loop, scope: Scope, names: set[str]) -> dict[str, list[_Access]]:
-    found: dict[str, list[_Access]] = {name: [] for name in sorted(names)}
+def _accesses(loop: ir.Loop, scope: Scope, names: set[str]) -> dict[str, list[_Use]]:
+    found: dict[str, list[_Use]] = {name: [] for name in sorted(names)}
     for node, inner in ir.walk_scoped(loop.body, scope.inside(loop)):
         read = (
             [load for expr in evaluated(node) for load in loads(expr)]
@@ -50,25 +50,25 @@ def _accesses(loop: ir.Loop, scope: Scope, names: set[str]) -> dict[str, list[_A
             reducing = isinstance(node, ir.Tasklet) and load is node.target and load not in loads(node.value)
             reduce = node.reduce if isinstance(node, ir.Tasklet) and reducing else None
             if (name := inner.array(load.container).name) in found:
-                found[name].append(_Access(inner.resolve(load), reduce, inner))
+                found[name].append(_Use(inner.resolve(load), reduce, inner))
         for memlet in node.memlets if isinstance(node, ir.Call) else ():
             if (name := inner.array(memlet.container).name) in found:
                 over = inner.over(memlet.shape)
                 element = Load(
                     memlet.container, memlet.subscripts(ir.axes(len(memlet.shape))), inner[name].dtype
                 )
-                found[name].append(_Access(over.resolve(element), None, over))
+                found[name].append(_Use(over.resolve(element), None, over))
     return found
 
 
-def _steady(value: Index | Expr, loop: ir.Loop, inner: Scope) -> bool:
+def _invariant(value: Index | Expr, loop: ir.Loop, inner: Scope) -> bool:
     """Whether a value, at a place inside a loop, is the same throughout the loop."""
     names = {nested.index for nested in inner.loops[[item.index for item in inner.loops].index(loop.index) :]}
     fleeting = free_symbols(value) & (names | loop.body.effects.assigns)
     return not fleeting and not loads(value) and not any(name[0] == "$" for name in free_symbols(value))
 
 
-def _owned(accesses: list[_Access], axis: int, loop: ir.Loop) -> bool:
+def _owned(accesses: list[_Use], axis: int, loop: ir.Loop) -> bool:
     """Whether each iteration stays inside a stretch of an axis that is its own."""
     first = accesses[0]
     base = substitute(first.element.indices[axis], {axis.name: 0 for axis in ir.axes(MAX_RANK)})
@@ -77,7 +77,7 @@ def _owned(accesses: list[_Access], axis: int, loop: ir.Loop) -> bool:
             break
         base = substitute(base, {nested.index: nested.start})
     found = index.linear(base, [loop.symbol])
-    if not found or not all(_steady(part, loop, first.scope) for part in (*found[0], found[1], loop.step)):
+    if not found or not all(_invariant(part, loop, first.scope) for part in (*found[0], found[1], loop.step)):
         return False
     width = found[0][0] * loop.step
     for access in accesses:
@@ -104,7 +104,7 @@ def shared_targets(loop: ir.Loop, scope: Scope) -> list[Shared]:
             continue
         reducing = [access for access in accesses if access.reduce]
         kinds = {access.reduce for access in accesses}
-        if reducing and all(_steady(i, loop, a.scope) for a in reducing for i in a.element.indices):
+        if reducing and all(_invariant(i, loop, a.scope) for a in reducing for i in a.element.indices):
             # A valid map touches an element that its iterations share only by one kind of reduction.
             for element, reduce in dict.fromkeys((access.element, access.reduce) for access in reducing):
                 alone = all(a.reduce == reduce or _differs(a, element) for a in accesses)
@@ -114,7 +114,7 @@ def shared_targets(loop: ir.Loop, scope: Scope) -> list[Shared]:
     return shared
 
 
-def _differs(access: _Access, element: Load) -> bool:
+def _differs(access: _Use, element: Load) -> bool:
     gaps = (own - other for own, other in zip(access.element.indices, element.indices, strict=True))
     return any(access.scope.facts.nonnegative(side - 1) for gap in gaps for side in (gap, -gap))
 

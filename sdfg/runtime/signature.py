@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.analysis.memory import NDArray, overlap, overlaps_itself
 from sdfg.errors import IntegerOverflow, suggestion
 from sdfg.ir import Array, Graph

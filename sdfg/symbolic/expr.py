@@ -8,9 +8,13 @@ Build them with the operators or with `index.py` and `values.py`, which keep the
 from __future__ import annotations
 
 import sys
+import typing
 from collections.abc import Callable
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, overload
 
+import numpy as np
+
+from sdfg import symbolic  # Arithmetic and text are built on these classes, so they are looked up when used.
 from sdfg.errors import InvalidGraph, TooLarge
 from sdfg.symbolic.dtypes import INT64, DType
 
@@ -48,11 +52,25 @@ def to_sympy(value: int | Expr) -> Any:
     return sympy_bridge.to_sympy(value)
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Any], Any]:
-    def method(self: Expr, other: Any) -> Any:
-        return Expr.operate(name, other, self) if reflected else Expr.operate(name, self, other)
+def _operator(name: str, reflected: bool = False) -> Callable[[Expr, Operand], Expr]:
+    def method(self: Expr, other: Operand) -> Expr:
+        result: Expr = symbolic.values.operate(name, *((other, self) if reflected else (self, other)))
+        return result
 
     return method
+
+
+def _unary(name: str) -> Callable[[Expr], Expr]:
+    return lambda self: symbolic.values.operate(name, self)
+
+
+class _IndexOperator(Protocol):
+    """Arithmetic on two indices gives an index, which may be a number."""
+
+    @overload
+    def __call__(self, other: Index, /) -> Index: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, other: Operand, /) -> Expr: ...
 
 
 class Expr:
@@ -62,10 +80,6 @@ class Expr:
     __array_ufunc__ = None
     # With this, sympy's operators leave mixed arithmetic to ours.
     _op_priority = 100.0
-
-    # Supplied by values.py and printing.py, which are built on these classes.
-    operate: ClassVar[Callable[..., Any]]
-    show: ClassVar[Callable[[Any], str]]
 
     def __init__(self, label: Any, args: tuple[Any, ...], dtype: DType, weak: bool = False) -> None:
         self.label, self.args, self.dtype = label, args, dtype
@@ -101,7 +115,7 @@ class Expr:
         return self._hash
 
     def __repr__(self) -> str:
-        return Expr.show(self)
+        return symbolic.printing.show(self)
 
     def _sympy_(self) -> Any:
         return to_sympy(self)
@@ -127,27 +141,25 @@ class Expr:
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
 
-    def __neg__(self) -> Any:
-        return Expr.operate("negative", self)
+    __neg__, __abs__, __invert__ = _unary("negative"), _unary("absolute"), _unary("invert")
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Self:
         return self
 
-    def __abs__(self) -> Any:
-        return Expr.operate("absolute", self)
-
-    def __invert__(self) -> Any:
-        return Expr.operate("invert", self)
-
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: Any) -> Expr:
         """This value converted to `dtype`, as NumPy's `astype` does."""
-        return Expr.operate("cast", self, dtype)
+        return symbolic.values.cast(self, dtype)
 
 
 class IndexExpr(Expr):
     """A signed 64-bit integer expression that is not a constant."""
 
     __slots__ = ("order",)
+
+    if TYPE_CHECKING:
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = typing.cast(_IndexOperator, None)
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = typing.cast(_IndexOperator, None)
+        __neg__ = __abs__ = typing.cast("Callable[[IndexExpr], IndexExpr]", None)
 
     def __init__(self, label: Any, args: tuple[Any, ...], order: str) -> None:
         super().__init__(label, args, INT64, weak=True)
@@ -156,6 +168,7 @@ class IndexExpr(Expr):
 
 
 Index = int | IndexExpr
+Operand = Expr | int | float | complex | np.generic
 
 
 class Symbol(IndexExpr):

@@ -118,6 +118,3 @@ def _piece(value: Any) -> _Piece:
         return _PREFIX[name] + _bound(operands[0], _POWER), _UNARY
     name = value.dtype if name == "cast" else SHORT_NAMES.get(name, name)
     return f"{name}({', '.join(text for text, _ in operands)})", _ATOM
-
-
-Expr.show = staticmethod(show)

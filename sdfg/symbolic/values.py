@@ -226,18 +226,14 @@ def op(name: str, *operands: Any) -> Any:
     return int(result.value) if isinstance(result, Const) and weak and dtype == INT64 else result
 
 
-def _operate(name: str, *operands: Any) -> Any:
-    if name == "cast":
-        return cast(*operands)
+def operate(name: str, *operands: Any) -> Any:
+    """What an operator of Python gives: `op`, or NotImplemented for an operand of another kind."""
     for operand in operands:
         if not (isinstance(operand, Expr | int | float | complex | np.generic) or is_sympy(operand)):
             return NotImplemented
         if isinstance(operand, bool) and name.startswith("bitwise"):
             as_condition(operand)
     return op(name, *operands)
-
-
-Expr.operate = staticmethod(_operate)
 
 
 def eq(left: Any, right: Any) -> Any:

@@ -36,12 +36,12 @@ class Cell:
         return self.width
 
 
-def _spread(wishes: Sequence[float], gaps: Sequence[float]) -> list[float]:
-    """The positions nearest to `wishes` that keep their order and the gaps between neighbours."""
+def _spread(hints: Sequence[float], gaps: Sequence[float]) -> list[float]:
+    """The positions nearest to `hints` that keep their order and the gaps between neighbours."""
     offsets = [0, *accumulate(gaps)]
     pools: list[tuple[float, int]] = []
-    for wish, offset in zip(wishes, offsets, strict=True):
-        total, count = wish - offset, 1
+    for hint, offset in zip(hints, offsets, strict=True):
+        total, count = hint - offset, 1
         while pools and pools[-1][0] / pools[-1][1] > total / count:
             earlier = pools.pop()
             total, count = total + earlier[0], count + earlier[1]
@@ -56,8 +56,8 @@ def _port(node: Cell, neighbours: list[Cell], neighbour: Cell) -> float:
     ordered = sorted(neighbours, key=lambda cell: cell.x)
     gap = min(_PORT_GAP, 2 * reach / len(ordered))
     at, last = ordered.index(neighbour), len(ordered) - 1
-    wish = _spread([min(max(cell.x - node.x, -reach), reach) for cell in ordered], [gap] * last)[at]
-    return node.x + min(max(wish, at * gap - reach), reach - (last - at) * gap)
+    hint = _spread([min(max(cell.x - node.x, -reach), reach) for cell in ordered], [gap] * last)[at]
+    return node.x + min(max(hint, at * gap - reach), reach - (last - at) * gap)
 
 
 class Layout:
@@ -82,17 +82,17 @@ class Layout:
             lower.above.append(upper)
         return route
 
-    def _place(self, row: list[Cell], wishes: list[float]) -> None:
+    def _place(self, row: list[Cell], hints: list[float]) -> None:
         gaps = [(left.room + right.room) / 2 + _GAP for left, right in pairwise(row)]
-        for cell, x in zip(row, _spread(wishes, gaps), strict=True):
+        for cell, x in zip(row, _spread(hints, gaps), strict=True):
             cell.x = x
 
     def _sweep(self, rows: list[list[Cell]], side: str, reorder: bool) -> None:
         for row in rows:
-            wishes = {cell: fmean([other.x for other in getattr(cell, side)] or [cell.x]) for cell in row}
+            hints = {cell: fmean([other.x for other in getattr(cell, side)] or [cell.x]) for cell in row}
             if reorder:
-                row.sort(key=lambda cell: round(wishes[cell]))
-            self._place(row, [wishes[cell] for cell in row])
+                row.sort(key=lambda cell: round(hints[cell]))
+            self._place(row, [hints[cell] for cell in row])
 
     def arrange(self) -> None:
         """Order each row to avoid crossings, and move each cell towards its neighbours."""

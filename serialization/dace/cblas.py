@@ -10,12 +10,12 @@ from typing import Any
 
 from sdfg.errors import FormatError, Unsupported
 from sdfg.library_nodes import MatMul, Transpose
-from sdfg.serialization.dace.arithmetic import to_index
 from sdfg.serialization.dace.cpp import ADDRESS
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.stores import scratch
 from sdfg.serialization.dace.syntax import dotted
 from sdfg.serialization.dace.windows import Window
+from sdfg.serialization.foreign.arithmetic import to_index
 from sdfg.symbolic import DType, Index, Load
 from sdfg.symbolic.values import as_scalar
 
@@ -63,7 +63,7 @@ class Routine:
         return dotted(self.args[at]) == yes
 
     def size(self, at: int) -> Index:
-        size: Index = self.frame.steady(to_index(self.value(self.args[at])))
+        size: Index = self.frame.invariant(to_index(self.value(self.args[at])))
         return size
 
     def factor(self, at: int) -> Any:
@@ -74,7 +74,7 @@ class Routine:
         """The memory that a pointer such as `_a + i*N` leads to."""
         pointer, offset = self.args[at], 0
         while isinstance(pointer, ast.BinOp) and isinstance(pointer.op, ast.Add):
-            offset += self.frame.steady(to_index(self.value(pointer.right)))
+            offset += self.frame.invariant(to_index(self.value(pointer.right)))
             pointer = _bare(pointer.left)
         window = self.connector(dotted(pointer))
         if window is None or window.array.dtype != self.dtype:

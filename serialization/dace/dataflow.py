@@ -12,7 +12,6 @@ from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Range
 from sdfg.ir.nodes import Schedule
 from sdfg.serialization.dace import model
-from sdfg.serialization.dace.arithmetic import is_integer, to_index
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.library import class_name, library_node
 from sdfg.serialization.dace.model import Edge, State, Subset, Vertex
@@ -22,6 +21,7 @@ from sdfg.serialization.dace.syntax import names_in
 from sdfg.serialization.dace.tasklets import Port, tasklet
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign.arithmetic import is_integer, to_index
 from sdfg.symbolic import Symbol, index
 
 _COMPUTATIONS = ("Tasklet", "NestedSDFG", "LibraryNode")
@@ -97,7 +97,7 @@ class Dataflow:
             try:
                 side = 0 if edge.target is access else 1
                 viewed = self.whole(end := self.ends(edge)[side])
-                part = self.steady(self.frame.part(end.data, viewed, self.subsets(edge)[side]))
+                part = self.invariant(self.frame.part(end.data, viewed, self.subsets(edge)[side]))
                 self.views[access] = self.frame.windows[access.data] = self.frame.view(
                     access.data, part, viewed
                 )
@@ -109,14 +109,14 @@ class Dataflow:
             raise access.place.error("the view refers to itself")
         return window
 
-    def steady(self, window: Window) -> Window:
+    def invariant(self, window: Window) -> Window:
         """A window that stays in its place when the data that its subscripts read is changed."""
         places = (*window.origin, *window.shape, window.displacement)
         if not any(getattr(place, "reads", False) for place in places):
             return window
-        origin = tuple([self.frame.steady(subscript) for subscript in window.origin])
-        shape = tuple([self.frame.steady(extent, "extent") for extent in window.shape])
-        displacement = self.frame.steady(window.displacement)
+        origin = tuple([self.frame.invariant(subscript) for subscript in window.origin])
+        shape = tuple([self.frame.invariant(extent, "extent") for extent in window.shape])
+        displacement = self.frame.invariant(window.displacement)
         return replace(window, origin=origin, shape=shape, displacement=displacement)
 
     @staticmethod
@@ -144,7 +144,7 @@ class Dataflow:
         ends = self.ends(edge)
 
         def part(side: int, subset: Subset | None) -> Window:
-            return self.steady(self.frame.part(ends[side].data, self.whole(ends[side]), subset))
+            return self.invariant(self.frame.part(ends[side].data, self.whole(ends[side]), subset))
 
         parts = [part(side, subset) for side, subset in enumerate(subsets)]
         for side, other in ((0, 1), (1, 0)):
@@ -201,13 +201,13 @@ class Dataflow:
             raise Unsupported("a node that only some GPU threads run")
         if vertex.kind == "NestedSDFG":
             windows = {
-                name: (self.steady(part), whole) for _, name, _, (part, whole) in self.operands(vertex)
+                name: (self.invariant(part), whole) for _, name, _, (part, whole) in self.operands(vertex)
             }
             self.inline(vertex.attributes, windows)
             return
         ports: tuple[dict[str, list[Port]], ...] = ({}, {})
         for is_output, name, edge, (part, _) in self.operands(vertex):
-            port = Port(part if vertex.kind == "Tasklet" else self.steady(part), edge.wcr, edge.dynamic)
+            port = Port(part if vertex.kind == "Tasklet" else self.invariant(part), edge.wcr, edge.dynamic)
             ports[is_output].setdefault(name, []).append(port)
         if vertex.kind == "Tasklet":
             tasklet(self.frame, vertex.attributes, *ports)
@@ -229,7 +229,7 @@ class Dataflow:
         for edge in (*entry.incoming, *(entry.exit.outgoing if entry.exit else ())):
             if edge.target is entry and edge.data and not edge.target_connector.startswith("IN_"):
                 name, value = edge.target_connector, self.operand(edge, edge.first.source)[0].at(self.b)
-                inputs[name] = frame.steady(to_index(value) if is_integer(value) else value, name)
+                inputs[name] = frame.invariant(to_index(value) if is_integer(value) else value, name)
             # A view is bound where it stands, since a parameter of the map may hide one of its symbols.
             for end in (edge.source, edge.target):
                 if end in self.view_edges:
@@ -238,7 +238,7 @@ class Dataflow:
         with ExitStack() as stack:
             stack.enter_context(frame.bound(inputs))
             for name, (first, last, by) in zip(parameters, ranges, strict=True):
-                start, end, step = (frame.steady(frame.index(text), "bound") for text in (first, last, by))
+                start, end, step = (frame.invariant(frame.index(text), "bound") for text in (first, last, by))
                 stop = index.add(end, -1 if frame.nonnegative(-step) else 1)
                 loop = self.b.loop if schedule in _IN_ORDER else self.b.map
                 at = stack.enter_context(

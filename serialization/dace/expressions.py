@@ -7,10 +7,12 @@ import math
 from typing import Any, NamedTuple
 
 from sdfg.errors import FormatError, Unsupported
-from sdfg.serialization.dace import arithmetic
-from sdfg.serialization.dace.arithmetic import is_integer, plain_name, to_index, truth
+from sdfg.serialization.dace import functions
+from sdfg.serialization.dace.functions import plain_name
 from sdfg.serialization.dace.syntax import SYMBOL, dotted
 from sdfg.serialization.document import quoted
+from sdfg.serialization.foreign import arithmetic
+from sdfg.serialization.foreign.arithmetic import is_integer, to_index, truth
 from sdfg.symbolic import Index, as_expr, cast, index, op
 from sdfg.symbolic.parsing import OPERATORS
 from sdfg.symbolic.values import all_of, any_of
@@ -39,7 +41,7 @@ def _comparison(left: Any, sign: ast.cmpop, right: Any) -> Any:
     kind = {ast.Is: ast.Eq, ast.IsNot: ast.NotEq}.get(type(sign), type(sign))
     if kind not in OPERATORS:
         raise Unsupported("the Python operator 'in' in code")
-    return arithmetic.binary(OPERATORS[kind], left, right)
+    return functions.binary(OPERATORS[kind], left, right)
 
 
 class Struct(dict[str, Any]):
@@ -141,13 +143,13 @@ class CodeReader:
         return literal(_CONSTANTS[plain_name(name)])
 
     def binary(self, name: str, left: ast.expr, right: ast.expr) -> Any:
-        return arithmetic.binary(name, self.value(left), self.value(right), self.names.nonnegative)
+        return functions.binary(name, self.value(left), self.value(right), self.names.nonnegative)
 
     def call(self, name: str, args: list[ast.expr]) -> Any:
         if name == "CMod" and len(args) == 2:
             return self.binary("remainder", *args)
-        arithmetic.check_function(name)
-        return arithmetic.function(name, [self.value(arg) for arg in args])
+        functions.check_function(name)
+        return functions.function(name, [self.value(arg) for arg in args])
 
 
 class _Ratio(NamedTuple):
@@ -186,11 +188,11 @@ class SymbolicReader(CodeReader):
             case ast.Call(ast.Name("floor" | "ceiling" | "ceil" as name), [operand], []):
                 inner = self.exact(operand)
                 if not isinstance(inner, _Ratio):
-                    return arithmetic.function(name, [inner])
+                    return functions.function(name, [inner])
                 return _Ratio((index.floor_divide if name == "floor" else index.ceil_divide)(*inner))
             case ast.Call(ast.Name("Min" | "Max" | "int_floor" | "int_ceil" | "Mod" as name), args, []):
                 parts = [self.exact(arg) for arg in args]
-                value = arithmetic.function(name, [self.rounded(part) for part in parts])
+                value = functions.function(name, [self.rounded(part) for part in parts])
             case _:
                 value = super().value(node)
         return _Ratio(to_index(value)) if is_integer(value) and as_expr(value).dtype != "bool" else value
@@ -201,7 +203,7 @@ class SymbolicReader(CodeReader):
 
     def combined(self, name: str, left: Any, right: Any) -> Any:
         if not (isinstance(left, _Ratio) and isinstance(right, _Ratio)):
-            return arithmetic.binary(name, *(self.inexact(part) for part in (left, right)))
+            return functions.binary(name, *(self.inexact(part) for part in (left, right)))
         (a, b), (c, d) = left, right
         if name == "power":
             if d != 1:

@@ -15,11 +15,11 @@ from sdfg.analysis.memory import overlaps_itself
 from sdfg.errors import FormatError, Unsupported, suggestion
 from sdfg.ir import Array, Emitter, Location, Names, Node, Range, Tasklet
 from sdfg.serialization.dace import model, syntax
-from sdfg.serialization.dace.arithmetic import dtype_of, to_index
 from sdfg.serialization.dace.expressions import CodeReader, Namespace, Struct, SymbolicReader, literal
 from sdfg.serialization.dace.model import Descriptor, Subset
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign.arithmetic import dtype_of, to_index
 from sdfg.symbolic import DType, Index, Load, Symbol, cast, free_symbols, index
 from sdfg.symbolic.dtypes import INT64, itemsize, kind
 
@@ -31,7 +31,7 @@ _MAX_PROPAGATED = 32
 
 
 @dataclass
-class Program:
+class Conversion:
     """What all the SDFGs of a file share."""
 
     # Whether a nested SDFG sees whole outer containers, as from DaCe 2.0 on, and not windows of them.
@@ -68,7 +68,7 @@ class Program:
 class Frame(Namespace):
     """A symbol that the SDFG assigns is a variable: a symbol of the IR, or a scalar if it is no integer."""
 
-    def __init__(self, program: Program, sdfg: Json, parent: Frame | None) -> None:
+    def __init__(self, program: Conversion, sdfg: Json, parent: Frame | None) -> None:
         self.program, self.parent = program, parent
         self.attributes = attributes = sdfg["attributes"]
         listed = attributes.get("_arrays", {}).members()
@@ -199,7 +199,7 @@ class Frame(Namespace):
             )
         return found
 
-    def steady(self, value: Any, name: str = "at") -> Any:
+    def invariant(self, value: Any, name: str = "at") -> Any:
         """A value that stays the same when data is written later."""
         if isinstance(value, int) or not value.reads:
             return value
@@ -287,7 +287,7 @@ class Frame(Namespace):
     def layout(self, descriptor: Descriptor) -> tuple[Shape, Shape]:
         """The shape and the strides of a container."""
         shape, strides = (
-            tuple([self.steady(self.index(text), "extent") for text in texts])
+            tuple([self.invariant(self.index(text), "extent") for text in texts])
             for texts in (descriptor.shape, descriptor.strides)
         )
         return shape, strides

@@ -14,20 +14,21 @@ import numpy as np
 from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Formula, LibraryNode
 from sdfg.library_nodes import Cholesky, Copy, Elementwise, Fill, Inverse, MatMul, Reduce, Solve, Transpose
-from sdfg.serialization.dace import arithmetic, model
+from sdfg.serialization.dace import model
 from sdfg.serialization.dace.cblas import multiply
 from sdfg.serialization.dace.frame import Frame
 from sdfg.serialization.dace.stores import combination, conformed, copy, fitted, held, scratch, store
 from sdfg.serialization.dace.tasklets import Port
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign import arithmetic
 from sdfg.symbolic import Const, DType, Index, Load, as_expr, cast, dtypes, op
 from sdfg.symbolic.operations import identity
 from sdfg.symbolic.values import as_scalar
 
 _EINSUM = re.compile(r"([a-zA-Z,]*)(?:->([a-zA-Z]*))?")
 _COMMON = model.NODE_ATTRIBUTES["LibraryNode"]
-_Translator = Callable[["Site"], None]
+_Translator = Callable[["LibraryCall"], None]
 # For each class of DaCe: its translator, its inputs (any, if None) and its attributes.
 _NODES: dict[str, tuple[_Translator, tuple[str, ...] | None, frozenset[str]]] = {}
 
@@ -69,10 +70,10 @@ def library_node(
         raise FormatError(f"{name} needs one output, not {len(results)}")
     windows = {connector: ports[0].window for connector, ports in inputs.items()}
     with frame.b.sequence():
-        translator(Site(frame, name, node["attributes"].expect(known), windows, results[0]))
+        translator(LibraryCall(frame, name, node["attributes"].expect(known), windows, results[0]))
 
 
-class Site:
+class LibraryCall:
     """One library node with its operands."""
 
     def __init__(
@@ -236,7 +237,7 @@ def _transposed(matrix: Window, wanted: bool = True) -> Window:
 
 
 @_node("MatMul Gemm BatchedMatMul", "_a _b _c _cin", "alpha beta transA transB cin accumulator_type")
-def _matmul(site: Site) -> None:
+def _matmul(site: LibraryCall) -> None:
     left, right = site["_a"], site["_b"]
     turned = site.flag("transA"), site.flag("transB")
     # DaCe tells vectors from matrices by their extents, so try the readings until the shapes agree.
@@ -256,7 +257,7 @@ def _matmul(site: Site) -> None:
 
 
 @_node("Gemv", "_A _x _y", "alpha beta transA n m")
-def _gemv(site: Site) -> None:
+def _gemv(site: LibraryCall) -> None:
     matrix, turned = site.ranked(site["_A"], 2), site.flag("transA")
     vector, old = site.ranked(site["_x"], 1), site.inputs.get("_y")
     if site.attributes.get("m", "None").value != "None" and site.attributes.get("n", "None").value != "None":
@@ -269,7 +270,7 @@ def _gemv(site: Site) -> None:
 
 
 @_node("Dot", "_x _y", "n accumulator_type conjugate")
-def _dot(site: Site) -> None:
+def _dot(site: LibraryCall) -> None:
     left, right = (site.limited(site.ranked(site[name], 1), "n") for name in ("_x", "_y"))
     if site.flag("conjugate") and dtypes.kind(dtype := left.array.dtype) == "c":
         formula = Formula((("x", dtype),), op("conjugate", Load("x", (), dtype)))
@@ -279,13 +280,13 @@ def _dot(site: Site) -> None:
 
 
 @_node("Ger", "_x _y _A", "alpha n m")
-def _ger(site: Site) -> None:
+def _ger(site: LibraryCall) -> None:
     left, right = (site.ranked(site[name], 1) for name in ("_x", "_y"))
     site.product(left.arranged([0, None]), right.arranged([None, 0]), site.factor("alpha", 1), 1, site["_A"])
 
 
 @_node("Axpy", "_x _y", "a n")
-def _axpy(site: Site) -> None:
+def _axpy(site: LibraryCall) -> None:
     site.target, scale = site.ranked(site.target, 1), site.factor("a", "a")
     x, y = (fitted(site.frame, site.ranked(site[name], 1), site.target.shape) for name in ("_x", "_y"))
     with site.b.maps("i", site.limited(x, "n").shape) as at:
@@ -293,7 +294,7 @@ def _axpy(site: Site) -> None:
 
 
 @_node("Einsum", None, "einsum_str alpha beta")
-def _einsum(site: Site) -> None:
+def _einsum(site: LibraryCall) -> None:
     text = site.attributes["einsum_str"]
     if not (found := _EINSUM.fullmatch(text.text().replace(" ", ""))) or len(found[0]) > 200:
         raise Unsupported(f"the Einsum formula {quoted(text.value)}")
@@ -304,7 +305,7 @@ def _einsum(site: Site) -> None:
 
 
 @_node("TensorDot", "_left_tensor _right_tensor", "left_axes right_axes permutation")
-def _tensordot(site: Site) -> None:
+def _tensordot(site: LibraryCall) -> None:
     left, right = site["_left_tensor"], site["_right_tensor"]
     own, other = site.axes("left_axes", len(left.shape)), site.axes("right_axes", len(right.shape))
     if len(own) != len(other):
@@ -320,13 +321,13 @@ def _tensordot(site: Site) -> None:
 
 
 @_node("Transpose", "_inp", "dtype")
-def _transpose(site: Site) -> None:
+def _transpose(site: LibraryCall) -> None:
     source = site.ranked(site["_inp"], 2)
     site.call(Transpose(), source.shape[::-1], X=source)
 
 
 @_node("TensorTranspose", "_inp_tensor", "axes alpha beta")
-def _tensor_transpose(site: Site) -> None:
+def _tensor_transpose(site: LibraryCall) -> None:
     source = site.ranked(site.only, len(site.attributes["axes"].elements()))
     order, factors = site.axes("axes", len(source.shape)), (site.factor("alpha", 1), site.factor("beta", 0))
     if factors == (1, 0):
@@ -349,7 +350,7 @@ def _is_neutral(value: Any, operation: str, dtype: DType) -> bool:
 
 
 @_node("Reduce", None, "axes wcr identity")
-def _reduce(site: Site) -> None:
+def _reduce(site: LibraryCall) -> None:
     frame, b, source = site.frame, site.b, site.only
     wcr = model.code(site.attributes["wcr"])
     rank = len(source.shape)
@@ -381,18 +382,18 @@ def _reduce(site: Site) -> None:
 
 
 @_node("CopyLibraryNode", "_cpy_in")
-def _copy(site: Site) -> None:
+def _copy(site: LibraryCall) -> None:
     copy(site.frame, site.only, site.target, site.wcr)
 
 
 @_node("FillLibraryNode", "_fill_val", "value")
-def _fill(site: Site) -> None:
+def _fill(site: LibraryCall) -> None:
     value = site.only.at(site.b) if site.inputs else site.frame.value(site.attributes.get("value", 0))
     site.call(Fill(cast(as_expr(value), site.target.array.dtype)), site.target.shape)
 
 
 @_node("Broadcast", "_src", "dim")
-def _broadcast(site: Site) -> None:
+def _broadcast(site: LibraryCall) -> None:
     source, shape = site.only, site.target.shape
     if site.attributes.value.get("dim", 1) is not None:
         order: list[int | None] = list(range(len(shape) - 1))
@@ -402,12 +403,12 @@ def _broadcast(site: Site) -> None:
 
 
 @_node("MergeLibraryNode", "_mrg_mask _mrg_t _mrg_f")
-def _merge(site: Site) -> None:
+def _merge(site: LibraryCall) -> None:
     site.elementwise(arithmetic.select, mask=site["_mrg_mask"], yes=site["_mrg_t"], no=site["_mrg_f"])
 
 
 @_node("CShift", "_x", "dim shift direction")
-def _circular_shift(site: Site) -> None:
+def _circular_shift(site: LibraryCall) -> None:
     source = held(site.frame, site.only) if site.only.array.name == site.target.array.name else site.only
     axis = model.position(site.attributes.get("dim", 1), len(source.shape) + 1, "axis") - 1
     if axis < 0 or site.attributes.get("shift", "None").value == "None":
@@ -420,19 +421,19 @@ def _circular_shift(site: Site) -> None:
 
 
 @_node("Solve", "_ain _bin", "overwrite")
-def _solve(site: Site) -> None:
+def _solve(site: LibraryCall) -> None:
     matrix, given = site.ranked(site["_ain"], 2), site["_bin"]
     given = given.arranged([0, None]) if len(given.shape) == 1 else site.ranked(given, 2)
     site.call(Solve(), given.shape, A=matrix, B=given)
 
 
 @_node("Inv", "_ain", "overwrite use_getri")
-def _inverse(site: Site) -> None:
+def _inverse(site: LibraryCall) -> None:
     matrix = site.ranked(site.only, 2)
     site.call(Inverse(), matrix.shape, X=matrix)
 
 
 @_node("Cholesky", "_a", "lower")
-def _cholesky(site: Site) -> None:
+def _cholesky(site: LibraryCall) -> None:
     matrix = site.ranked(site.only, 2)
     site.call(Cholesky(upper=not site.flag("lower", True)), matrix.shape, X=matrix)

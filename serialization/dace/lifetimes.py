@@ -95,7 +95,7 @@ class Lifetimes:
         self.assigned = frozenset(assigned_in(items))
         self.visit(items, ())
         for name in sorted(self.uses):
-            self.home(arrays[name], self.uses[name]).append(name)
+            self.place(arrays[name], self.uses[name]).append(name)
 
     def visit(self, items: list[Item], outer: _Path) -> None:
         for item in items:
@@ -138,7 +138,7 @@ class Lifetimes:
             levels = zip(use.path[: use.depth], path, strict=False)
             use.once, use.depth = False, sum(own[0] == other[0] for own, other in levels)
 
-    def home(self, descriptor: Descriptor, use: Use) -> list[str]:
+    def place(self, descriptor: Descriptor, use: Use) -> list[str]:
         item = use.path[-1][1]
         if use.once and isinstance(item, State) and (use.scope or descriptor.lifetime in ("Scope", "State")):
             return self.inside[use.scope or item]

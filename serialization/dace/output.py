@@ -35,7 +35,7 @@ class Data:
         return {"type": self.kind, "attributes": {**self.attributes, "transient": transient}}
 
 
-class Access(NamedTuple):
+class Endpoint(NamedTuple):
     """The data at a connector. Without `element`, any of its elements may be used, or none."""
 
     data: Data
@@ -77,7 +77,7 @@ class State:
         out: str | None,
         target: int,
         into: str | None,
-        access: Access | None = None,
+        access: Endpoint | None = None,
         reads: bool = True,
     ) -> None:
         memlet: Object = {}
@@ -96,7 +96,7 @@ class State:
             {**edge, "src": str(source), "dst": str(target), "src_connector": out, "dst_connector": into}
         )
 
-    def join(self, inner: int, connector: str, access: Access, reads: bool) -> int:
+    def join(self, inner: int, connector: str, access: Endpoint, reads: bool) -> int:
         """Join a connector of a node to a new access node, and give that."""
         outer = self.access(access.data)
         if reads:
@@ -106,7 +106,11 @@ class State:
         return outer
 
     def connect(
-        self, node: int, inputs: list[Access], outputs: list[Access], over: dict[str, tuple[str, str, str]]
+        self,
+        node: int,
+        inputs: list[Endpoint],
+        outputs: list[Endpoint],
+        over: dict[str, tuple[str, str, str]],
     ) -> None:
         """Join a computation to its data, through a map if `over` has any ranges."""
         entry = exit = None
@@ -125,7 +129,7 @@ class State:
             if access.data not in sources:
                 sources[access.data] = self.access(access.data)
                 if entry is not None:
-                    self.edge(sources[access.data], None, entry, f"IN_{name}", Access(access.data, None))
+                    self.edge(sources[access.data], None, entry, f"IN_{name}", Endpoint(access.data, None))
             source, out = (sources[access.data], None) if entry is None else (entry, f"OUT_{name}")
             self.edge(source, out, node, access.connector, access)
         for access in outputs:
@@ -175,7 +179,7 @@ class Unit:
     symbols: set[str] = field(default_factory=set)
     defined: set[str] = field(default_factory=set)
 
-    def note(self, inputs: list[Access], outputs: list[Access]) -> None:
+    def note(self, inputs: list[Endpoint], outputs: list[Endpoint]) -> None:
         self.reads.update(dict.fromkeys(access.data for access in inputs))
         for access in outputs:
             self.writes[access.data] = (

@@ -16,7 +16,7 @@ from sdfg.ir.validate import validate_structure
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.dataflow import Dataflow
 from sdfg.serialization.dace.flow import Assignment, Flow
-from sdfg.serialization.dace.frame import NEEDS_UNDEFINED, Frame, Program
+from sdfg.serialization.dace.frame import NEEDS_UNDEFINED, Conversion, Frame
 from sdfg.serialization.dace.lifetimes import Lifetimes, assigned_in
 from sdfg.serialization.dace.model import State, Vertex
 from sdfg.serialization.dace.structure import Branch, Goto, Item, Repeat, flatten, structure
@@ -46,7 +46,7 @@ def read(document: Json) -> ir.Graph:
         raise stated.error(f"{quoted(stated.value)} is not a version")
     if (int(version[1]), int(version[2])) > NEWEST:
         raise stated.error(f"the file is from DaCe {version[0]}, which is newer than the 2.0 that sdfg reads")
-    program = Program(int(version[1]) >= 2, document.get("source_files", []).elements())
+    program = Conversion(int(version[1]) >= 2, document.get("source_files", []).elements())
     try:
         translator = _Translator(program, document, None)
         arrays = translator.arguments()
@@ -75,7 +75,7 @@ def _with_kernels_parallel(graph: ir.Graph, kernels: set[str]) -> ir.Graph:
     return graph.edit(map_nodes(graph.body, scheduled))
 
 
-def _finished(node: ir.Node, program: Program) -> list[ir.Node]:
+def _finished(node: ir.Node, program: Conversion) -> list[ir.Node]:
     """The node with its checks, loops for the maps that need an order, and no unread assignments."""
     if isinstance(node, ir.Assign):
         return [] if node.symbol in program.mutable and node.symbol not in program.live else [node]
@@ -138,7 +138,7 @@ def _exit_of(head: Item, body: list[Item]) -> Goto | None:
 class _Translator:
     """Translates one SDFG."""
 
-    def __init__(self, program: Program, sdfg: Json, parent: Frame | None) -> None:
+    def __init__(self, program: Conversion, sdfg: Json, parent: Frame | None) -> None:
         sdfg["type"].choice(("SDFG",))
         attributes = sdfg["attributes"].expect(_ATTRIBUTES)
         for key in ("global_code", "init_code", "exit_code"):
@@ -297,7 +297,7 @@ class _Translator:
         for name in sorted(mapping):
             with mapping[name].blame():
                 if not frame.constant(name) and (value := self.mapped(mapping[name])) is not None:
-                    frame.values[name] = self.frame.steady(frame.converted(name, value), name)
+                    frame.values[name] = self.frame.invariant(frame.converted(name, value), name)
         for name, (part, whole) in windows.items():
             if name not in frame.arrays or frame.arrays[name].transient:
                 raise FormatError(f"the nested SDFG has no argument for its connector {quoted(name)}")

@@ -10,12 +10,13 @@ from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Range, Tasklet
 from sdfg.ir.nodes import Reduction
 from sdfg.library_nodes import Copy
-from sdfg.serialization.dace.arithmetic import plain_name, truth, unary
 from sdfg.serialization.dace.expressions import Struct
 from sdfg.serialization.dace.frame import Frame
+from sdfg.serialization.dace.functions import plain_name
 from sdfg.serialization.dace.syntax import Code, dotted
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import quoted
+from sdfg.serialization.foreign.arithmetic import truth, unary
 from sdfg.symbolic import DType, Index, Load, as_expr, cast, eq, index
 from sdfg.symbolic.dtypes import BOOL
 
@@ -59,7 +60,7 @@ def store(frame: Frame, target: Load, value: Any, wcr: Code | None = None) -> No
         value = _resolved(frame, target, old, value, wcr)
     if not (isinstance(old, Struct) and isinstance(value, Struct) and old.keys() == value.keys()):
         raise Unsupported("an assignment that mixes structs with other values")
-    for key, number in [(key, frame.steady(value[key], "field")) for key in old]:
+    for key, number in [(key, frame.invariant(value[key], "field")) for key in old]:
         _store_number(frame, old[key], number, None)
 
 

@@ -127,7 +127,7 @@ class _Structurer:
                 self.predecessors[following].append(at)
         self.members: dict[int, set[int]] = {}
         # The loop in which a point is placed, and the points placed after its branch or after its loop.
-        self.home: dict[int, int | None] = {0: None, self.end: None}
+        self.owner: dict[int, int | None] = {0: None, self.end: None}
         self.after_branch: dict[int, list[int]] = defaultdict(list)
         self.after_loop: dict[int, list[int]] = defaultdict(list)
         self.in_branch: set[int] = set()
@@ -162,14 +162,14 @@ class _Structurer:
         return not self.members[header].issuperset(self.successors[header])
 
     def place(self, point: int, dominator: int, alone: bool) -> None:
-        loop = dominator if dominator in self.members else self.home[dominator]
+        loop = dominator if dominator in self.members else self.owner[dominator]
         left = None
         # What follows an exit from the middle of a loop stays inside, if the header has an exit of its own.
         while loop is not None and point not in self.members[loop]:
             if loop != dominator and self.tests_first(loop):
                 break
-            left, loop = loop, self.home[loop]
-        self.home[point] = loop
+            left, loop = loop, self.owner[loop]
+        self.owner[point] = loop
         if left is not None:
             self.after_loop[left].append(point)
         elif alone and self.points[dominator].condition:
@@ -183,7 +183,7 @@ class _Structurer:
         if target == loop:
             goto.jump = "continue"
             return [goto], {}, {}
-        if self.home[target] == loop:
+        if self.owner[target] == loop:
             return [goto], {target: [goto]}, {}
         goto.jump = "return" if target == self.end and self.may_return else "break"
         return [goto], {}, {target: [goto]} if goto.jump == "break" else {}
@@ -240,7 +240,7 @@ class _Structurer:
         body, _, exits = self.series(header, header)
         items: list[Item] = [Repeat(body)]
         pending = {
-            target: exits[target] for target in exits if target != outer and self.home[target] == outer
+            target: exits[target] for target in exits if target != outer and self.owner[target] == outer
         }
         breaking: _Pending = {}
         for target in [target for target in exits if target not in pending]:

@@ -6,8 +6,8 @@ import ast
 
 from sdfg.errors import Unsupported
 from sdfg.serialization.dace import model
-from sdfg.serialization.dace.arithmetic import check_function
 from sdfg.serialization.dace.cblas import is_routine
+from sdfg.serialization.dace.functions import check_function
 from sdfg.serialization.dace.library import class_name
 from sdfg.serialization.dace.syntax import dotted
 from sdfg.serialization.document import Json

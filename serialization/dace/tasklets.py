@@ -10,16 +10,17 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from sdfg.errors import FormatError, Unsupported, suggestion
-from sdfg.serialization.dace import arithmetic, model
-from sdfg.serialization.dace.arithmetic import CASTS, dtype_of, is_integer, plain_name, to_index
+from sdfg.serialization.dace import functions, model
 from sdfg.serialization.dace.cblas import Routine, is_routine
 from sdfg.serialization.dace.cpp import EXCEPTIONS
 from sdfg.serialization.dace.expressions import CodeReader, Namespace, Struct
 from sdfg.serialization.dace.frame import Frame
+from sdfg.serialization.dace.functions import CASTS, plain_name
 from sdfg.serialization.dace.stores import keep_order, store
 from sdfg.serialization.dace.syntax import Code, dotted
 from sdfg.serialization.dace.windows import Window
 from sdfg.serialization.document import Json, quoted
+from sdfg.serialization.foreign.arithmetic import dtype_of, is_integer, to_index
 from sdfg.symbolic import DType, Index, Load, cast, op
 from sdfg.symbolic.parsing import OPERATORS
 from sdfg.symbolic.values import FALSE
@@ -235,7 +236,7 @@ class _Tasklet(Namespace):
         ports = (port for target in targets for port in self.outputs.get(dotted(target), ()))
         if len(targets) > 1 and any(port.wcr and port.dynamic for port in ports):
             raise Unsupported("a dynamic output with conflict resolution among several targets")
-        held = [self.frame.steady(value, "value") for value in values] if len(values) > 1 else values
+        held = [self.frame.invariant(value, "value") for value in values] if len(values) > 1 else values
         for target, value in zip(targets, held, strict=True):
             self.assign(target, value)
 
@@ -244,9 +245,9 @@ class _Tasklet(Namespace):
         element = self.inside(port.window, self.reader.subscripts(last.slice))
         if port.wcr:
             keep_order(self.frame, element)
-            result = self.frame.steady(element, "old")
+            result = self.frame.invariant(element, "old")
         else:
-            result = value = self.frame.steady(cast(value, element.dtype), "value")
+            result = value = self.frame.invariant(cast(value, element.dtype), "value")
         self.assign(last, value)
         self.assign_all(others, [result] * len(others))
 
@@ -302,10 +303,10 @@ class _Tasklet(Namespace):
             case ast.Expr(ast.Call(ast.Name("py_divmod"), [left, right, *targets], [])):
                 self.assign_all(
                     targets,
-                    [arithmetic.function(f, [value(left), value(right)]) for f in ("py_floor", "py_mod")],
+                    [functions.function(f, [value(left), value(right)]) for f in ("py_floor", "py_mod")],
                 )
             case ast.Expr(ast.Call(ast.Name("np_modf"), [operand, *targets], [])):
-                whole = arithmetic.function("trunc", [number := value(operand)])
+                whole = functions.function("trunc", [number := value(operand)])
                 self.assign_all(targets, [whole, op("copysign", number - whole, whole)])
             case ast.Raise(ast.Call(ast.Name(kind), [ast.Constant(str(message))])) if self.code.is_cpp:
                 b.require(FALSE, message, _FAULTS.get(kind, "value"))

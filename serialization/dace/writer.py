@@ -17,7 +17,7 @@ from sdfg.ir.traverse import substitute_symbols
 from sdfg.library_nodes import Gemm
 from sdfg.serialization.dace import cpp, spelling
 from sdfg.serialization.dace.model import FLAT
-from sdfg.serialization.dace.output import Access, Bounds, Data, Object, Region, State, Unit, python
+from sdfg.serialization.dace.output import Bounds, Data, Endpoint, Object, Region, State, Unit, python
 from sdfg.serialization.dace.products import matrix_layout, prepare
 from sdfg.serialization.dace.spelling import TaskletCode, is_plain, legal_name
 from sdfg.serialization.foreign.checks import as_branch, with_all_checks
@@ -174,7 +174,7 @@ class _Writer:
         return python(spelling.condition(value, scope.facts, self.symbol) or self.computed(value, scope))
 
     def tasklet(self, node: ir.Tasklet, scope: Scope, over: _Ranges) -> None:
-        inputs: dict[Any, Access] = {}
+        inputs: dict[Any, Endpoint] = {}
         names = ir.Names()
 
         def place(load: Load, certain: bool) -> tuple[Data, Bounds | None, str]:
@@ -200,13 +200,13 @@ class _Writer:
             data, element, subscripts = place(load, certain)
             key = data, element and tuple(element)
             if key not in inputs:
-                inputs[key] = Access(data, self.connector(f"_in_{data.name}", names), element)
+                inputs[key] = Endpoint(data, self.connector(f"_in_{data.name}", names), element)
             return f"{inputs[key].connector}{subscripts}"
 
         code = TaskletCode(self.symbol, read, lambda: self.connector("_t", names))
         data, element, subscripts = place(node.target, True)
         wcr = _resolution(node) if over or (self.private is not None and data not in self.private) else None
-        output = Access(data, self.connector("_out", names), element, wcr)
+        output = Endpoint(data, self.connector("_out", names), element, wcr)
         value = code.value(node.value if wcr else node.stored)
         text = "\n".join((*code.lines, f"{output.connector}{subscripts} = {value}"))
         state = State(node.location)
@@ -216,8 +216,8 @@ class _Writer:
         self.unit.note(list(inputs.values()), [output])
         self.add_state(state, label)
 
-    def connector(self, wish: str, names: ir.Names) -> str:
-        while (name := names.fresh(wish)) in self.names.taken:
+    def connector(self, stem: str, names: ir.Names) -> str:
+        while (name := names.fresh(stem)) in self.names.taken:
             pass
         return name
 
@@ -240,12 +240,12 @@ class _Writer:
                 operand.kind = "ArrayView"
                 self.unit.transients.append(operand)
             volume = self.formula(index.multiply(*memlet.shape))
-            near = state.join(gemm, connector, Access(operand, None, operand.whole, volume=volume), reads)
+            near = state.join(gemm, connector, Endpoint(operand, None, operand.whole, volume=volume), reads)
             if operand is not data:
                 state.join(
-                    near, "views", Access(data, None, self.covering(memlet, scope), volume=volume), reads
+                    near, "views", Endpoint(data, None, self.covering(memlet, scope), volume=volume), reads
                 )
-            self.unit.note([Access(data, None)] * reads, [Access(data, None)] * (not reads))
+            self.unit.note([Endpoint(data, None)] * reads, [Endpoint(data, None)] * (not reads))
         self.add_state(state, "gemm")
 
     def covering(self, memlet: ir.Memlet, scope: Scope) -> Bounds:
@@ -279,9 +279,9 @@ class _Writer:
         with self.inside(unit.region, True):
             self.sequence(body, scope)
         self.unit, self.private = outer, private
-        inputs = [Access(data, data.name) for data in unit.reads if data not in unit.transients]
+        inputs = [Endpoint(data, data.name) for data in unit.reads if data not in unit.transients]
         outputs = [
-            Access(data, data.name, None, None if data in unit.reads else wcr)
+            Endpoint(data, data.name, None, None if data in unit.reads else wcr)
             for data, wcr in unit.writes.items()
             if data not in unit.transients
         ]

@@ -8,7 +8,8 @@ from typing import Any
 
 from sdfg.errors import FormatError, InvalidGraph
 from sdfg.ir.scope import unravel
-from sdfg.serialization.docc.operations import common_dtype, convert
+from sdfg.serialization.docc.operations import convert
+from sdfg.serialization.foreign.arithmetic import common_dtype
 from sdfg.symbolic import Expr, Facts, Index, Op, as_expr, as_index, coerce, dtypes, index, op, values
 from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64
 from sdfg.symbolic.operations import COMPARISONS

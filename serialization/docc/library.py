@@ -91,16 +91,16 @@ class Node:
     def __init__(self, statement: Statement, memory: Memory, code: str) -> None:
         self.statement, self.memory, self.code = statement, memory, code
         self.source, self.b, self.edge = statement.source, memory.b, statement.edge
-        self._steady: dict[Index, Index] = {}
+        self._invariant: dict[Index, Index] = {}
 
     def connectors(self, inputs: Iterable[str], *outputs: str) -> None:
         check_connectors(self.statement, (*inputs, *outputs), outputs)
 
     def index(self, source: Json) -> Index:
         """An index that reads no data. Those that are the same in the file are equal."""
-        if (value := self.memory.index(source)) not in self._steady:
-            self._steady[value] = self.memory.steady(value)
-        return self._steady[value]
+        if (value := self.memory.index(source)) not in self._invariant:
+            self._invariant[value] = self.memory.invariant(value)
+        return self._invariant[value]
 
     def indices(self, source: Json) -> Shape:
         return tuple(self.index(item) for item in source.elements())
@@ -116,7 +116,7 @@ class Node:
                 )
         elif subset.elements():
             start += self.memory.position(edge) - self.memory.layout(edge.type)[1]
-        return array, self.memory.steady(start)
+        return array, self.memory.invariant(start)
 
     def view(self, edge: Edge, shape: Shape, strides: Shape, offset: Index = 0) -> ir.Container:
         """The elements at some strides from the pointer of an edge."""

@@ -11,6 +11,7 @@ from sdfg.errors import Unsupported
 from sdfg.serialization.docc import operations, types
 from sdfg.serialization.docc.operations import convert
 from sdfg.serialization.docc.output import Operand, Output
+from sdfg.serialization.foreign.arithmetic import MATH
 from sdfg.symbolic import (
     Const,
     DType,
@@ -39,7 +40,7 @@ _FLOAT, _SIGNED, _UNSIGNED, _FUNCTIONS = (
         operations.FLOAT_TASKLETS,
         operations.SIGNED_TASKLETS,
         operations.UNSIGNED_TASKLETS,
-        operations.C_FUNCTIONS,
+        MATH,
     )
 )
 # For each relation: how docc writes it, and how its negation.

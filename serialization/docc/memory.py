@@ -100,9 +100,9 @@ class Memory:
                     for number in self.targets.get(edge.name or "", ()):
                         self.buffers[number].dtype = self.buffers[number].dtype or edge.type.dtype
 
-    def fresh(self, wish: str) -> str:
-        """An identifier like `wish` that is not in use."""
-        return self.b.names.fresh(identifier(wish))
+    def fresh(self, stem: str) -> str:
+        """An identifier like `stem` that is not in use."""
+        return self.b.names.fresh(identifier(stem))
 
     def local(self, name: str, shape: tuple[Index, ...], dtype: DType) -> ir.Array:
         """A container that lives as long as the function."""
@@ -110,9 +110,9 @@ class Memory:
         self.variables[name] = self.outer[array.name] = array
         return array
 
-    def temporary(self, wish: str, dtype: DType) -> ir.Array:
+    def temporary(self, stem: str, dtype: DType) -> ir.Array:
         """A scalar variable that the file does not have."""
-        array = ir.Array(self.fresh(wish), (), dtype)
+        array = ir.Array(self.fresh(stem), (), dtype)
         self.variables[f"@{array.name}"] = self.outer[array.name] = array
         return array
 
@@ -174,7 +174,7 @@ class Memory:
         # As in C, a float that is used as an integer is truncated.
         return integer(convert(value, INT64) if dtypes.kind(as_expr(value).dtype) == "f" else value)
 
-    def steady(self, value: Index) -> Index:
+    def invariant(self, value: Index) -> Index:
         """An index that reads no data, as declarations need it."""
         if not (isinstance(value, Expr) and value.reads):
             return value
@@ -293,7 +293,7 @@ class Memory:
     def allocate(self, buffer: Buffer, size: Index) -> None:
         """Declare the transient of a buffer of `size` bytes, and aim its pointer at it."""
         dtype = buffer.dtype or BOOL
-        length = self.steady(index.floor_divide(size, dtypes.itemsize(dtype)))
+        length = self.invariant(index.floor_divide(size, dtypes.itemsize(dtype)))
         buffer.array = self.b.local(identifier(buffer.name), (length,), dtype)
         self.point(buffer.name, buffer.number, 0)
 

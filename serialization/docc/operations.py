@@ -12,6 +12,7 @@ import numpy as np
 
 from sdfg.errors import FormatError, Unsupported
 from sdfg.serialization.document import quoted
+from sdfg.serialization.foreign.arithmetic import MATH, binary, common_dtype, round_away
 from sdfg.symbolic import Const, DType, Expr, as_expr, cast, dtypes, op, where
 from sdfg.symbolic.dtypes import BOOL, FLOAT64, INT64, UINT64
 from sdfg.symbolic.values import unwrapped
@@ -71,26 +72,12 @@ UNSIGNED_TASKLETS = {
     "ule": "less_equal",
     "ult": "less",
 }
-# The C functions that are one operation of the IR.
-C_FUNCTIONS = {
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "sqrt", "cbrt", "hypot", "erf")},
-    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "fma", "fmod")},
-    **{name: name for name in ("ceil", "floor", "trunc", "rint", "copysign", "fmin", "fmax")},
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "pow": "power",
-    "fabs": "absolute",
-}
 
 
 def convert(value: Any, dtype: DType) -> Expr:
     """`value` as `dtype`. An index stays an index if it can."""
     expr = as_expr(value)
     return expr if expr.dtype == dtype else cast(expr, dtype)
-
-
-def _round(x: Expr) -> Any:
-    whole = op("trunc", x)
-    return where(abs(x - whole) >= 0.5, whole + op("copysign", cast(1, x.dtype), x), whole)
 
 
 def _three_way(a: Expr, b: Expr) -> Any:
@@ -106,23 +93,16 @@ _COMPOUND_TASKLETS: dict[str, Callable[..., Any]] = {
     "fuge": lambda a, b: ~(a < b),
     "fult": lambda a, b: ~(a >= b),
     "fule": lambda a, b: ~(a > b),
-    "sdiv": lambda a, b: op("floor_divide", a - op("fmod", a, b), b),
+    "sdiv": partial(binary, "divide"),
     "scmp": _three_way,
     "ucmp": _three_way,
 }
 _COMPOUND_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("nearbyint", "roundeven", "lrint", "llrint"), lambda x: op("rint", x)),
-    **dict.fromkeys(("round", "lround", "llround"), _round),
+    **dict.fromkeys(("round", "lround", "llround"), round_away),
     "exp10": lambda x: op("power", cast(10, x.dtype), x),
     "fdim": lambda a, b: where(a <= b, 0, a - b),
 }
-
-
-def common_dtype(*operands: DType) -> DType:
-    """The type in which C computes on operands of these types."""
-    if floats := [dtype for dtype in operands if dtypes.kind(dtype) == "f"]:
-        return floats[0] if len(set(floats)) == 1 else max([*floats, dtypes.FLOAT32], key=dtypes.itemsize)
-    return max([DType("int32"), *operands], key=lambda d: (dtypes.itemsize(d), dtypes.kind(d) == "u"))
 
 
 def tasklet(name: str, operands: Sequence[Expr]) -> Expr:
@@ -150,14 +130,14 @@ def tasklet(name: str, operands: Sequence[Expr]) -> Expr:
 
 def check_function(name: str) -> None:
     """Require a function that `c_function` knows."""
-    if name not in C_FUNCTIONS and name not in _COMPOUND_FUNCTIONS:
+    if name not in MATH and name not in _COMPOUND_FUNCTIONS:
         raise Unsupported(f"the C function {quoted(name)}")
 
 
 def c_function(name: str, operands: Sequence[Expr], dtype: DType) -> Expr:
     """The value of a function of C's math library, for operands of `dtype`."""
     check_function(name)
-    function = partial(op, C_FUNCTIONS[name]) if name in C_FUNCTIONS else _COMPOUND_FUNCTIONS[name]
+    function = partial(op, MATH[name]) if name in MATH else _COMPOUND_FUNCTIONS[name]
     if name in _COMPOUND_FUNCTIONS and len(operands) != (2 if name == "fdim" else 1):
         raise FormatError(f"{name} does not take {len(operands)} operand(s)")
     dtype = dtype if dtypes.kind(dtype) == "f" else FLOAT64

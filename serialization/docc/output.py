@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from sdfg.ir import Location, Names
 from sdfg.serialization.docc import types
-from sdfg.serialization.docc.operations import C_FUNCTIONS, TASKLETS
+from sdfg.serialization.docc.operations import TASKLETS
+from sdfg.serialization.foreign.arithmetic import MATH
 
 Element = dict[str, Any]
 
@@ -43,7 +44,7 @@ class Output:
     """A docc file under construction. New elements get the current `location`."""
 
     def __init__(self) -> None:
-        functions = (name + suffix for name in C_FUNCTIONS for suffix in ("", "f"))
+        functions = (name + suffix for name in MATH for suffix in ("", "f"))
         self.names = Names((*_CPP_NAMES.split(), *functions))
         self.containers: dict[str, Element] = {}
         self.location: Location | None = None
@@ -51,15 +52,15 @@ class Output:
         self.root = self.element("sequence", children=[])
         self._open = [self.root]
 
-    def name(self, wish: str, in_expressions: bool = False) -> str:
-        """An unused name like `wish` that C++ and, for a name in expressions, SymEngine accept."""
-        name = re.sub(r"[^A-Za-z0-9_]", "_", wish)
+    def name(self, stem: str, in_expressions: bool = False) -> str:
+        """An unused name like `stem` that C++ and, for a name in expressions, SymEngine accept."""
+        name = re.sub(r"[^A-Za-z0-9_]", "_", stem)
         if not name.isidentifier() or (in_expressions and name in _SYMENGINE_NAMES):
             name = f"v_{name}"
         return self.names.fresh(name)
 
-    def declare(self, wish: str, kind: Element) -> str:
-        name = self.name(wish, kind["type"] == "scalar")
+    def declare(self, stem: str, kind: Element) -> str:
+        name = self.name(stem, kind["type"] == "scalar")
         self.containers[name] = kind
         return name
 

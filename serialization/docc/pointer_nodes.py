@@ -41,7 +41,7 @@ def _gemm(node: Node) -> None:
         strides: Shape = (1, leading) if flip != by_columns else (leading, 1)
         gap = (node.index(source[f"stride_{letter}"]),) if batched else ()
         edge = node.edge(f"__{letter.upper()}")
-        offset = node.memory.steady(node.memory.layout(edge.type)[1])
+        offset = node.memory.invariant(node.memory.layout(edge.type)[1])
         operands[name] = node.view(edge, batch + shape, gap + strides, offset)
     _check_precision(node, *operands.values())
     lines, width = (n, m) if by_columns else (m, n)
@@ -68,7 +68,7 @@ def _dot(node: Node) -> None:
         # With a negative increment, BLAS starts at the far end.
         start = (1 - count) * step if isinstance(step, int) and step < 0 else 0
         operands[name] = node.view(
-            edge, (count,), (step,), start + node.memory.steady(node.memory.layout(edge.type)[1])
+            edge, (count,), (step,), start + node.memory.invariant(node.memory.layout(edge.type)[1])
         )
     _check_precision(node, *operands.values())
     total = node.memory.temporary("dot", operands["A"].dtype)

@@ -17,12 +17,12 @@ from sdfg.serialization.docc.memory import Memory, identifier
 from sdfg.serialization.docc.shapes import exact_quotient, magnitude, recover_shapes
 from sdfg.serialization.docc.syntax import Statement, Syntax, walk
 from sdfg.serialization.docc.types import read_type
-from sdfg.serialization.docc.variables import place_variables
 from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.foreign.checks import as_assert
 from sdfg.symbolic import Expr, Index, IndexExpr, Symbol, coerce, dtypes, eq, index, loads, values
 from sdfg.symbolic.dtypes import BOOL, DType
 from sdfg.symbolic.facts import inequalities
+from sdfg.transformations.simplify.driver import simplified
 
 _KEYS = (
     *("name", "type", "containers", "arguments", "return_type", "root"),
@@ -98,7 +98,7 @@ class _Reader:
         body = map_nodes(self.b.result(), as_assert)
         if body.body and isinstance(body.body[-1], ir.Return):
             body = body.edit(body=body.body[:-1])
-        body = place_variables(body, list(self.memory.variables.values()))
+        body = _localised(arguments, body, tuple(self.memory.variables.values()))
         return recover_shapes(self.document["name"].text(), arguments, body, self.b.names)
 
     def _argument(self, name: str, changed: bool) -> ir.Array | Symbol:
@@ -377,3 +377,19 @@ def _strings(value: Any) -> Iterator[str]:
             yield item
         elif isinstance(item, dict | list):
             pending += item.values() if isinstance(item, dict) else item
+
+
+def _localised(
+    arguments: list[ir.Array | Symbol], body: ir.Sequence, variables: tuple[ir.Array, ...]
+) -> ir.Sequence:
+    """The body with the variables of the C function, through which docc passes every value, made local."""
+    graph = simplified(ir.Graph.of("function", arguments, ir.sequence(body, containers=variables)))
+    names = {variable.name for variable in variables}
+
+    def change(node: ir.Node) -> ir.Node:
+        if not isinstance(node, ir.Map) or names.isdisjoint(node.effects.writes):
+            return node
+        # Its iterations still share a variable, so the last one must run last.
+        return ir.For(node.index, node.start, node.stop, node.step, node.body, location=node.location)
+
+    return map_nodes(graph.body, change)

@@ -29,7 +29,7 @@ def exact_quotient(dividend: Index, divisor: Index) -> Index | None:
 
 
 @dataclass
-class _Access:
+class _FlatAccess:
     """A load in the node with some id, or a view. The first subscript counts all axes not yet split off."""
 
     key: tuple[int, Load] | str
@@ -42,7 +42,7 @@ class _Access:
         found = {index.collect(position, Symbol(name))[0] for name in free_symbols(position) & self.indices}
         return {-x if next(iter(index.terms(x).values())) < 0 else x for x in found - {0}}
 
-    def split(self, extent: Index) -> _Access | None:
+    def split(self, extent: Index) -> _FlatAccess | None:
         """This access with one more axis, if it provably stays inside the extent."""
         position, facts = self.subscripts[0], self.scope.facts
         outer, inner = unravel(position, (1, extent), facts)
@@ -61,7 +61,9 @@ def _is_extent(value: Index, allowed: frozenset[str]) -> bool:
     return not (isinstance(value, Expr) and value.reads) and free_symbols(value) <= allowed
 
 
-def _inner_axes(accesses: list[_Access], allowed: frozenset[str]) -> tuple[tuple[Index, ...], list[_Access]]:
+def _inner_axes(
+    accesses: list[_FlatAccess], allowed: frozenset[str]
+) -> tuple[tuple[Index, ...], list[_FlatAccess]]:
     """The extents of all axes but the first, and the accesses that keep to them."""
     extents: tuple[Index, ...] = ()
     while len(extents) < _MAX_RANK:
@@ -86,7 +88,7 @@ def _ends(stop: Index) -> list[Index]:
     return [end for arg in stop.args if isinstance(arg, Index) for end in _ends(arg)]
 
 
-def _outer_extent(array: ir.Array, accesses: list[_Access], allowed: frozenset[str]) -> Index:
+def _outer_extent(array: ir.Array, accesses: list[_FlatAccess], allowed: frozenset[str]) -> Index:
     """The end of a loop if that covers every first subscript, and else the length, which always does."""
     stops = Counter(
         stop
@@ -103,30 +105,36 @@ def _outer_extent(array: ir.Array, accesses: list[_Access], allowed: frozenset[s
     return array.shape[0]
 
 
-def _accesses(graph: ir.Graph) -> dict[ir.Array, list[_Access]]:
-    found: dict[ir.Array, list[_Access]] = defaultdict(list)
+def _accesses(graph: ir.Graph) -> dict[ir.Array, list[_FlatAccess]]:
+    found: dict[ir.Array, list[_FlatAccess]] = defaultdict(list)
     for node, scope in ir.walk_scoped(graph.body, graph.scope):
         indices = frozenset(loop.index for loop in scope.loops)
         for load in dict.fromkeys(load for value in evaluated(node) for load in loads(value)):
             if len(load.indices) == 1 and isinstance(array := scope[load.container], ir.Array):
-                found[array].append(_Access((node.id, load), scope, indices, load.indices))
+                found[array].append(_FlatAccess((node.id, load), scope, indices, load.indices))
         for view in node.containers if isinstance(node, ir.Sequence) else ():
             if isinstance(view, ir.View) and isinstance(array := scope.inside(node)[view.source], ir.Array):
                 own = indices | free_symbols(*ir.axes(len(view.shape)))
                 if len(array.shape) == 1:
-                    found[array].append(_Access(view.name, scope.over(view.shape), own, view.subscripts))
+                    found[array].append(_FlatAccess(view.name, scope.over(view.shape), own, view.subscripts))
     return found
 
 
 class _Rewriter:
-    def __init__(self) -> None:
+    def __init__(self, body: ir.Sequence) -> None:
+        # The arrays that calls take with their present axes.
+        calls = (node for node in ir.walk(body) if isinstance(node, ir.Call))
+        parts = (
+            (call.node.footprint(name), memlet) for call in calls for name, memlet in call.connected.items()
+        )
+        self.passed = {memlet.container for footprint, memlet in parts if footprint is None}
         # What takes the place of each flat transient, or follows it; for "", what the body declares first.
         self.declarations: dict[str, list[ir.Array | ir.View]] = defaultdict(list)
         self.places: dict[tuple[int, Load] | str, Load] = {}
         self.reshaped: dict[str, ir.Array] = {}
 
     def plan(
-        self, array: ir.Array, accesses: list[_Access], symbols: frozenset[str], names: ir.Names
+        self, array: ir.Array, accesses: list[_FlatAccess], symbols: frozenset[str], names: ir.Names
     ) -> None:
         allowed = symbols | free_symbols(*array.shape)
         extents, kept = _inner_axes(accesses, allowed)
@@ -134,7 +142,12 @@ class _Rewriter:
             return
         rows = exact_quotient(array.shape[0], index.multiply(*extents))
         shaped: ir.Array | ir.View
-        if not array.flat and rows is not None and len(kept) == len(accesses):
+        if (
+            not array.flat
+            and rows is not None
+            and len(kept) == len(accesses)
+            and array.name not in self.passed
+        ):
             shaped = self.reshaped[array.name] = replace(array, shape=(rows, *extents))
             self.declarations[array.name] = [shaped]
         elif any(not isinstance(access.key, str) for access in kept):
@@ -184,7 +197,7 @@ def recover_shapes(
     """The graph in which flat transients have shapes, and flat arguments are accessed through views."""
     graph = ir.Graph.of(name, arguments, body)
     symbols = frozenset(item.name for item in arguments if isinstance(item, Symbol))
-    rewriter = _Rewriter()
+    rewriter = _Rewriter(body)
     for array, accesses in _accesses(graph).items():
         rewriter.plan(array, accesses, symbols, names)
     body = map_nodes(graph.body, rewriter.node)

@@ -15,6 +15,7 @@ from sdfg.serialization.docc.library import Node, Shape, coded, formula, reads, 
 from sdfg.serialization.docc.memory import identifier
 from sdfg.serialization.docc.operations import convert
 from sdfg.serialization.docc.types import read_primitive
+from sdfg.serialization.foreign.arithmetic import common_dtype
 from sdfg.symbolic import Const, DType, Expr, Index, Load, as_expr, cast, dtypes, index, ne, op, where
 
 
@@ -100,7 +101,7 @@ def _arithmetic(node: Node) -> None:
     on_floats, tasklet = _ARITHMETIC[name]
 
     def value(result: DType, *operands: Expr) -> Any:
-        dtype = operations.common_dtype(result, *(x.dtype for x in operands if not isinstance(x, Const)))
+        dtype = common_dtype(result, *(x.dtype for x in operands if not isinstance(x, Const)))
         if any(dtypes.kind(x.dtype) == "f" for x in operands) or dtypes.kind(dtype) == "f":
             return on_floats(*(cast(x, _float(dtype)) for x in operands))
         if name == "ReLU":
@@ -150,9 +151,7 @@ def _tensor_function(node: Node) -> None:
     name = node.source["cmath_function"].text()
 
     def value(result: DType, *operands: Expr) -> Any:
-        return operations.c_function(
-            name, operands, operations.common_dtype(result, *(x.dtype for x in operands))
-        )
+        return operations.c_function(name, operands, common_dtype(result, *(x.dtype for x in operands)))
 
     node.pointwise(_listed_inputs(node), "_out", value)
 

@@ -7,7 +7,7 @@ assert n > 1        <->        if not n > 1:
 from __future__ import annotations
 
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.errors import Unsupported
 from sdfg.ir.printer import subgraphs
 from sdfg.symbolic import Expr, Op, as_expr, op

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sdfg
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.symbolic import Symbol, evaluate, index
 from sdfg.symbolic.magnitudes import UNBOUNDED, as_bound, magnitude
 from tests.support import M, N

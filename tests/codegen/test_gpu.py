@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import sdfg
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.analysis.gpu import is_kernel
 from sdfg.codegen.cuda import generate
 from sdfg.library_nodes.instructions.tiles import TileMma

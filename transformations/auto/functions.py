@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.ir import Array, Container, Emitter, Graph
 from sdfg.library_nodes.subgraph import FunctionCall, Subgraph, viewed
 from sdfg.symbolic import Index, Symbol, index

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.ir.nests import outer_loops
 from sdfg.library_nodes.matmul.node import product_of
 from sdfg.target import Target

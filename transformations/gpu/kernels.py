@@ -306,9 +306,13 @@ def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:
     nested = (node for node in ir.walk(body) if isinstance(node, ir.Sequence) and node is not body)
     viewed = any(isinstance(x, ir.View) for node in nested for x in node.containers)
     plain = all(isinstance(node, Map | ir.Block) for node in body.body) and not body.effects.assigns
-    steady = not any(loads(end) for node in body.body for end in ir.expressions_in(node))
+    invariant = not any(loads(end) for node in body.body for end in ir.expressions_in(node))
     return (
-        bool(scalars) and plain and steady and not viewed and all((m.start, m.step) == (0, 1) for m in maps)
+        bool(scalars)
+        and plain
+        and invariant
+        and not viewed
+        and all((m.start, m.step) == (0, 1) for m in maps)
     )
 
 

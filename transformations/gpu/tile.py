@@ -111,8 +111,8 @@ class GpuTile(LoopStep):
 
     def _between_nests(self, graph: Graph, loop: ir.Loop) -> Graph:
         """The block runs the loop, so the copy is one more map of threads."""
-        graph, buffer, home, _ = self.buffered(graph, loop)
-        copy = next(child for child in home.body if buffer.name in child.effects.writes)
+        graph, buffer, owner, _ = self.buffered(graph, loop)
+        copy = next(child for child in owner.body if buffer.name in child.effects.writes)
         spread = map_nodes(
             copy, lambda node: node.edit(schedule="gpu_block") if isinstance(node, Map) else node
         )
@@ -187,9 +187,9 @@ class _InThreads:
         threads = with_body(self.original, inner)
         together = [node for node in path if isinstance(node, ir.For)]
         probe = with_body(together, ir.sequence(threads)) if together else threads
-        result, buffer, home, scope = step.buffered(self.graph.replace(threads.id, probe), threads)
+        result, buffer, owner, scope = step.buffered(self.graph.replace(threads.id, probe), threads)
         self.names.taken |= result.names
-        copy = next(child for child in home.body if buffer.name in child.effects.writes)
+        copy = next(child for child in owner.body if buffer.name in child.effects.writes)
         loop = result.node(self.loop.id)
         # LocalStorage may have put new views in the place of those that lead to the array.
         known = self.graph.scope_of(self.loop.id)

@@ -34,15 +34,15 @@ class Collapse(LoopStep):
         doing = f"collapsing {outer.index} and {inner.index}"
         legality.require_no_jump(nest[-1], ["break"], doing)
         legality.require_no_barrier(outer, doing)
-        legality.require_steady_bounds(graph, nest)
+        legality.require_invariant_bounds(graph, nest)
         names, context = ir.Names(graph.names), Context(graph, outer.id)
-        before, nest[0] = edits.steady(outer, context.scope, names)
+        before, nest[0] = edits.invariant(outer, context.scope, names)
         checks, reached = edits.step_checks(nest, context), edits.reaching(nest)
         declaring, nest = any(map(edits.declares_with, nest)), _boxed(nest)
         held: list[ir.Node] = []
         if declaring:
             for level, loop in enumerate(nest):
-                assigned, nest[level] = edits.steady(loop, context.scope, names, declarable=True)
+                assigned, nest[level] = edits.invariant(loop, context.scope, names, declarable=True)
                 held += assigned
         counts = tuple(edits.trip_count(loop, context) for loop in nest)
         flat = Symbol(names.fresh("_".join(loop.index for loop in nest)))

@@ -91,7 +91,7 @@ class Distribute(Reordering):
         names, context = ir.Names(graph.names), Context(graph, loop.id)
         parts = [loop.body.body[start:stop] for start, stop in pairwise([0, *cuts, None])]
         shared = _shared(loop.body, parts)
-        before, loop = edits.steady(loop, context.scope, names, declarable=bool(shared))
+        before, loop = edits.invariant(loop, context.scope, names, declarable=bool(shared))
         wide, views = [], {}
         for array in shared:
             shape = (edits.trip_count(loop, context), *array.shape)

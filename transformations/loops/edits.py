@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from sdfg import ir
 from sdfg.analysis.accesses import Constraint, Span, arrays_of
 from sdfg.analysis.context import Context
-from sdfg.analysis.intervals import bound, ends
 from sdfg.errors import InvalidGraph, Refused, suggestion
 from sdfg.ir.containers import normalise
 from sdfg.ir.nests import perfect_nest
@@ -29,6 +28,7 @@ from sdfg.symbolic import (
     substitute,
     values,
 )
+from sdfg.symbolic.bounds import bound
 from sdfg.transformations.base import Transformation, loops_by_index
 
 # A loop's index name, or its id.
@@ -214,7 +214,7 @@ def with_own_symbols(body: ir.Sequence, names: ir.Names) -> ir.Sequence:
     return rename(body, {name: names.fresh(name) for name in sorted(body.effects.assigns)})
 
 
-class Steady(NamedTuple):
+class Invariant(NamedTuple):
     """A loop whose bounds may be evaluated again inside or after it, and what must run before it."""
 
     before: list[ir.Node]
@@ -230,7 +230,7 @@ def changing(value: Index, inside: ir.Node, scope: ir.Scope) -> bool:
     return bool(value.symbols & effects.assigns or (read and read & arrays_of(effects.writes, scope)))
 
 
-def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names, declarable: bool = False) -> Steady:
+def invariant(loop: ir.Loop, scope: ir.Scope, names: ir.Names, declarable: bool = False) -> Invariant:
     """Put into new symbols the bounds that the body may change; to be `declarable`, all that read data."""
     before: list[ir.Node] = []
     for part in ("start", "stop", "step"):
@@ -239,7 +239,7 @@ def steady(loop: ir.Loop, scope: ir.Scope, names: ir.Names, declarable: bool = F
                 held := ir.Assign(names.fresh(f"{loop.index}_{part}"), value, location=loop.location)
             )
             loop = loop.edit(**{part: Symbol(held.symbol)})
-    return Steady(before, loop)
+    return Invariant(before, loop)
 
 
 def declares_with(loop: ir.Loop) -> bool:
@@ -300,7 +300,10 @@ def trip_count(loop: ir.Loop, context: Context) -> Index:
 def hull(span: Span, around: Sequence[Span], at: int) -> tuple[Index, Index, int]:
     """Bounds, both included, on the index of a loop while those `around` it run; and its step."""
     if isinstance(span.step, int):
-        low, high = (bound(end, around, upper) for end, upper in zip(ends(span), (False, True), strict=True))
+        low, high = (
+            bound(end, [(x.name, x.ends) for x in around], upper)
+            for end, upper in zip(span.ends, (False, True), strict=True)
+        )
         if low is not None and high is not None:
             return low, high, span.step
     why = (
@@ -322,8 +325,10 @@ def reaching(nest: Sequence[ir.Loop]) -> list[Constraint]:
     return [loop.count - 1 for loop in nest[:deepest]]
 
 
-def new_name(wish: str | None, stem: str, names: ir.Names) -> str:
+def new_name(given: str | None, stem: str, names: ir.Names) -> str:
     """The name that a user asks for, which must be free; or else one made from a stem."""
-    if wish is not None and not (isinstance(wish, str) and wish.isidentifier() and wish not in names.taken):
-        raise Refused("bad-parameter", why=f"the name {wish!r} is in use, or is no identifier")
-    return names.fresh(wish or stem)
+    if given is not None and not (
+        isinstance(given, str) and given.isidentifier() and given not in names.taken
+    ):
+        raise Refused("bad-parameter", why=f"the name {given!r} is in use, or is no identifier")
+    return names.fresh(given or stem)

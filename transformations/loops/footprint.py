@@ -7,9 +7,9 @@ from typing import NamedTuple
 from sdfg import ir
 from sdfg.analysis.accesses import Access, Constraint, Span
 from sdfg.analysis.context import Context
-from sdfg.analysis.intervals import bound
 from sdfg.errors import Refused
 from sdfg.symbolic import Expr, Index, Load, free_symbols, index, substitute
+from sdfg.symbolic.bounds import bound
 from sdfg.symbolic.expr import Func
 from sdfg.transformations.loops.edits import iteration
 
@@ -45,7 +45,7 @@ def _pruned(value: Index, context: Context) -> Index:
 def _extent(count: Index, context: Context, around: tuple[Span, ...]) -> Index | None:
     """An extent for up to `count` elements: a number if there is a limit."""
     most = context.largest(count, [fact for span in around for fact in span.constraints()])
-    found = bound(count, around, True) if most is None else most
+    found = bound(count, [(x.name, x.ends) for x in around], True) if most is None else most
     return None if found is None else _pruned(index.maximum(found, 0), context)
 
 
@@ -55,7 +55,10 @@ def box(found: list[Access], loop: ir.Loop, context: Context) -> Footprint:
     for axis, extent in enumerate(found[0].array.shape):
         ends = []
         for upper, limit, extreme in ((False, 0, index.minimum), (True, extent - 1, index.maximum)):
-            bounds = (bound(access.indices[axis], access.spans, upper) for access in found)
+            bounds = (
+                bound(access.indices[axis], [(x.name, x.ends) for x in access.spans], upper)
+                for access in found
+            )
             known = (end if end is not None and _known_before(end, loop) else limit for end in bounds)
             ends.append(_pruned(extreme(*known), context))
         low, high = ends

@@ -149,7 +149,7 @@ def _declarable(graph: ir.Graph, first: int, second: int) -> ir.Graph:
     if (one.start, one.step) == (two.start, two.step) or not edits.declares_with(two):
         return graph
     names, scope = ir.Names(graph.names), graph.scope_of(first)
-    ours, theirs = (edits.steady(loop, scope, names, declarable=True) for loop in (one, two))
+    ours, theirs = (edits.invariant(loop, scope, names, declarable=True) for loop in (one, two))
     return graph.replace(second, theirs.loop).replace(first, *ours.before, *theirs.before, ours.loop)
 
 

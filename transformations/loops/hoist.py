@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from sdfg import costs, ir
-from sdfg.analysis.regions import Span, bound, span_of
+from sdfg.analysis.regions import Interval, span_of
 from sdfg.errors import Refused
 from sdfg.ir import Array, Graph, Names, Node, Scope, Sequence
 from sdfg.ir.traverse import bound_names, items, map_bodies, rename, with_items
 from sdfg.symbolic import Index, cast, dtypes, free_symbols, index
+from sdfg.symbolic.bounds import bound
 from sdfg.transformations.base import Transformation, register
 
 
@@ -59,7 +60,7 @@ class _Hoister:
         self,
         body: Sequence,
         scope: Scope,
-        spans: tuple[Span, ...],
+        spans: tuple[Interval, ...],
         assigned: frozenset[str],
         taken: list[Array],
     ) -> Sequence:
@@ -89,7 +90,7 @@ class _Hoister:
         return rename(with_items(body, nodes, kept), {old: new for old, new in renames.items() if old != new})
 
     def largest(
-        self, array: Array, scope: Scope, spans: tuple[Span, ...], assigned: frozenset[str]
+        self, array: Array, scope: Scope, spans: tuple[Interval, ...], assigned: frozenset[str]
     ) -> tuple[Index, ...] | None:
         """A shape that holds an array in every iteration, if it is worth hoisting and one is known."""
         size, facts = array.size, scope.facts
@@ -101,8 +102,10 @@ class _Hoister:
             return None
         shape = []
         for extent in array.shape:
-            if (most := bound(extent, spans, 1, facts)) is None:
+            if (most := bound(extent, [span[:2] for span in spans], True, facts)) is None:
                 return None
             shape.append(most if facts.nonnegative(most) else index.maximum(most, 0))
-        steady = free_symbols(*ir.expressions_in(array)).isdisjoint(span.name for span in spans)
-        return tuple(shape) if steady or (array.name not in self.reshaped and array.strides is None) else None
+        invariant = free_symbols(*ir.expressions_in(array)).isdisjoint(span.name for span in spans)
+        return (
+            tuple(shape) if invariant or (array.name not in self.reshaped and array.strides is None) else None
+        )

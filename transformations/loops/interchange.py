@@ -10,7 +10,6 @@ from sdfg import ir
 from sdfg.analysis.accesses import Constraint, Span
 from sdfg.analysis.context import Context
 from sdfg.analysis.independence import is_independent
-from sdfg.analysis.intervals import ends
 from sdfg.analysis.isl.constraints import conjuncts
 from sdfg.analysis.isl.dependence import Conflict, Dependences
 from sdfg.errors import Refused
@@ -55,7 +54,7 @@ class Interchange(Reordering):
         graph = legality.without_conflicts(graph, find, [inner.id], refuse)
         graph, nest = legality.find_nest(graph, outer.id, inner.id)
         names, context = ir.Names(graph.names), Context(graph, outer.id)
-        before, nest[0] = edits.steady(nest[0], context.scope, names)
+        before, nest[0] = edits.invariant(nest[0], context.scope, names)
         spans, guards = _permuted([Span.of(loop) for loop in nest], new, context)
         headers = [
             self.mark(edits.with_span(nest[level], span)) for level, span in zip(new, spans, strict=True)
@@ -100,7 +99,7 @@ def _swapped(
     given = [*around, *first.constraints()]
 
     at, own = Symbol(outer.name), Symbol(inner.name)
-    (least, most), (bottom, top) = ends(outer), ends(inner)
+    (least, most), (bottom, top) = outer.ends, inner.ends
     domain = [*given, *outer.constraints(), *inner.constraints()]
     goals = [
         goal

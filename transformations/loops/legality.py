@@ -57,10 +57,10 @@ def require_free_order(graph: ir.Graph, nest: Sequence[ir.Loop], doing: str) -> 
     for loop in nest:
         require_no_jump(loop, LEAVING, doing)
         require_private_symbols(graph, loop, doing)
-    require_steady_bounds(graph, nest)
+    require_invariant_bounds(graph, nest)
 
 
-def require_steady_bounds(graph: ir.Graph, nest: Sequence[ir.Loop]) -> None:
+def require_invariant_bounds(graph: ir.Graph, nest: Sequence[ir.Loop]) -> None:
     """Refuse unless the bounds of the inner loops of a nest may be evaluated ahead of it."""
     for loop in nest[1:]:
         scope, indices = graph.scope_of(nest[0].id), {outer.index for outer in nest}

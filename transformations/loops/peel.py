@@ -30,7 +30,7 @@ class Peel(LoopStep):
         if isinstance(loop, ir.Map):
             legality.require_no_barrier(loop, "peeling")
         names, context = ir.Names(graph.names), Context(graph, loop.id)
-        before, loop = edits.steady(loop, context.scope, names)
+        before, loop = edits.invariant(loop, context.scope, names)
         taken = count if context.proves(loop.count - count) else index.minimum(count, loop.count)
         copy = edits.copy_of(loop, "peel", names)
         if self.count > 0:

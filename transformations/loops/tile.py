@@ -9,7 +9,6 @@ from sdfg import ir
 from sdfg.analysis.accesses import Span
 from sdfg.analysis.context import Context
 from sdfg.analysis.independence import is_independent
-from sdfg.analysis.intervals import ends
 from sdfg.analysis.isl.dependence import Conflict, Dependences
 from sdfg.errors import Refused
 from sdfg.ir.nests import with_body
@@ -51,7 +50,7 @@ class Tile(Reordering):
         if isinstance(loop, ir.Map):
             legality.require_no_barrier(loop, "tiling")
         names, context = ir.Names(graph.names), Context(graph, loop.id)
-        before, loop = edits.steady(loop, context.scope, names)
+        before, loop = edits.invariant(loop, context.scope, names)
         name = self._name(loop, names)
         even = _divides(size, loop.count, context)
         tiles = Span(name, loop.start, loop.stop, loop.step * size)
@@ -111,7 +110,7 @@ class Tile(Reordering):
             if free_symbols(loop.start).isdisjoint(span.name for span in fine):
                 fine.append(_points(own, tile, size, context, False))
             else:
-                (bottom, top), reach = ends(own), abs(step) * size - 1
+                (bottom, top), reach = own.ends, abs(step) * size - 1
                 low = index.maximum(bottom, tile if step > 0 else tile - reach)
                 high = index.minimum(top, tile + reach if step > 0 else tile)
                 fine.append(edits.aligned(loop.index, low, high, loop.start, step, context, []))
@@ -126,7 +125,7 @@ class Tile(Reordering):
         legality.require_free_order(graph, nest, doing)
         free = [is_independent(graph, loop) for loop in nest]
         names, context = ir.Names(graph.names), Context(graph, outer.id)
-        before, nest[0] = edits.steady(outer, context.scope, names)
+        before, nest[0] = edits.invariant(outer, context.scope, names)
         headers = self._headers(nest, sizes, context, names)
         maps = [level for level in range(2 * depth) if free[level % depth]]
         # A tile's index follows from those before it and from the index inside, which settles many cases.

@@ -64,7 +64,7 @@ class Unroll(LoopStep):
 def _counting(graph: ir.Graph, loop: ir.Loop) -> ir.Graph:
     """The graph in which the index of a loop counts its iterations from 0."""
     context = Context(graph, loop.id)
-    before, loop = edits.steady(loop, context.scope, ir.Names(graph.names), declarable=True)
+    before, loop = edits.invariant(loop, context.scope, ir.Names(graph.names), declarable=True)
     body = substitute_symbols(loop.body, {loop.index: loop.start + loop.symbol * loop.step})
     counting = loop.edit(start=0, stop=loop.count, step=1, body=body)
     return graph.replace(loop.id, *before, *edits.step_checks([loop], context), counting)

@@ -10,7 +10,7 @@ from itertools import pairwise, permutations
 from typing import Any
 
 from sdfg import ir
-from sdfg.analysis.regions import Access, disjoint, hull
+from sdfg.analysis.regions import BoxAccess, disjoint, hull
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Emitter, Names, Scope
 from sdfg.library_nodes.operators import Axis, Roles, continues, emit_product, in_memory_order, weights
@@ -208,7 +208,8 @@ class Contraction:
 
         def box(load: Load) -> Any:
             return hull(
-                Access(tuple(None if loads(x) else x for x in load.indices), spans, False, True, True), facts
+                BoxAccess(tuple(None if loads(x) else x for x in load.indices), spans, False, True, True),
+                facts,
             )
 
         name = self.target.container

@@ -113,7 +113,7 @@ class _Fuser:
         }
         if not calls:
             return body
-        place = _Place(body, scope, self.regions)
+        place = _Siblings(body, scope, self.regions)
         new: list[list[Node]] = [[node] for node in nodes]
         touched: set[str] = set()
         changed: set[str] = set()
@@ -133,7 +133,7 @@ class _Fuser:
         return with_items(body, [node for group in new for node in group])
 
 
-class _Place:
+class _Siblings:
     """The items of one sequence, and what each of them accesses."""
 
     def __init__(self, body: Sequence, scope: Scope, regions: Regions) -> None:

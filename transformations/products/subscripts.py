@@ -7,7 +7,7 @@ from collections.abc import Sequence as Row
 from typing import Any, cast
 
 from sdfg import ir
-from sdfg.analysis.regions import Regions, Span, contains, filled, hull
+from sdfg.analysis.regions import Interval, Regions, contains, filled, hull
 from sdfg.ir import Array, Call, Formula, Memlet, Node, Scope, Sequence
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.scope import unravel
@@ -20,9 +20,9 @@ from sdfg.transformations.simplify.folding import fold_value
 from sdfg.transformations.simplify.stages import stage_of
 
 
-def spans_of(axes: Iterable[Axis]) -> tuple[Span, ...]:
+def spans_of(axes: Iterable[Axis]) -> tuple[Interval, ...]:
     """The spans in which some axes run."""
-    return tuple(Span(axis.name, (0, axis.extent - 1), True) for axis in axes)
+    return tuple(Interval(axis.name, (0, axis.extent - 1), True) for axis in axes)
 
 
 def matmul_of(call: Call) -> MatMul:

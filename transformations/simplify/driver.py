@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.analysis.regions import Regions
 from sdfg.ir import Array, Graph, Names, Node, Scope, Sequence, View
 from sdfg.ir.traverse import map_inner
@@ -27,7 +27,7 @@ class _Simplifier:
         self.names = Names(graph.names)
         self.folder, self.regions = Folder(graph, self.names), Regions()
         self.viewed: set[str] = set()
-        self.settled: dict[int, Node] = {}
+        self.finished: dict[int, Node] = {}
 
     def result(self) -> Sequence:
         body, scope = self.graph.body, self.graph.scope
@@ -45,10 +45,10 @@ class _Simplifier:
         self.folder.forget(root)
         self.regions.forget(root)
         for node in ir.walk(root):
-            self.settled.pop(id(node), None)
+            self.finished.pop(id(node), None)
 
     def sequence(self, old: Sequence, outer: Scope) -> Sequence:
-        if id(old) in self.settled:
+        if id(old) in self.finished:
             return old
         body, scope = old, outer.inside(old)
         if body.containers:
@@ -63,7 +63,7 @@ class _Simplifier:
         if body is old:
             body = forward_results(body, scope, self.regions, self.names, self.forget)
         if body is old:
-            self.settled[id(old)] = old
+            self.finished[id(old)] = old
         return body
 
 

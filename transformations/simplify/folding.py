@@ -16,7 +16,20 @@ from sdfg.ir import Array, Memlet, Node, Scope, Sequence, View
 from sdfg.ir.containers import slices_of
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import bound_names, is_gpu_map, items, rename, with_items
-from sdfg.symbolic import Const, Expr, Facts, Index, Load, Op, dtypes, free_symbols, index, substitute, values
+from sdfg.symbolic import (
+    Const,
+    DType,
+    Expr,
+    Facts,
+    Index,
+    Load,
+    Op,
+    dtypes,
+    free_symbols,
+    index,
+    substitute,
+    values,
+)
 from sdfg.symbolic.expr import Func, IndexExpr
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.operations import COMPARISONS
@@ -67,6 +80,8 @@ def _fold_operation(expr: Op, scope: Scope) -> Any:
             source = first.args[0]
             if source.dtype == expr.dtype and widens(source.dtype, first.dtype):
                 return values.cast(source, expr.dtype)
+        if (narrow := _narrowed(first, expr.dtype)) is not None:
+            return narrow
     elif expr.name in ("add", "subtract", "multiply", "divide", "power"):
         if _is_neutral(expr.name, expr.args[1]):
             return _kept(first)
@@ -83,6 +98,22 @@ def _fold_operation(expr: Op, scope: Scope) -> Any:
     elif expr.name == "where" and expr.args[1] == expr.args[2]:
         return _kept(expr.args[1])
     return expr
+
+
+def _narrowed(wide: Expr, dtype: DType) -> Expr | None:
+    """`a + b` for `int32(int64(a) + int64(b))`, since integers wrap alike at any greater width."""
+    if not isinstance(wide, Op) or any(dtypes.kind(x) not in "iu" for x in (wide.dtype, dtype)):
+        return wide if wide.dtype == dtype and not isinstance(wide, IndexExpr) else None
+    if dtypes.itemsize(wide.dtype) <= dtypes.itemsize(dtype):
+        return wide if wide.dtype == dtype else None
+    if wide.name == "cast":
+        return _narrowed(wide.args[0], dtype)
+    parts = (
+        [_narrowed(arg, dtype) for arg in wide.args]
+        if wide.name in ("add", "subtract", "multiply")
+        else [None]
+    )
+    return None if None in parts else values.as_expr(values.op(wide.name, *parts))
 
 
 def _kept(operand: Expr) -> Expr:
@@ -167,8 +198,8 @@ class Folder:
     def sequence(self, body: Sequence, scope: Scope, known: Known) -> Sequence:
         """A sequence folded, given the values of some symbols."""
         containers = list(body.containers)
-        if containers and (steady := _without(known, body.effects.assigns)):
-            containers = [_substituted(container, steady) for container in containers]
+        if containers and (invariant := _without(known, body.effects.assigns)):
+            containers = [_substituted(container, invariant) for container in containers]
             body = with_items(body, items(body), containers)
         inner = scope.inside(body)
         new: list[Node] = []

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from sdfg import costs, ir
-from sdfg.analysis.regions import Access, Regions, Summary, contains, disjoint, hull, span_of
+from sdfg.analysis.regions import BoxAccess, Regions, Summary, contains, disjoint, hull, span_of
 from sdfg.analysis.work import recomputation
 from sdfg.errors import InvalidGraph, TooLarge
 from sdfg.ir import Array, Names, Node, Scope, Sequence, View
@@ -37,7 +37,7 @@ class _Uses:
     repeated: bool = False
 
 
-def _repeats(access: Access) -> bool:
+def _repeats(access: BoxAccess) -> bool:
     """Whether a read may well fetch the same element many times."""
     if access.looped or None in access.subscripts:
         return access.looped or bool(access.spans)
@@ -139,7 +139,7 @@ class Inliner:
                     ):
                         del later[name]
                 for access in summary.reads(name):
-                    if access.firm:
+                    if access.definite:
                         uses = later.setdefault(name, _Uses())
                         uses.count += 1
                         uses.fixed |= summary.pinned or not access.plain
@@ -262,7 +262,7 @@ class Inliner:
             if all(moved.at(x.indices) == tasklet.target for x in used):
                 return True
         subscripts = tuple(None if loads(x) else x for x in load.indices)
-        box = hull(Access(subscripts, stage.spans, False, True, True), facts)
+        box = hull(BoxAccess(subscripts, stage.spans, False, True, True), facts)
         return all(disjoint(box, hull(write, facts), facts) for write in summary.writes(load.container))
 
     def _with_snapshots(self, node: Node, definition: _Definition, stale: list[Load]) -> Node:

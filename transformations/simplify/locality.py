@@ -9,8 +9,8 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis.regions import (
     REMEMBERED,
-    Access,
     Box,
+    BoxAccess,
     Regions,
     Summary,
     bound,
@@ -102,7 +102,7 @@ class Localiser:
         sources = []
         for number, at in enumerate(own):
             summary = self.summaries[at]
-            pending = [access for access in summary.reads(name) if access.firm]
+            pending = [access for access in summary.reads(name) if access.definite]
             source, boxes = number, list[Box]()
             for writer, box in reversed(written[-REMEMBERED:]) if pending else ():
                 source = writer
@@ -160,7 +160,7 @@ class Localiser:
             self.cuts.setdefault(at, {})[array.name] = cuts
         return replace(array, shape=tuple(shape), strides=None)
 
-    def _window(self, accesses: list[Access], axis: int) -> tuple[Index, int] | None:
+    def _window(self, accesses: list[BoxAccess], axis: int) -> tuple[Index, int] | None:
         """The first subscript that is used on an axis, and how many follow, if that is a number."""
         base: Index | None = None
         offsets: list[int] = []
@@ -176,7 +176,7 @@ class Localiser:
         return base + min(offsets), max(offsets) - min(offsets) + 1
 
 
-def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
+def own_slices(accesses: list[BoxAccess], loop: ir.Loop) -> bool:
     """Whether accesses in the body of a loop agree in a subscript that no two iterations share."""
     inner = {span.name for access in accesses for span in access.spans}
     for subscripts in zip(*(access.subscripts for access in accesses), strict=True):
@@ -192,7 +192,7 @@ def own_slices(accesses: list[Access], loop: ir.Loop) -> bool:
     return False
 
 
-def own_stretches(accesses: list[Access], loop: ir.Loop, facts: Facts) -> bool:
+def own_stretches(accesses: list[BoxAccess], loop: ir.Loop, facts: Facts) -> bool:
     """Like `own_slices`, but each iteration may have a stretch of the axis, as with tiles or `i*N + j`."""
     if own_slices(accesses, loop):
         return True

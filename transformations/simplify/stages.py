@@ -9,9 +9,9 @@ from typing import Any
 from sdfg import ir
 from sdfg.analysis.failures import must_run
 from sdfg.analysis.regions import (
-    Access,
     Box,
-    Span,
+    BoxAccess,
+    Interval,
     filled,
     hull,
     nonempty,
@@ -45,7 +45,7 @@ from sdfg.transformations.simplify.folding import fold_value
 class Stage:
     """`target = value` at each point of the spans, which are as many as the elements of `box`."""
 
-    spans: tuple[Span, ...]
+    spans: tuple[Interval, ...]
     target: Load
     value: Expr
     box: Box
@@ -81,7 +81,7 @@ class Stage:
         return around(self.spans, ir.Tasklet(self.target, self.value, location=location), names)
 
 
-def around(spans: tuple[Span, ...], body: Node, names: Names) -> Node:
+def around(spans: tuple[Interval, ...], body: Node, names: Names) -> Node:
     """Maps over dense spans around a node. Their indices get new names."""
     fresh = {span.name: names.fresh("i") for span in spans}
     inner: Any = rename(body, fresh)
@@ -93,7 +93,7 @@ def around(spans: tuple[Span, ...], body: Node, names: Names) -> Node:
     return result
 
 
-def store(b: ir.Emitter, name: str, value: Expr, own: Sequence[Span], spans: Sequence[Span]) -> Load:
+def store(b: ir.Emitter, name: str, value: Expr, own: Sequence[Interval], spans: Sequence[Interval]) -> Load:
     """Emit a transient of the values over the spans `own`, for use in loops over all `spans`."""
     facts = b.scope.facts
     lows, counts = {}, {}
@@ -111,9 +111,9 @@ def store(b: ir.Emitter, name: str, value: Expr, own: Sequence[Span], spans: Seq
     return load
 
 
-def spans_over(shape: tuple[Index, ...]) -> tuple[Span, ...]:
+def spans_over(shape: tuple[Index, ...]) -> tuple[Interval, ...]:
     """The spans in which $0, $1, ... run over a shape."""
-    return tuple(Span(x.name, (0, n - 1), True) for x, n in zip(ir.axes(len(shape)), shape, strict=True))
+    return tuple(Interval(x.name, (0, n - 1), True) for x, n in zip(ir.axes(len(shape)), shape, strict=True))
 
 
 def replace_loads(value: Any, container: str, change: Any) -> Any:
@@ -142,7 +142,7 @@ def stand_ins(call: ir.Call, scope: Scope) -> dict[str, ir.Array]:
     return {name: ir.Array(f"_operand_{at}", m.shape, scope[m.container].dtype) for at, (name, m) in pairs}
 
 
-def _of_call(call: ir.Call, scope: Scope) -> tuple[tuple[Span, ...], Load, Expr] | None:
+def _of_call(call: ir.Call, scope: Scope) -> tuple[tuple[Interval, ...], Load, Expr] | None:
     if must_run(call) or any(e.reads for e in ir.expressions_in(call.memlets)):
         return None
     operands = stand_ins(call, scope)
@@ -174,11 +174,11 @@ def stage_of(node: Node, scope: Scope, scattered: bool = False, checking: bool =
     box = written_box(spans, target, scope)
     regular = scattered and isinstance(scope[target.container], ir.Array) and all(x.dense for x in spans)
     if box is None and regular and is_injective(target, spans, scope):
-        box = hull(Access(target.indices, spans, True, True, True), scope.facts)
+        box = hull(BoxAccess(target.indices, spans, True, True, True), scope.facts)
     return None if box is None else Stage(spans, target, value, box)
 
 
-def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
+def is_injective(load: Load, spans: Sequence[Interval], scope: Scope) -> bool:
     """Whether no two points of some spans give one element, be it `A[i, j]` or `A[i*N + j]`."""
     indices = load.indices
     if isinstance(view := scope[load.container], ir.View):
@@ -192,7 +192,7 @@ def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
     if len(counts) < len(spans) or free_symbols(*counts) & names or any(map(loads, indices)):
         return False
     facts = nonempty(scope.facts, tuple(span.ends for span in spans))
-    settled: set[int] = set()
+    determined: set[int] = set()
     for subscript in indices:
         if (found := index.linear(subscript, [Symbol(span.name) for span in spans])) is None:
             return False
@@ -202,8 +202,8 @@ def is_injective(load: Load, spans: Sequence[Span], scope: Scope) -> bool:
             least = (x for x in fitting if all(facts.nonnegative(steps[y] - steps[x]) for y in fitting))
             at = next(least, fitting[0])
             reach += steps.pop(at) * (positive_part(counts[at]) - 1)
-        settled |= set() if steps else own
-    return len(settled) == len(spans)
+        determined |= set() if steps else own
+    return len(determined) == len(spans)
 
 
 def positive_part(extent: Index) -> Index:
@@ -218,10 +218,10 @@ def positive_part(extent: Index) -> Index:
     return extent
 
 
-def written_box(spans: tuple[Span, ...], target: Load, scope: Scope) -> Box | None:
+def written_box(spans: tuple[Interval, ...], target: Load, scope: Scope) -> Box | None:
     """The box of which `target` is each element exactly once, as the indices run over their spans."""
     if not isinstance(scope[target.container], ir.Array) or any(loads(x) for x in target.indices):
         return None
     if not {span.name for span in spans} <= target.symbols:
         return None
-    return filled(Access(target.indices, spans, True, True, True), scope.facts)
+    return filled(BoxAccess(target.indices, spans, True, True, True), scope.facts)

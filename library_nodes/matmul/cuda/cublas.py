@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from sdfg.analysis.gpu import in_kernel
+from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.library import register
@@ -34,7 +34,7 @@ class CublasGemm(Product):
 
     tf32: bool = False
 
-    def validate(self, *_: Any, **operands: Any) -> None:
+    def validate(self, *_: object, **operands: Container) -> None:
         left, right, result = (operands[name].shape for name in "ABY")
         fits = min(len(left), len(right)) >= 2 and max(len(left), len(right)) <= len(result)
         fits = fits and (left[-2], left[-1], right[-1]) == (result[-2], right[-2], result[-1])
@@ -45,14 +45,14 @@ class CublasGemm(Product):
             )
         self.check_dtypes(*(operands[name].dtype for name in "ABY"))
 
-    def fills(self, *_: Any, **operands: Any) -> tuple[str, ...]:
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
-    def work(self, *_: Any, **operands: Any) -> Index:
+    def work(self, *_: object, **operands: Container) -> Index:
         *batch, m, n = operands["Y"].shape
         return flops(tuple(batch), m, n, operands["A"].shape[-1])
 
-    def evaluate(self, *_: Any, **arrays: Any) -> None:
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["Y"][...] = self.compute(arrays["A"], arrays["B"], arrays["Y"], as_dtype(arrays["Y"].dtype))
 
     def matrices(self, b: Emitter, **operands: Container) -> Iterable[Container]:

@@ -65,7 +65,7 @@ class _Staged:
         )
 
     def copy_all(self, thread: Index) -> None:
-        b, length = self.b, self.count * self.each
+        b, length = self.b, index.constant(self.count * self.each)
         width = _vector_width(length, self.source.dtype)
         rounds, rest = divmod(length // width, _THREADS)
 

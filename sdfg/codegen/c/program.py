@@ -25,7 +25,7 @@ _PREAMBLE = """\
 """
 
 
-class Program(NamedTuple):
+class CSource(NamedTuple):
     """C that defines `int sdfg_run(void **data, const int64_t *symbols)`, and what its caller must know.
 
     `data` holds the graph's arrays in order. The exported table `sdfg_links` is filled with the process's
@@ -44,7 +44,7 @@ class _Parameter(NamedTuple):
     value: str
 
 
-def generate(graph: ir.Graph, target: Target) -> Program:
+def generate(graph: ir.Graph, target: Target) -> CSource:
     """The program of a lowered graph."""
     printer = _CpuPrinter(target)
     slots = {name: f"data[{at}]" for at, name in enumerate(graph.arrays)}
@@ -53,7 +53,7 @@ def generate(graph: ir.Graph, target: Target) -> Program:
     code = "\n\n".join(printer.functions)
     links = f"void *sdfg_links[{len(printer.routines) + 1}];"
     source = "\n".join([_PREAMBLE + links, definitions(code, _HEADERS), "", code, ""])
-    return Program(source, tuple(printer.routines), tuple(printer.failures))
+    return CSource(source, tuple(printer.routines), tuple(printer.failures))
 
 
 class _CpuPrinter(StatementPrinter):

@@ -22,7 +22,7 @@ _ADDED = ("int32", "uint32", "int64", "uint64", "float32", "float64", "complex64
 _LOCAL_BYTES = 4096
 
 
-class Tensor(NamedTuple):
+class BulkSource(NamedTuple):
     """A source of bulk copies, whose lines lie along its last axis or, if `flipped`, the one before.
 
     If it is `mapped`, it is passed as one of Hopper's tensor maps.
@@ -49,7 +49,7 @@ class Kernel(NamedTuple):
     blocks: Index
     threads: int
     shared_bytes: int
-    tensors: tuple[Tensor, ...]
+    tensors: tuple[BulkSource, ...]
     pointers: tuple[str, ...]
     scratch: tuple[Index, ...]
     failures: tuple[Failure, ...]
@@ -78,7 +78,7 @@ class DevicePrinter(StatementPrinter):
         self.failures = []
         self.varying = gpu.inner_symbols(root)
         self.written = {scope.array(name).name for name in root.effects.writes}
-        self.tensors: list[Tensor] = []
+        self.tensors: list[BulkSource] = []
         self.scratch: list[Index] = []
         self.alignment: dict[tuple[Index, int], None] = {}
         # The arrays of which each thread has its own, and those of them that are plain variables.
@@ -128,7 +128,7 @@ class DevicePrinter(StatementPrinter):
     def tensor(self, memlet: ir.Memlet, scope: Scope, flipped: bool, mapped: bool) -> str:
         layout = scope.layout(memlet)
         assert layout is not None
-        if (tensor := Tensor(memlet, flipped, mapped, *layout)) not in self.tensors:
+        if (tensor := BulkSource(memlet, flipped, mapped, *layout)) not in self.tensors:
             self.tensors.append(tensor)
         return f"sdfg_tensor{self.tensors.index(tensor)}"
 

@@ -18,7 +18,7 @@ _WIDTHS = (2, 4, 8, 16)
 _MAX_GROUP = 16
 
 
-class _Access(NamedTuple):
+class _WideAccess(NamedTuple):
     load: Load
     array: ir.Array
     first: Index
@@ -52,14 +52,14 @@ def print_vectors(printer: DevicePrinter, loop: ir.Loop, scope: Scope) -> bool:
     early = [access for access in reads if grouped and access.array.storage == "gpu_global"]
     packs: dict[Load, str] = {}
 
-    def declare(access: _Access, each: bool) -> str:
+    def declare(access: _WideAccess, each: bool) -> str:
         name = printer.temporary("pack")
         printer.line(
             f"sdfg_pack<{storage_type(access.load.dtype)}, {vector.count}> {name}{f'[{loop.count}]' * each};"
         )
         return name + f"[{c_name(loop.index)}]" * each
 
-    def move(pack: str, verb: str, access: _Access) -> None:
+    def move(pack: str, verb: str, access: _WideAccess) -> None:
         printer.line(
             f"{pack}.{verb}<{access.aligned}>(&{printer.element(access.array, access.first, outer)});"
         )
@@ -100,13 +100,13 @@ def _unrolled(printer: DevicePrinter, loop: ir.Loop) -> Iterator[None]:
 
 def _accesses(
     printer: DevicePrinter, tasks: list[ir.Tasklet], vector: ir.Map, scope: Scope
-) -> tuple[list[_Access], list[_Access]]:
+) -> tuple[list[_WideAccess], list[_WideAccess]]:
     """The elements that can be read before the map, and written after it, as whole vectors."""
     parts = [part for task in tasks for e in (task.value, *task.target.indices) for part in guarded_parts(e)]
     read = [(part, guards) for part, guards in parts if isinstance(part, Load)]
     targets = [task.target for task in tasks]
 
-    def wide(load: Load) -> _Access | None:
+    def wide(load: Load) -> _WideAccess | None:
         array = scope.array(load.container)
         same = {other for other in (*targets, *(x for x, _ in read)) if scope.array(other.container) == array}
         # An array that is written must be touched at one element only, which is then held in the pack.
@@ -117,7 +117,7 @@ def _accesses(
             return None
         assert isinstance(vector.count, int)
         multiple = min(vector.count, 16 // dtypes.itemsize(array.dtype))
-        return _Access(load, array, found[1], _aligned(printer, array, found[1], multiple, scope))
+        return _WideAccess(load, array, found[1], _aligned(printer, array, found[1], multiple, scope))
 
     certain = [load for load, guards in read if not guards]
     # An element that is read only under a condition stays out of a pack, even if it is written too.

@@ -201,11 +201,11 @@ def _harmless(target: Load, other: Load, shape: Shape) -> bool:
     if moving <= {name for names in fixed if len(names) == 1 for name in names}:
         return True
     trace, rank = current(), len(shape)
-    twins = [Symbol(f"${rank + axis}") for axis in range(rank)]
+    other_axes = [Symbol(f"${rank + axis}") for axis in range(rank)]
     knowledge = trace.knowledge
-    for symbol, extent in zip((*ir.axes(rank), *twins), shape * 2, strict=True):
+    for symbol, extent in zip((*ir.axes(rank), *other_axes), shape * 2, strict=True):
         knowledge = knowledge.within(symbol.name, 0, extent, 1, 1)
-    gaps = [index.subtract(mine, bind(theirs, twins)) for mine, theirs in pairs]
+    gaps = [index.subtract(mine, bind(theirs, other_axes)) for mine, theirs in pairs]
     return any(trace.guards.nonnegative(sign * gap - 1, knowledge) for gap in gaps for sign in (1, -1))
 
 

@@ -315,7 +315,7 @@ def getitem(value: Any, key: Any) -> Any:
     return element
 
 
-def _settled(formula: Expr, shape: Shape, target: Array) -> Expr:
+def _read_first(formula: Expr, shape: Shape, target: Array) -> Expr:
     """A formula, or its stored values if it reads the buffer of `target`."""
     trace = current()
     if any(trace.buffers[x.container] is target.buffer for x in loads(formula)):
@@ -327,12 +327,12 @@ def _scatter(array: Array, keys: list[Any], value: Any, ufunc: np.ufunc | None =
     trace = current()
     trace.store(array.buffer)
     shape, place = _advanced(array, keys)
-    indices = (as_index(_settled(i, shape, array)) if isinstance(i, Expr) else i for i in place.indices)
+    indices = (as_index(_read_first(i, shape, array)) if isinstance(i, Expr) else i for i in place.indices)
     place = Load(place.container, tuple(indices), place.dtype)
     if ufunc is None:
-        formula = _settled(converted(value, array.type, shape), shape, array)
+        formula = _read_first(converted(value, array.type, shape), shape, array)
     else:
-        given = _settled(converted(value, traced(value).type, shape), shape, array)
+        given = _read_first(converted(value, traced(value).type, shape), shape, array)
         pair = (whole(trace.pending(shape, x)) for x in (place, given))
         formula = coerce(apply(ufunc, *pair).at(), array.type)
     trace.fill(shape, place, formula, ordered=True)

@@ -103,7 +103,7 @@ def both_ways(
     return before, edges
 
 
-def settled(condition: Expr) -> bool | None:
+def known_truth(condition: Expr) -> bool | None:
     """The truth of a condition that the sizes and integer arguments decide; else None."""
     guards = current().guards
     known = guards.closed(condition)
@@ -113,7 +113,7 @@ def settled(condition: Expr) -> bool | None:
 def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:
     """`yes() if test else no()`."""
     trace, condition = current(), truth(test)
-    if (known := settled(condition)) is not None:
+    if (known := known_truth(condition)) is not None:
         return yes() if known else no()
     makers = []
 
@@ -170,7 +170,7 @@ def _quantified(name: str, items: Any, /) -> Any:
     def among_rest(depth: int) -> Any:
         for item in rest:
             condition = truth(item)
-            if (known := settled(condition)) is None:
+            if (known := known_truth(condition)) is None:
                 if depth == _MAX_NESTED:
                     raise Unsupported(f"{name}() of so many items cannot be compiled; use numpy.{name}")
                 sides = (lambda: decisive), partial(among_rest, depth + 1)

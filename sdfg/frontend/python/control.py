@@ -18,11 +18,11 @@ from sdfg import ir
 from sdfg.errors import Unsupported
 from sdfg.frontend.numpy.masks import Selection
 from sdfg.frontend.python import bytecode, source, syntax
-from sdfg.frontend.python.branches import DeadEnd, both_ways, conditional, settled
+from sdfg.frontend.python.branches import DeadEnd, both_ways, conditional, known_truth
 from sdfg.frontend.python.iteration import MAX_LISTED, Counted, counted
 from sdfg.frontend.python.libraries import wrapped
 from sdfg.frontend.python.loops import Loop, forever
-from sdfg.frontend.python.merging import Homes, Path, State, join, restore, state_of
+from sdfg.frontend.python.merging import Path, Slots, State, join, restore, state_of
 from sdfg.frontend.python.namespaces import Namespace, is_unique, look_up
 from sdfg.frontend.python.snapshots import Snapshot
 from sdfg.frontend.python.syntax import DONE, NEXT, VALUE
@@ -39,16 +39,16 @@ from sdfg.symbolic.values import FALSE
 
 _MAX_CALL_DEPTH = 24
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
-_PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.Function]] = weakref.WeakKeyDictionary()
+_PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.ParsedFunction]] = weakref.WeakKeyDictionary()
 
 
-def _prepared(function: FunctionType) -> syntax.Function | None:
+def _prepared(function: FunctionType) -> syntax.ParsedFunction | None:
     code = function.__code__
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return None
     known = _PREPARED.setdefault(code, {})
     if code.co_filename not in known and (node := source.find(code, function.__globals__)):
-        known[code.co_filename] = syntax.Function(node, code.co_filename)
+        known[code.co_filename] = syntax.ParsedFunction(node, code.co_filename)
     return known.get(code.co_filename)
 
 
@@ -78,17 +78,17 @@ def _call(inputs: Inputs, function: FunctionType, args: tuple[Any, ...], kwargs:
     is_trusted = is_container_method(function)
     prepared = None if is_trusted or bytecode.is_lookup(code) else _prepared(function)
     cells = tuple(CellType() if prepared else CellType(outer(name)) for name in code.co_freevars)
-    twin = FunctionType(code, Namespace(outer, frozenset(), inputs), function.__name__, defaults, cells)
-    twin.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
+    clone = FunctionType(code, Namespace(outer, frozenset(), inputs), function.__name__, defaults, cells)
+    clone.__kwdefaults__ = keyword_defaults and dict(keyword_defaults)
     if prepared:
-        bound = inspect.signature(twin).bind(*args, **kwargs)
+        bound = inspect.signature(clone).bind(*args, **kwargs)
         bound.apply_defaults()
         return Frame(prepared, outer, inputs).call(bound.arguments)
     if not is_trusted:
         bytecode.check(code, partial(is_unique, outer))
     location, trace.location = trace.location, None
     with inputs.catching() if is_trusted else nullcontext():
-        result = twin(*args, **kwargs)
+        result = clone(*args, **kwargs)
     trace.location = location
     if not isinstance(result, GeneratorType):
         return result
@@ -126,14 +126,14 @@ class _Leave(ast.stmt):
 class Frame:
     """One call of a function whose source is known."""
 
-    def __init__(self, function: syntax.Function, outer: Callable[[str], Any], inputs: Inputs) -> None:
+    def __init__(self, function: syntax.ParsedFunction, outer: Callable[[str], Any], inputs: Inputs) -> None:
         self.function, self.inputs, self.trace = function, inputs, current()
         self.variables = Namespace(
             lambda name: self._sum if name == syntax.SUM else outer(name), function.variables, inputs
         )
         self.region = self.trace.here.region
         self.loops: list[Loop | _Unrolled] = []
-        self.homes: dict[Path, Buffer] = {}
+        self.slots: dict[Path, Buffer] = {}
         self.flags: dict[Loop, str] = {}
 
     def call(self, arguments: dict[str, Any]) -> Any:
@@ -285,14 +285,14 @@ class Frame:
         raise DeadEnd
 
     def _earlier(self, path: Path) -> Buffer | None:
-        """The home that a variable has already, if using it again ties no iterations together."""
+        """The slot that a variable has already, if using it again ties no iterations together."""
         loop = next((x for x in reversed(self.loops) if isinstance(x, Loop)), None)
-        home = (loop.homes.buffers.get(path) if loop else None) or self.homes.get(path)
-        if home is None or home.shape or not home.container or not self.trace.sees(home.place.region):
+        slot = (loop.slots.buffers.get(path) if loop else None) or self.slots.get(path)
+        if slot is None or slot.shape or not slot.container or not self.trace.sees(slot.place.region):
             return None
         return (
-            home
-            if (loop and path in loop.homes.buffers) or not self.trace.in_loop_since(home.place)
+            slot
+            if (loop and path in loop.slots.buffers) or not self.trace.in_loop_since(slot.place)
             else None
         )
 
@@ -306,7 +306,7 @@ class Frame:
     ) -> None:
         """An `if`. With `resume`, the test is whether the function has returned."""
         condition = truth(test)
-        if (known := settled(condition)) is not None:
+        if (known := known_truth(condition)) is not None:
             self.block(then if known else otherwise)
             return
         changed = syntax.stored(*then, *otherwise) | ({DONE, VALUE} if resume else set())
@@ -324,17 +324,17 @@ class Frame:
             return state_of(self.variables, names)
 
         before, edges = both_ways(condition, (partial(side, then), partial(side, otherwise)))
-        state, homes = join(before, edges, self._earlier)
+        state, slots = join(before, edges, self._earlier)
         self._reset(outside)
-        self._settle(changed, state, homes)
+        self._rebind(changed, state, slots)
 
     def _reset(self, values: dict[str, Any]) -> None:
         self.variables.clear()
         self.variables.update(values)
 
-    def _settle(self, changed: frozenset[str], state: State, homes: Homes) -> None:
+    def _rebind(self, changed: frozenset[str], state: State, slots: Slots) -> None:
         restore(self.variables, changed, state)
-        self.homes |= homes.buffers
+        self.slots |= slots.buffers
 
     def _iteration(self, node: ast.For | ast.While, item: Any) -> bool:
         """Trace the body once, outside any loop of the graph. Returns whether to go on."""
@@ -367,15 +367,15 @@ class Frame:
     def _checkpoint(self) -> Callable[[], None]:
         """A function that undoes whatever is traced from here on."""
         trace, location = self.trace, self.trace.location
-        outside, homes, held = dict(dict.items(self.variables)), dict(self.homes), Snapshot(*trace.frames)
-        count, twins = len(trace.here.items), len(trace.twins)
+        outside, slots, held = dict(dict.items(self.variables)), dict(self.slots), Snapshot(*trace.frames)
+        count, aliases = len(trace.here.items), len(trace.aliases)
 
         def rewind() -> None:
             trace.discard(count)
-            del trace.twins[twins:]
+            del trace.aliases[aliases:]
             held.restore()
             self._reset(outside)
-            self.homes, trace.location = dict(homes), location
+            self.slots, trace.location = dict(slots), location
 
         return rewind
 
@@ -462,10 +462,10 @@ class Frame:
             finally:
                 self.loops.pop()
 
-        self._settle(
+        self._rebind(
             syntax.stored(*node.body, getattr(node, "target", node.body[0])) | names,
             loop.run(enclose, body),
-            loop.homes,
+            loop.slots,
         )
         return loop
 

@@ -117,7 +117,7 @@ def _are_distinct(left: Array, right: Array) -> bool:
         return True
     if any(region.is_loop for region in trace.here.region.chain()):
         return False
-    mine, theirs = (related(x.buffer, trace.twins) for x in (left, right))
+    mine, theirs = (related(x.buffer, trace.aliases) for x in (left, right))
     both_given = all(any(buffer.is_argument for buffer in group) for group in (mine, theirs))
     return not both_given and set(mine).isdisjoint(theirs)
 

@@ -14,11 +14,11 @@ from sdfg.frontend.python.merging import (
     ArrayPlan,
     Conflict,
     Edge,
-    Homes,
     Path,
     Plan,
+    Slots,
     State,
-    check_twins,
+    check_aliases,
     is_scalar,
     is_visible,
     join,
@@ -29,7 +29,7 @@ from sdfg.frontend.python.merging import (
     state_of,
 )
 from sdfg.frontend.python.mixed import kinds_of, tag_of
-from sdfg.frontend.tracing.regions import Buffer, Place, Twins, related
+from sdfg.frontend.tracing.regions import Alias, Buffer, Place, related
 from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import Array, Scalar, scalar_of, traced
 from sdfg.symbolic import Expr, Index, as_expr, eq, index, loads, where
@@ -50,11 +50,11 @@ def forever() -> Iterator[None]:
     trace.nest(header, body)
 
 
-def _copies(buffer: Buffer, twins: list[Twins]) -> list[Buffer]:
-    """A buffer, and those inside a loop that has ended to which a chain of twins leads from it."""
+def _copies(buffer: Buffer, aliases: list[Alias]) -> list[Buffer]:
+    """A buffer, and those inside a loop that has ended to which a chain of aliases leads from it."""
     found = [buffer]
     for known in found:
-        for pair in (twin[:2] for twin in twins if known in twin[:2]):
+        for pair in (alias[:2] for alias in aliases if known in alias[:2]):
             found += [x for x in pair if x not in found and not current().sees(x.place.region)]
     return found
 
@@ -77,9 +77,9 @@ class Loop:
         self.variables, self.names, self.count, self.earlier = variables, names, count, earlier
         self.entry = state_of(variables, names)
         self.plans: dict[Path, Plan] = {path: plan_for([x]) for path, x in self.entry.items() if is_scalar(x)}
-        # The values of the other variables, which need no home, in each phase.
+        # The values of the other variables, which need no slot, in each phase.
         self.phases: list[State] = [{path: x for path, x in self.entry.items() if path not in self.plans}]
-        self.homes = Homes({}, earlier)
+        self.slots = Slots({}, earlier)
         self.repeats: list[tuple[int, Edge]] = []
         self.breaks: list[Edge] = []
         # The places of those breaks that the test of a `while` makes.
@@ -102,20 +102,20 @@ class Loop:
     def run(self, enclose: Callable[[], AbstractContextManager[Any]], body: Callable[[Any], None]) -> State:
         """Trace the loop, and give the variables after it. `body` gets what `enclose` gives."""
         trace, outside = current(), dict(dict.items(self.variables))
-        count, twins = len(trace.here.items), len(trace.twins)
+        count, aliases = len(trace.here.items), len(trace.aliases)
         while True:
             rotates = len(self.phases) > 1
-            self.homes = Homes(self.plans | ({_PHASE: plan_for([0])} if rotates else {}), self.earlier)
+            self.slots = Slots(self.plans | ({_PHASE: plan_for([0])} if rotates else {}), self.earlier)
             start, self.repeats, self.breaks = trace.mark(), [], []
             decided = len(trace.decisive)
             with enclose() as item:
-                phase = trace.store(self.homes.values()[_PHASE].buffer).at() if rotates else None
+                phase = trace.store(self.slots.values()[_PHASE].buffer).at() if rotates else None
                 for at, arrays in enumerate(self.phases):
                     self._phase = at
                     self.variables.clear()
                     self.variables.update(outside)
                     with trace.branch(eq(phase, self._phase)) if rotates else nullcontext(), conditionally():
-                        restore(self.variables, self.names, arrays | self.homes.values())
+                        restore(self.variables, self.names, arrays | self.slots.values())
                         body(item)
                         self.jump(False)
             self.variables.clear()
@@ -124,17 +124,17 @@ class Loop:
             if not self._widen():
                 break
             trace.discard(count)
-            del trace.twins[twins:]
+            del trace.aliases[aliases:]
         edges = [Edge(start, self.entry), *self.edges]
-        self.homes.fill([Edge(edge.place, edge.state | {_PHASE: self._phase_of(edge)}) for edge in edges])
-        self._note_twins(edges, start.time or 0, twins)
+        self.slots.fill([Edge(edge.place, edge.state | {_PHASE: self._phase_of(edge)}) for edge in edges])
+        self._note_aliases(edges, start.time or 0, aliases)
         if self.count is None and not self.breaks:
             raise DeadEnd
-        after = self.homes.values()
+        after = self.slots.values()
         for path in [path for path in after if path[-1] == BOUND]:
             if all(edge.state[path] is True for edge in self._body_edges) and self._surely_runs():
                 del after[path]
-        after |= {path: self._typed(path, after[path]) for path in self.homes.tags if path in after}
+        after |= {path: self._typed(path, after[path]) for path in self.slots.tags if path in after}
         return self._final_phase(after.pop(_PHASE, None)) | after
 
     def _typed(self, path: Path, value: Scalar) -> Scalar:
@@ -173,13 +173,13 @@ class Loop:
         return None
 
     def _may_stay(self, path: Path, value: Any) -> bool:
-        """Whether a variable can have a value without a home."""
+        """Whether a variable can have a value without a slot."""
         if path in self.phases[0] and same(self.phases[0][path], value):
             return True
         return (
             isinstance(value, Array)
             and is_visible(value)
-            and value.buffer not in self.homes.buffers.values()
+            and value.buffer not in self.slots.buffers.values()
             and path in self.phases[0]
             and isinstance(self.phases[0][path], Array)
         )
@@ -216,33 +216,33 @@ class Loop:
         self.plans = plans
         return True
 
-    def _note_twins(self, edges: list[Edge], since: int, known: int) -> None:
-        """Note what the homes may share memory with. The first `known` twins are older than the loop."""
+    def _note_aliases(self, edges: list[Edge], since: int, known: int) -> None:
+        """Note what the slots may share memory with. The first `known` aliases are older than the loop."""
         trace = current()
         if not any(isinstance(plan, ArrayPlan) for plan in self.plans.values()):
             return
-        twins, inner, later = self.homes.twins(edges, since), trace.twins[known:], self._body_edges
-        # What the body has copied from a home may be whatever that home may be.
+        aliases, inner, later = self.slots.aliases(edges, since), trace.aliases[known:], self._body_edges
+        # What the body has copied from a slot may be whatever that slot may be.
         during = [
-            Twins(first, second, since, trace.now())
-            for twin in twins
-            for first, second in product(_copies(twin.first, inner), _copies(twin.second, inner))
+            Alias(first, second, since, trace.now())
+            for alias in aliases
+            for first, second in product(_copies(alias.first, inner), _copies(alias.second, inner))
             if first is not second
         ]
-        check_twins([*during, *inner])
+        check_aliases([*during, *inner])
         # After a first iteration, only what the body brings can share memory.
         brought = {x.buffer for edge in later for x in edge.state.values() if isinstance(x, Array)}
-        lasting = {x for buffer in brought for x in related(buffer, trace.twins)}
-        if lasting.isdisjoint(self.homes.buffers.values()) and self._surely_runs():
-            twins = self.homes.twins(later, since)
-        # A home that every path fills anew no longer holds what the body copied from it.
-        refilled = set(self.homes.buffers.values()) - brought
-        trace.twins[known:] = [
-            twin
-            for twin in inner
-            if refilled.isdisjoint(twin[:2]) or all(trace.sees(x.place.region) for x in twin[:2])
+        lasting = {x for buffer in brought for x in related(buffer, trace.aliases)}
+        if lasting.isdisjoint(self.slots.buffers.values()) and self._surely_runs():
+            aliases = self.slots.aliases(later, since)
+        # A slot that every path fills anew no longer holds what the body copied from it.
+        refilled = set(self.slots.buffers.values()) - brought
+        trace.aliases[known:] = [
+            alias
+            for alias in inner
+            if refilled.isdisjoint(alias[:2]) or all(trace.sees(x.place.region) for x in alias[:2])
         ]
-        trace.twins += [*dict.fromkeys(during), *twins]
+        trace.aliases += [*dict.fromkeys(during), *aliases]
 
     def _final_phase(self, phase: Any) -> State:
         if phase is None:
@@ -267,7 +267,7 @@ class Loop:
         """Whether a variable cannot be held, or only with a type that each iteration would have to test."""
         tested = {current().buffers[x.container] for tag in self._decisive for x in loads(tag)}
         return any(isinstance(plan, Conflict) for plan in self.plans.values()) or any(
-            home in tested
+            slot in tested
             and not any(scalar_of(edge.state[path]).mixed for edge in self._body_edges if path in edge.state)
-            for path, home in self.homes.tags.items()
+            for path, slot in self.slots.tags.items()
         )

@@ -1,8 +1,8 @@
 """Variables where paths meet: after a branch, at the head of a loop and after it.
 
-A variable that differs between the paths gets a *home*, which each path writes just before it arrives.
-Views of one array need homes only for their bounds. Any other array is copied, so the two are noted as
-twins, and a write that could tell them apart is refused.
+A variable that differs between the paths gets a *slot*, which each path writes just before it arrives.
+Views of one array need slots only for their bounds. Any other array is copied, so the two are noted as
+aliases, and a write that could tell them apart is refused.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from sdfg.frontend.numpy.elementwise import in_order
 from sdfg.frontend.numpy.masks import Selection
 from sdfg.frontend.python.mixed import TAG, Holder, held, holder_of, tag_of
 from sdfg.frontend.python.syntax import DONE
-from sdfg.frontend.tracing.regions import Buffer, Place, Shape, Twins, related
+from sdfg.frontend.tracing.regions import Alias, Buffer, Place, Shape, related
 from sdfg.frontend.tracing.sealed import Sealed
 from sdfg.frontend.tracing.trace import current
 from sdfg.frontend.tracing.values import Array, Scalar, Traced, is_number, scalar_of, traced, whole
@@ -80,7 +80,7 @@ class _Items:
 
 @dataclass(frozen=True)
 class ViewPlan:
-    """A view of a buffer. `numbers` are as `layout` gives them, with None for each that needs a home."""
+    """A view of a buffer. `numbers` are as `layout` gives them, with None for each that needs a slot."""
 
     buffer: Buffer
     rank: int
@@ -91,7 +91,7 @@ class ViewPlan:
 
 @dataclass(frozen=True)
 class ArrayPlan:
-    """If the array `varies`, it fills only the first rows of `shape`, and their number has a home too."""
+    """If the array `varies`, it fills only the first rows of `shape`, and their number has a slot too."""
 
     shape: Shape
     dtype: DType
@@ -263,7 +263,7 @@ def _room(arrays: list[Array], known: ArrayPlan | None) -> Shape | None:
 
 
 def _alike(first: Any, second: Any, axis: int = 0) -> bool:
-    """Whether one home can hold two values. The extents before `axis` are not compared."""
+    """Whether one slot can hold two values. The extents before `axis` are not compared."""
     if not (isinstance(first, Array) and isinstance(second, Array)):
         return same(first, second) or (is_scalar(first) and is_scalar(second))
     pairs = zip(first.extents[axis:], second.extents[axis:], strict=False)
@@ -272,14 +272,14 @@ def _alike(first: Any, second: Any, axis: int = 0) -> bool:
     )
 
 
-class Homes:
-    """The homes for some plans. `earlier` may offer a scalar's home from before, to be used again."""
+class Slots:
+    """The slots for some plans. `earlier` may offer a scalar's slot from before, to be used again."""
 
     def __init__(self, plans: Mapping[Path, Plan], earlier: Callable[[Path], Buffer | None]) -> None:
         self.plans, self.buffers = plans, dict[Path, Buffer]()
         self.rows: dict[Path, Buffer] = {}
         self.tags: dict[Path, Buffer] = {}
-        # For a view, the home of each of its numbers that has one.
+        # For a view, the slot of each of its numbers that has one.
         self.bounds: dict[Path, dict[int, Buffer]] = {}
         for path, plan in plans.items():
             name = "_".join(map(str, path)).replace("<", "").replace(">", "")
@@ -325,103 +325,103 @@ class Homes:
         return Array(plan.buffer, extents, subscripts, plan.flat, plan.writable)
 
     def _filled(self, path: Path) -> Array:
-        """The rows of a home that are in use."""
-        trace, home = current(), self.buffers[path]
+        """The rows of a slot that are in use."""
+        trace, slot = current(), self.buffers[path]
         count = trace.symbol(trace.locate(self.rows[path], ()))
-        trace.assume(count, home.shape[0] - count)
-        trace.limits[str(count)] = home.shape[0]
-        return Array(home, (count, *home.shape[1:]), ir.axes(len(home.shape)))
+        trace.assume(count, slot.shape[0] - count)
+        trace.limits[str(count)] = slot.shape[0]
+        return Array(slot, (count, *slot.shape[1:]), ir.axes(len(slot.shape)))
 
     def fill(self, edges: list[Edge]) -> None:
-        """Make each path write the homes."""
+        """Make each path write the slots."""
         trace = current()
         moves = []
         for edge in edges:
             with trace.at(edge.place):
                 moves.append(
                     {
-                        home: self._formula(home, edge.state[path])
-                        for path, home in self.buffers.items()
+                        slot: self._formula(slot, edge.state[path])
+                        for path, slot in self.buffers.items()
                         if path in edge.state
                     }
                 )
         for edge, formulas in zip(edges, moves, strict=True):
             with trace.at(edge.place):
-                for path, home in self.buffers.items():
+                for path, slot in self.buffers.items():
                     if isinstance(value := edge.state.get(path), Array):
-                        home.fillers.append((edge.place, value))
+                        slot.fillers.append((edge.place, value))
                 for path in (path for path in self.bounds if path in edge.state):
                     numbers = layout(edge.state[path]) or ()
-                    formulas |= {home: as_expr(numbers[at]) for at, home in self.bounds[path].items()}
+                    formulas |= {slot: as_expr(numbers[at]) for at, slot in self.bounds[path].items()}
                 for path in (path for path in self.tags if path in edge.state):
                     formulas[self.tags[path]] = tag_of(scalar_of(edge.state[path]), self.buffers[path].dtype)
-                shapes = {home: home.shape for home in (*formulas, *self.rows.values())}
+                shapes = {slot: slot.shape for slot in (*formulas, *self.rows.values())}
                 for path in (path for path in self.rows if path in edge.state):
-                    home, count = self.buffers[path], edge.state[path].extents[0]
-                    shapes[home], formulas[self.rows[path]] = (count, *home.shape[1:]), as_expr(count)
-                move_at_once({home: x for home, x in formulas.items() if x != _element(home)}, shapes)
+                    slot, count = self.buffers[path], edge.state[path].extents[0]
+                    shapes[slot], formulas[self.rows[path]] = (count, *slot.shape[1:]), as_expr(count)
+                move_at_once({slot: x for slot, x in formulas.items() if x != _element(slot)}, shapes)
 
-    def _formula(self, home: Buffer, value: Any) -> Expr:
+    def _formula(self, slot: Buffer, value: Any) -> Expr:
         own = traced(value)
         buffer = own.buffer
         if (
             isinstance(own, Scalar)
-            and buffer.formula == _element(home)
-            and current().unchanged(_element(home), buffer.place)
+            and buffer.formula == _element(slot)
+            and current().unchanged(_element(slot), buffer.place)
         ):
-            return _element(home)
+            return _element(slot)
         name, buffer.name = buffer.name, buffer.name if buffer.container or buffer.used else None
         with current().supposing(TRUE):  # only a run that takes this path may fail
-            formula = held(own, home.dtype) if isinstance(own, Scalar) else own.at()
+            formula = held(own, slot.dtype) if isinstance(own, Scalar) else own.at()
         buffer.name = name
         return formula
 
-    def twins(self, edges: list[Edge], since: int) -> list[Twins]:
-        """The pairs of buffers, one of them a home, that NumPy might hold as one."""
+    def aliases(self, edges: list[Edge], since: int) -> list[Alias]:
+        """The pairs of buffers, one of them a slot, that NumPy might hold as one."""
         trace = current()
-        homes = {path: home for path, home in self.buffers.items() if isinstance(self.plans[path], ArrayPlan)}
-        pairs: dict[Twins, None] = {}
+        slots = {path: slot for path, slot in self.buffers.items() if isinstance(self.plans[path], ArrayPlan)}
+        pairs: dict[Alias, None] = {}
         count = -1
         while count < len(pairs):
             count = len(pairs)
             for edge in edges:
                 sources = {
-                    home: edge.state[path].buffer for path, home in homes.items() if path in edge.state
+                    slot: edge.state[path].buffer for path, slot in slots.items() if path in edge.state
                 }
-                for home, source in sources.items():
+                for slot, source in sources.items():
                     outside = (
                         x
-                        for x in related(source, [*pairs, *trace.twins])
-                        if x not in homes.values() and trace.sees(x.place.region)
+                        for x in related(source, [*pairs, *trace.aliases])
+                        if x not in slots.values() and trace.sees(x.place.region)
                     )
-                    pairs.update({Twins(home, x, since): None for x in outside})
+                    pairs.update({Alias(slot, x, since): None for x in outside})
                 for first, second in combinations(sources, 2):
-                    if sources[first] in related(sources[second], [*pairs, *trace.twins]):
-                        pairs[Twins(first, second, since)] = None
+                    if sources[first] in related(sources[second], [*pairs, *trace.aliases]):
+                        pairs[Alias(first, second, since)] = None
         return list(pairs)
 
 
-def _element(home: Buffer) -> Load:
-    assert home.container is not None
-    return home.container.at(
+def _element(slot: Buffer) -> Load:
+    assert slot.container is not None
+    return slot.container.at(
         *(
             0 if extent == 1 else axis
-            for extent, axis in zip(home.shape, ir.axes(len(home.shape)), strict=True)
+            for extent, axis in zip(slot.shape, ir.axes(len(slot.shape)), strict=True)
         )
     )
 
 
 def move_at_once(formulas: dict[Buffer, Expr], shapes: dict[Buffer, Shape]) -> None:
-    """Store some formulas in homes, as if all were computed first."""
+    """Store some formulas in slots, as if all were computed first."""
     trace = current()
 
-    def is_read(home: Buffer) -> bool:
-        others = (formula for other, formula in formulas.items() if other is not home)
-        return any(trace.buffers[x.container] is home for formula in others for x in loads(formula))
+    def is_read(slot: Buffer) -> bool:
+        others = (formula for other, formula in formulas.items() if other is not slot)
+        return any(trace.buffers[x.container] is slot for formula in others for x in loads(formula))
 
     while formulas:
-        home = next((home for home in formulas if not is_read(home)), None)
-        if home is None:
+        slot = next((slot for slot in formulas if not is_read(slot)), None)
+        if slot is None:
             reading = next(
                 x
                 for x, formula in formulas.items()
@@ -429,11 +429,11 @@ def move_at_once(formulas: dict[Buffer, Expr], shapes: dict[Buffer, Shape]) -> N
             )
             formulas[reading] = whole(trace.pending(shapes[reading], formulas[reading])).located()
             continue
-        copy_into(shapes[home], _element(home), formulas.pop(home))
-        home.changes.append(trace.now())
+        copy_into(shapes[slot], _element(slot), formulas.pop(slot))
+        slot.changes.append(trace.now())
 
 
-def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | None]) -> tuple[State, Homes]:
+def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | None]) -> tuple[State, Slots]:
     """The variables after the branches that began at `before`."""
     trace = current()
     state: State = {}
@@ -447,15 +447,15 @@ def join(before: Place, edges: list[Edge], earlier: Callable[[Path], Buffer | No
         else:
             plans[path] = plan_for(values)
     with trace.at(before):
-        homes = Homes(plans, earlier)
-    homes.fill(edges)
-    trace.twins += homes.twins(edges, trace.now())
-    return state | homes.values(), homes
+        slots = Slots(plans, earlier)
+    slots.fill(edges)
+    trace.aliases += slots.aliases(edges, trace.now())
+    return state | slots.values(), slots
 
 
-def check_twins(twins: Iterable[Twins]) -> None:
-    """Refuse a write to one of two twins that NumPy would show in the other."""
-    for first, second, since, until in twins:
+def check_aliases(aliases: Iterable[Alias]) -> None:
+    """Refuse a write to one of two aliases that NumPy would show in the other."""
+    for first, second, since, until in aliases:
         for written, other in ((first, second), (second, first)):
             for time, region, location in written.writes:
                 loops = {x for x in region.chain() if x.is_loop and x.start > since}

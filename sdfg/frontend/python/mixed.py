@@ -119,7 +119,7 @@ class Mixed:
         has_dtype = any(isinstance(x, type | np.dtype | str) for x in given)
         if original in _MAKERS and not has_dtype and (original is not np.clip or traced(args[0]).ndim):
             first, are_weak = _MAKERS[original]
-            given[first:] = _settled(given[first:], are_weak)
+            given[first:] = _of_one_type(given[first:], are_weak)
             return function(*given[: len(args)], **dict(zip(options, given[len(args) :], strict=True)))
         if original in (min, max, divmod, pow, sum):  # they pass their arguments on
             return function(*args, **options)
@@ -185,9 +185,9 @@ class Mixed:
         current().require(self.is_among(whole), error, "an integer is needed, and the number is a float")
         return Scalar(current().pending((), coerce(value.at(), INT64)), all(x.weak for x in whole))
 
-    def settled(self, value: Scalar) -> Scalar:
+    def of_one_type(self, value: Scalar) -> Scalar:
         """The number with one type, for an array that is made of it."""
-        found: Scalar = _settled(value, False)
+        found: Scalar = _of_one_type(value, False)
         return found
 
     def require_exact(self) -> None:
@@ -262,10 +262,10 @@ def _as_argument(args: Sequence[Any], at: int) -> Any:
     return value
 
 
-def _settled(value: Any, are_weak: bool, peers: Sequence[Any] = ()) -> Any:
+def _of_one_type(value: Any, are_weak: bool, peers: Sequence[Any] = ()) -> Any:
     """An argument from which, with its peers, a new array takes its dtype. Each number in it has one type."""
     if type(value) in (list, tuple):
-        return type(value)(_settled(item, are_weak, value) for item in value)
+        return type(value)(_of_one_type(item, are_weak, value) for item in value)
     if not (isinstance(value, Scalar) and value.mixed):
         return value
     groups = value.mixed.promotions(peers, are_weak)

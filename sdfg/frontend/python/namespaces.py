@@ -70,7 +70,7 @@ def look_up(inputs: Inputs, function: FunctionType, name: str) -> Any:
 
 
 def is_unique(outer: Callable[[str], Any], names: list[str]) -> bool:
-    """Whether a dotted global is the one stand-in for its object, with no real twin in traced code."""
+    """Whether a dotted global is the one stand-in for its object, with no real clone in traced code."""
     value = reduce(partial(as_user, getattr), names[1:], outer(names[0]))
     real = original(value)
     return isinstance(value, Outsider) or (isinstance(real, type) and not issubclass(real, np.generic))

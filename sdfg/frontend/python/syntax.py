@@ -95,7 +95,7 @@ def _as_test(node: ast.expr) -> ast.expr:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: ParsedFunction) -> None:
         self.function = function
         self.depth = 0
 
@@ -161,7 +161,7 @@ class _Rewriter(ast.NodeTransformer):
             case ast.Call(ast.Name("sum"), [ast.GeneratorExp() | ast.ListComp() as terms], []) if (
                 not self.depth
             ):
-                self.function.sums.append(Function(_summation(terms), self.function.file))
+                self.function.sums.append(ParsedFunction(_summation(terms), self.function.file))
                 number = ast.Constant(len(self.function.sums) - 1)
                 return _call(SUM, node.func, number, self.later(terms))
         self.generic_visit(node)
@@ -183,16 +183,16 @@ def _summation(terms: ast.GeneratorExp | ast.ListComp) -> ast.FunctionDef:
     )
 
 
-class Function:
+class ParsedFunction:
     """A definition, with what is known of its variables and the code of its parts."""
 
     def __init__(self, node: Definition, file: str) -> None:
         self.node, self.file = node, file
         last = ast.copy_location(ast.Return(node.body if isinstance(node, ast.Lambda) else None), node)
         self.body: list[ast.stmt] = [last] if isinstance(node, ast.Lambda) else [*node.body, last]
-        self.sums: list[Function] = []
+        self.sums: list[ParsedFunction] = []
         self._codes: dict[ast.AST, CodeType] = {}
-        self._inner: dict[ast.AST, Function] = {}
+        self._inner: dict[ast.AST, ParsedFunction] = {}
         declared = (
             name for x in own_nodes(self.body) if isinstance(x, ast.Global | ast.Nonlocal) for name in x.names
         )
@@ -263,10 +263,10 @@ class Function:
             self._codes[node] = compile(tree, self.file, "eval" if is_value else "exec", dont_inherit=True)
         return self._codes[node]
 
-    def inner(self, node: ast.FunctionDef) -> Function:
+    def inner(self, node: ast.FunctionDef) -> ParsedFunction:
         """A function that is defined in this one."""
         if node not in self._inner:
-            self._inner[node] = Function(node, self.file)
+            self._inner[node] = ParsedFunction(node, self.file)
         return self._inner[node]
 
     @cached_property

@@ -23,6 +23,7 @@ from sdfg.symbolic import (
     substitute,
     transform,
 )
+from sdfg.symbolic.bounds import bound
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.magnitudes import LARGEST, as_bound, for_any_extents
@@ -65,14 +66,9 @@ class Knowledge:
     def least(self, goal: Index) -> Index:
         """A lower bound of `goal` that is free of as many loop indices as possible."""
         for name, low, high in reversed(self.spans):
-            if isinstance(goal, int) or name not in goal.symbols:
-                continue
-            if direction := self.facts.direction(goal, name):
-                goal = substitute(goal, {name: low if direction > 0 else high})
-            elif index.linear(goal, [Symbol(name)]):
-                goal = index.minimum(*(substitute(goal, {name: end}) for end in (low, high)))
-            else:
+            if (lower := bound(goal, [(name, (low, high))], False, self.facts)) is None:
                 break
+            goal = lower
         return goal
 
 
@@ -135,7 +131,7 @@ class Guards:
         if knowledge.facts.nonnegative(goal):
             return True
         related = [fact for fact in knowledge.facts.known if not isinstance(fact, int)]
-        slacks = (0, *(fact for fact in related if fact.symbols & goal.symbols))
+        slacks: tuple[Index, ...] = (0, *(fact for fact in related if fact.symbols & goal.symbols))
         return any(self.holds(nonnegative(knowledge.least(goal - slack))) for slack in slacks)
 
     def bounds(self, size: Index, limit: int = LARGEST) -> bool:

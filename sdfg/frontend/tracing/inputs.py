@@ -428,8 +428,8 @@ class Inputs:
             trace.guards.hints.update(zip(names, shape, strict=True))
             self.shapes[at] = shape = tuple(map(Symbol, names))
             trace.assume(*shape)
-        twins = (other for other in self.arrays if self.merge and identical(leaf, self.leaves[other]))
-        if (earlier := next(twins, None)) is not None:
+        same = (other for other in self.arrays if self.merge and identical(leaf, self.leaves[other]))
+        if (earlier := next(same, None)) is not None:
             self.arguments.append(earlier)
             return self.arrays[earlier]
         buffer = trace.argument(shape, dtype_of(leaf), name)

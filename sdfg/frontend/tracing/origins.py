@@ -1,7 +1,7 @@
 """Finds out in the run which part of which argument a result is, where that depends on the path.
 
-After `y = a[i] if c else np.zeros(n)`, the trace holds `y` in a home, as a copy. If `y` is returned, each
-path that fills the home also notes its *origin*: the argument, or none, and the start and steps of the view.
+After `y = a[i] if c else np.zeros(n)`, the trace holds `y` in a slot, as a copy. If `y` is returned, each
+path that fills the slot also notes its *origin*: the argument, or none, and the start and steps of the view.
 """
 
 from __future__ import annotations
@@ -24,35 +24,35 @@ _RESHAPED = (
 
 
 class Origins:
-    """The origin of a home: a number that is 0 or counts the `sources` from 1, then rows as in `layout`."""
+    """The origin of a slot: a number that is 0 or counts the `sources` from 1, then rows as in `layout`."""
 
-    def __init__(self, home: Buffer, leaves: Container[Buffer]) -> None:
-        homes = [home]
-        for known in homes:
-            homes += {x.buffer: None for _, x in known.fillers if x.buffer.fillers and x.buffer not in homes}
-        values = (value for known in homes for _, value in known.fillers)
+    def __init__(self, slot: Buffer, leaves: Container[Buffer]) -> None:
+        slots = [slot]
+        for known in slots:
+            slots += {x.buffer: None for _, x in known.fillers if x.buffer.fillers and x.buffer not in slots}
+        values = (value for known in slots for _, value in known.fillers)
         # Each is an argument, whether it is seen as flat, and whether the view may be written.
         self.sources = [*{(x.buffer, x.flat_, x.writable): None for x in values if x.buffer in leaves}]
-        self.homes = homes
+        self.slots = slots
         self._rows = max((1 if flat else len(buffer.shape) for buffer, flat, _ in self.sources), default=0)
         self._held: dict[Buffer, list[Buffer]] = {}
 
     def record(self, start: Place) -> list[Buffer]:
-        """Make each path note the origin, in scalars that are declared at `start`. Gives the first home's."""
+        """Make each path note the origin, in scalars that are declared at `start`. Gives the first slot's."""
         trace = current()
         with trace.at(start):
-            for home in self.homes:
-                count = 1 + self._rows * (len(home.shape) + 1)
-                self._held[home] = [trace.allocate((), INT64, "origin", True) for _ in range(count)]
+            for slot in self.slots:
+                count = 1 + self._rows * (len(slot.shape) + 1)
+                self._held[slot] = [trace.allocate((), INT64, "origin", True) for _ in range(count)]
         moves: dict[Place, dict[Buffer, Expr]] = defaultdict(dict)
-        for home in self.homes:
-            for place, value in home.fillers:
+        for slot in self.slots:
+            for place, value in slot.fillers:
                 with trace.at(place):
-                    moves[place].update(zip(self._held[home], self._of(value), strict=False))
+                    moves[place].update(zip(self._held[slot], self._of(value), strict=False))
         for place, formulas in moves.items():
             with trace.at(place):
                 move_at_once(formulas, dict.fromkeys(formulas, ()))
-        return self._held[self.homes[0]]
+        return self._held[self.slots[0]]
 
     def _of(self, value: Array) -> Sequence[Expr]:
         numbers, width = layout(value), value.ndim + 1
@@ -65,7 +65,7 @@ class Origins:
         if value.flat_:
             current().require(eq(source, 0), Unsupported, _RESHAPED)
             return [as_expr(0)]
-        # A view of a view: each row of the home's own origin is multiplied by the table.
+        # A view of a view: each row of the slot's own origin is multiplied by the table.
         found: list[Expr] = [source]
         for at in range(0, len(outer), rank := len(value.buffer.shape) + 1):
             start, *steps = outer[at : at + rank]

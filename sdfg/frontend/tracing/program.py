@@ -21,7 +21,7 @@ from sdfg.frontend.python.branches import DeadEnd
 from sdfg.frontend.python.control import enter
 from sdfg.frontend.python.growth import needless_checks
 from sdfg.frontend.python.libraries import is_library, is_ours
-from sdfg.frontend.python.merging import check_twins
+from sdfg.frontend.python.merging import check_aliases
 from sdfg.frontend.python.text import cleaned
 from sdfg.frontend.tracing.guards import reader
 from sdfg.frontend.tracing.inputs import Inputs, Same, describe, identical
@@ -116,7 +116,7 @@ class Program:
             value = None
         results = Results(trace, inputs)
         self.template = results.of(value)
-        check_twins(trace.twins)
+        check_aliases(trace.aliases)
         trace.check_gathers()
         self._extras = [results.buffers.index(x) for x in results.extras]
         return results.buffers

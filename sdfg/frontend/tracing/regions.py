@@ -80,7 +80,7 @@ class Buffer:
     accesses: list[tuple[int, Region]] = field(default_factory=list)
 
 
-class Twins(NamedTuple):
+class Alias(NamedTuple):
     """Two buffers that stand where NumPy might have one array, from one time on, or only `until` another."""
 
     first: Buffer
@@ -89,9 +89,9 @@ class Twins(NamedTuple):
     until: int | None = None
 
 
-def related(buffer: Buffer, twins: Iterable[Twins]) -> list[Buffer]:
-    """A buffer, and those that are still its twins."""
-    pairs = (twin[:2] for twin in twins if twin.until is None)
+def related(buffer: Buffer, aliases: Iterable[Alias]) -> list[Buffer]:
+    """A buffer, and those that are still its aliases."""
+    pairs = (alias[:2] for alias in aliases if alias.until is None)
     return [buffer, *(pair[pair[0] is buffer] for pair in pairs if buffer in pair)]
 
 

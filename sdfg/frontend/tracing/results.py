@@ -200,7 +200,7 @@ class Results:
         self._given = {array.buffer: Given(at) for at, array in inputs.arrays.items()}
         self.extras: list[Buffer] = []
         self._shared: set[Buffer] = set()
-        self._homes: dict[Buffer, Chosen | None] = {}
+        self._slots: dict[Buffer, Chosen | None] = {}
 
     def of(self, value: Any) -> Any:
         """The template of all that the function returns."""
@@ -260,17 +260,17 @@ class Results:
         }
         return Part(base, copy, value.ndim, list(map(reader, numbers)), symbols, value.flat_, value.writable)
 
-    def _chosen(self, home: Buffer) -> Chosen | None:
-        """A home that may stand for a part of a leaf."""
-        if home not in self._homes:
-            origins, self._homes[home] = Origins(home, self._given), None
+    def _chosen(self, slot: Buffer) -> Chosen | None:
+        """A slot that may stand for a part of a leaf."""
+        if slot not in self._slots:
+            origins, self._slots[slot] = Origins(slot, self._given), None
             sources = tuple((self._given[x], flat, writable) for x, flat, writable in origins.sources)
             if sources and any(
-                x.is_argument for own in origins.homes for x in related(own, self.trace.twins)
+                x.is_argument for own in origins.slots for x in related(own, self.trace.aliases)
             ):
                 origin = tuple(map(self._extra, origins.record(self.trace.start)))
-                self._homes[home] = Chosen(Result(self._add(home)), origin, sources)
-        return self._homes[home]
+                self._slots[slot] = Chosen(Result(self._add(slot)), origin, sources)
+        return self._slots[slot]
 
     def _extra(self, scalar: Buffer) -> Result:
         """A scalar that only says how to hand back another result."""

@@ -16,7 +16,7 @@ from typing import Any
 from sdfg import ir
 from sdfg.errors import IntegerOverflow, Unsupported
 from sdfg.frontend.tracing.guards import Guards, Knowledge
-from sdfg.frontend.tracing.regions import Buffer, Nest, Place, Region, Shape, Twins, related
+from sdfg.frontend.tracing.regions import Alias, Buffer, Nest, Place, Region, Shape, related
 from sdfg.ir.containers import slices_of
 from sdfg.library_nodes.operators import Axis, NoFormula, around, pointwise
 from sdfg.symbolic import (
@@ -94,7 +94,7 @@ class Trace:
         # The buffers that tell the type of a number, and the tags on which a result has turned.
         self.tags: list[Buffer] = []
         self.decisive: list[Expr] = []
-        self.twins: list[Twins] = []
+        self.aliases: list[Alias] = []
         # Arrays that were computed while tracing, and the variables of the functions that are running.
         self.constants: list[tuple[Buffer, Any]] = []
         self.frames: list[dict[str, Any]] = []
@@ -391,7 +391,7 @@ class Trace:
 
     def may_share(self, copy: Buffer, source: Buffer) -> None:
         """Note a copy where NumPy might give a view."""
-        self.twins += [Twins(copy, other, self.now()) for other in related(source, self.twins)]
+        self.aliases += [Alias(copy, other, self.now()) for other in related(source, self.aliases)]
 
     def fill(self, shape: Shape, target: Load, value: Expr, ordered: bool = False) -> None:
         """Emit `target = value` for each ($0, $1, ...) of a shape: as an operator if one can say it.

@@ -471,7 +471,7 @@ def as_array(value: Any) -> Array:
     """Anything array-like as a stand-in for an array, with no copy."""
     held = traced(value)
     if isinstance(held, Scalar) and held.mixed:
-        held = held.mixed.settled(held)
+        held = held.mixed.of_one_type(held)
     return held if isinstance(held, Array) else array_of((), held.at())
 
 

@@ -27,10 +27,10 @@ _ARRAY, _SAME, _INT_SYMBOL, _NUMPY_SYMBOL, _INT, _INT_AS_DOUBLE, _DOUBLE, _AS_FL
 _WORD = struct.Struct("q")
 _ALL_INTS = (-(2**63), 2**63 - 1)
 
-Dispatcher = Callable[[tuple["Plan", ...], tuple[Any, ...], Mapping[str, Any]], Any]
+Dispatcher = Callable[[tuple["NativePlan", ...], tuple[Any, ...], Mapping[str, Any]], Any]
 
 
-class Plan(NamedTuple):
+class NativePlan(NamedTuple):
     """The bytes that dispatch.c reads, and the objects to which they point."""
 
     data: bytearray
@@ -41,7 +41,7 @@ class Plan(NamedTuple):
         return int(_WORD.unpack_from(self.data)[0])
 
 
-class _Operand(NamedTuple):
+class _Expected(NamedTuple):
     kind: int
     object: Any = None
     low: int = 0
@@ -51,7 +51,7 @@ class _Operand(NamedTuple):
     strides: tuple[int, ...] = ()
 
 
-def never(plans: tuple[Plan, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+def never(plans: tuple[NativePlan, ...], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """The dispatcher that leaves every call to Python."""
     return NotImplemented
 
@@ -69,30 +69,30 @@ def native() -> Dispatcher:
     return dispatcher
 
 
-def _operand(value: Any, declared: Array | None, written: bool) -> _Operand | None:
+def _operand(value: Any, declared: Array | None, written: bool) -> _Expected | None:
     kind = type(value)
     if value is None:
-        return _Operand(_SAME)
+        return _Expected(_SAME)
     if declared is None:
         code = {int: _INT_SYMBOL, np.int64: _NUMPY_SYMBOL}.get(kind)
-        return None if code is None else _Operand(code, None, int(value), int(value))
+        return None if code is None else _Expected(code, None, int(value), int(value))
     dtype = numpy_dtype(declared.dtype)
     if kind is np.ndarray and value.dtype == dtype and value.ndim <= _MAX_RANK:
         low, high = (end - value.ctypes.data for end in byte_bounds(value))
-        return _Operand(
+        return _Expected(
             _ARRAY, value.dtype, low, high, _ALIGNED | _WRITEABLE * written, value.shape, value.strides
         )
     if kind is dtype.type and declared.dtype != "bfloat16":
-        return _Operand(_NUMPY)
+        return _Expected(_NUMPY)
     if kind is bool and declared.dtype == "bool":
-        return _Operand(_SAME, value, int(value))
+        return _Expected(_SAME, value, int(value))
     if kind is int and dtypes.kind(declared.dtype) in "iu":
-        return _Operand(_INT, None, int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), _ALL_INTS[1]))
+        return _Expected(_INT, None, int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), _ALL_INTS[1]))
     pair = kind, str(declared.dtype)
     code = {(int, "float64"): _INT_AS_DOUBLE, (float, "float64"): _DOUBLE, (float, "float32"): _AS_FLOAT}.get(
         pair
     )
-    return None if code is None else _Operand(code, None, *_ALL_INTS)
+    return None if code is None else _Expected(code, None, *_ALL_INTS)
 
 
 def make_plan(
@@ -102,7 +102,7 @@ def make_plan(
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     calls: int,
     release_gil: bool,
-) -> Plan | None:
+) -> NativePlan | None:
     """The plan for up to `calls` more calls like this one, which must have used its arrays in place."""
     args, kwargs = call
     arrays = signature.graph.arrays
@@ -123,7 +123,7 @@ def make_plan(
     for name in binding.returned:
         array = binding.arrays[name]
         allocate = partial(np.zeros if arrays[name].zeroed else np.empty, array.shape, array.dtype)
-        rows.append((name, np.ndarray, _Operand(_NEW, allocate)))
+        rows.append((name, np.ndarray, _Expected(_NEW, allocate)))
     for name, kind, operand in rows:
         if operand is None or len(rows) > _MAX_OPERANDS:
             return None
@@ -133,4 +133,4 @@ def make_plan(
         words += [operand.kind, slots.get(name, _MAX_OPERANDS), *map(id, pointed), operand.low, operand.high]
         words += [operand.flags, len(operand.shape), *operand.shape, *padding, *operand.strides, *padding]
     words += library.symbol_values(binding.symbols)
-    return Plan(bytearray(struct.pack(f"{len(words)}q", *words)), objects)
+    return NativePlan(bytearray(struct.pack(f"{len(words)}q", *words)), objects)

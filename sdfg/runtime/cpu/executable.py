@@ -38,7 +38,7 @@ class CpuExecutable(Executable):
 
     def __init__(self, signature: Signature, checked: Version, options: Options) -> None:
         self._libraries: dict[Variant, SharedLibrary] = {}
-        self._plans: tuple[dispatch.Plan, ...] = ()
+        self._plans: tuple[dispatch.NativePlan, ...] = ()
         self._meters: dict[int, _Meter] = {}
         with nullcontext() if dispatch.native.cache_info().currsize else toolchain.alongside(dispatch.native):
             super().__init__(signature, checked, options)

@@ -176,7 +176,7 @@ def library_of(value: Any) -> Library | None:
     return None
 
 
-class _Tensor(ctypes.Structure):
+class _DLTensor(ctypes.Structure):
     """DLTensor, with which a DLManagedTensor starts."""
 
     _fields_ = (
@@ -195,7 +195,7 @@ class _Tensor(ctypes.Structure):
 def from_capsule(capsule: Any) -> DeviceArray:
     """The array in a DLPack capsule. The capsule stays unconsumed, so dropping it releases the array."""
     unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    tensor = _Tensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+    tensor = _DLTensor.from_address(unwrap(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
     dtype = "bool" if tensor.code == _BOOL_CODE else f"{_TYPE_CODES.get(tensor.code, 'unknown')}{tensor.bits}"
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     steps = (

@@ -79,14 +79,14 @@ def _session(device: driver.Device) -> _Session:
     return _Session(device)
 
 
-class _Axis(NamedTuple):
+class _BatchAxis(NamedTuple):
     """An extent, and the strides of A, B and Y along it, in elements."""
 
     extent: int
     strides: tuple[int, ...]
 
 
-class Plan(NamedTuple):
+class GemmCalls(NamedTuple):
     """Column-major products, a `batch` in each call: one call for each triple of `offsets`.
 
     If `swapped`, they are the transposes, with B first. A matrix is its transposition and leading dimension.
@@ -127,19 +127,22 @@ def is_expressible(x: DeviceArray) -> bool:
     return _matrix(*x.shape[-2:], *_steps(x)[-2:]) is not None
 
 
-def _joined(outer: _Axis, inner: _Axis) -> _Axis | None:
+def _joined(outer: _BatchAxis, inner: _BatchAxis) -> _BatchAxis | None:
     if outer.strides == tuple(stride * inner.extent for stride in inner.strides):
-        return _Axis(outer.extent * inner.extent, inner.strides)
+        return _BatchAxis(outer.extent * inner.extent, inner.strides)
     return None
 
 
-def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
+def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> GemmCalls:
     """The fewest calls that are found for expressible operands."""
     a, b, y = ((0,) * (result.ndim - x.ndim) + _steps(x) for x in (left, right, result))
     k = left.shape[-1]
-    rows, columns = _Axis(result.shape[-2], (a[-2], 0, y[-2])), _Axis(result.shape[-1], (0, b[-1], y[-1]))
+    rows, columns = (
+        _BatchAxis(result.shape[-2], (a[-2], 0, y[-2])),
+        _BatchAxis(result.shape[-1], (0, b[-1], y[-1])),
+    )
 
-    def matrices(rows: _Axis, columns: _Axis) -> list[Any]:
+    def matrices(rows: _BatchAxis, columns: _BatchAxis) -> list[Any]:
         m, n = rows.extent, columns.extent
         return [
             (m, k, rows.strides[0], a[-1]),
@@ -147,8 +150,8 @@ def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
             (m, n, rows.strides[2], columns.strides[2]),
         ]
 
-    batch: list[_Axis] = []
-    axes = [_Axis(n, (a[at], b[at], y[at])) for at, n in enumerate(result.shape[:-2]) if n > 1]
+    batch: list[_BatchAxis] = []
+    axes = [_BatchAxis(n, (a[at], b[at], y[at])) for at, n in enumerate(result.shape[:-2]) if n > 1]
     for axis in sorted(axes, key=lambda axis: abs(axis.strides[2])):
         # An axis along which one operand stays the same may just make the other's matrix larger.
         taller = _joined(axis, rows) if rows.extent > 1 else axis if not axis.strides[1] else None
@@ -162,7 +165,7 @@ def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
         else:
             batch.append(axis)
     forward = [axis for axis in batch if min(axis.strides) >= 0]
-    longest = max(forward, key=lambda axis: axis.extent, default=_Axis(1, (0, 0, 0)))
+    longest = max(forward, key=lambda axis: axis.extent, default=_BatchAxis(1, (0, 0, 0)))
     rest = [axis for axis in batch if axis is not longest]
     places = product(*([tuple(at * s for s in axis.strides) for at in range(axis.extent)] for axis in rest))
     offsets = [tuple(map(sum, zip((0, 0, 0), *place, strict=True))) for place in places]
@@ -170,7 +173,9 @@ def plan(left: DeviceArray, right: DeviceArray, result: DeviceArray) -> Plan:
     if swapped := not _leading(*found[2]):
         found = [(n, m, column, row) for m, n, row, column in (found[1], found[0], found[2])]
     described: Any = tuple(_matrix(*x) for x in found)
-    return Plan(swapped, (found[2][0], found[2][1], k), described, longest.extent, longest.strides, offsets)
+    return GemmCalls(
+        swapped, (found[2][0], found[2][1], k), described, longest.extent, longest.strides, offsets
+    )
 
 
 class GemmCall:

@@ -32,7 +32,7 @@ from sdfg.transformations.base import Version
 _MAX_PLANS = 256
 
 
-class _Call(NamedTuple):
+class _DeviceBinding(NamedTuple):
     """The checked arguments of a call. `example` is the array after which results are made."""
 
     given: dict[str, Any]
@@ -77,7 +77,7 @@ class CudaExecutable(Executable):
         result = repeat(values)
         return self._checked_call(args, kwargs, None) if result is NotImplemented else result
 
-    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Call:
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _DeviceBinding:
         signature, declared = self.signature, self.checked.arrays
         given = signature.collect(args, kwargs)
         values = {name: given[name] for name in declared if name in given}
@@ -117,7 +117,7 @@ class CudaExecutable(Executable):
                 first in on_host and second in on_host and overlap(on_host[first], on_host[second], True)
             ):
                 raise ValueError(f"the outputs {first} and {second} overlap")
-        return _Call(given, on_device, on_host, symbols, device, stream, example)
+        return _DeviceBinding(given, on_device, on_host, symbols, device, stream, example)
 
     def _check(self, declared: ir.Array, array: DeviceArray, value: Any) -> None:
         name = declared.name
@@ -131,7 +131,7 @@ class CudaExecutable(Executable):
         if name in self.signature.outputs and is_immutable(value):
             raise ValueError(f"the output {name} is read-only; leave it out to get it as a result")
 
-    def _layouts(self, call: _Call) -> dict[str, DeviceArray]:
+    def _layouts(self, call: _DeviceBinding) -> dict[str, DeviceArray]:
         """Each array that kernels use, with the address 0 if it is not on the device yet."""
         used = {}
         for name, declared in self._general.arrays.items():
@@ -141,7 +141,7 @@ class CudaExecutable(Executable):
                 used[name] = dense._replace(pointer=own.pointer) if declared.flat and own.is_dense else own
         return used
 
-    def _choose(self, call: _Call, used: dict[str, DeviceArray]) -> Choice:
+    def _choose(self, call: _DeviceBinding, used: dict[str, DeviceArray]) -> Choice:
         outputs, copied = self.signature.outputs, {}
         written = [call.on_device[name] for name in outputs if name in call.on_device]
         for name, array in used.items():
@@ -168,7 +168,7 @@ class CudaExecutable(Executable):
         finally:
             call.device.leave(pushed)
 
-    def _run(self, call: _Call, space: Workspace, key: Any, order: list[str]) -> Any:
+    def _run(self, call: _DeviceBinding, space: Workspace, key: Any, order: list[str]) -> Any:
         device, stream, outputs = call.device, call.stream, self.signature.outputs
         used, declared = self._layouts(call), self._general.arrays
         variant, copied, _ = self._choose(call, used)
@@ -218,7 +218,7 @@ class CudaExecutable(Executable):
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
     def _provide(
-        self, call: _Call, missing: dict[str, DeviceArray], space: Workspace, env: Environment
+        self, call: _DeviceBinding, missing: dict[str, DeviceArray], space: Workspace, env: Environment
     ) -> dict[str, Any]:
         """Put the arrays that the caller did not give on the device there. Returns the results."""
         results: dict[str, Any] = {}
@@ -251,7 +251,13 @@ class CudaExecutable(Executable):
         return not self._general.arrays[name].zeroed and name not in self.checked.body.effects.reads
 
     def _remember(
-        self, key: Any, call: _Call, library: Library, order: list[str], run: Runner, env: Environment
+        self,
+        key: Any,
+        call: _DeviceBinding,
+        library: Library,
+        order: list[str],
+        run: Runner,
+        env: Environment,
     ) -> None:
         declared, outputs = self._general.arrays, self.signature.outputs
         names = [name for name in order if name in call.on_device]

@@ -9,7 +9,7 @@ from ctypes import c_uint32, c_uint64, c_void_p
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from sdfg.codegen.cuda.device import Tensor
+from sdfg.codegen.cuda.device import BulkSource
 from sdfg.errors import Unsupported
 from sdfg.interpreter.core import Environment
 from sdfg.library_nodes.instructions.tiles import MAX_RANK, PANEL
@@ -83,7 +83,7 @@ class TensorLaunch:
                 self._known = {key: found} | (self._known if len(self._known) < _MAX_KNOWN else {})
             self.launch(env, tuple(_encoded(*source) for source in sources))
 
-    def _describe(self, tensor: Tensor, env: Environment, space: Workspace) -> tuple[_Source, bool]:
+    def _describe(self, tensor: BulkSource, env: Environment, space: Workspace) -> tuple[_Source, bool]:
         source, name = (
             placed(tensor.array, tensor.offset, tensor.memlet.shape, tensor.strides, env),
             tensor.array.name,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import sdfg
 from sdfg import ir
-from sdfg.analysis.bounds import with_checks
+from sdfg.analysis.checks import with_checks
 from sdfg.interpreter.core import Interpreter
 from sdfg.symbolic import evaluate
 from tests.support import M, N, triple_loop

@@ -18,7 +18,6 @@ from sdfg.analysis import overflow
 from sdfg.ir import Assert, Graph, Node, Scope
 from sdfg.ir.nodes import Fault
 from sdfg.ir.printer import show_memlet
-from sdfg.ir.scope import without_remainders
 from sdfg.ir.traverse import evaluated, rebuild, scoped_children
 from sdfg.symbolic import (
     Expr,
@@ -113,15 +112,24 @@ def _place(node: Node) -> str:
     return f" ({node.location})" if node.location else ""
 
 
+def _is_reshape(view: ir.Container | None, source: ir.Container) -> bool:
+    """Whether a view has just the elements of its source, so that one check serves for both."""
+    if not (isinstance(view, ir.View) and view.flat and view.size == source.size):
+        return False
+    return view.subscripts == (index.dot(ir.axes(len(view.shape)), index.dense_strides(view.shape)),)
+
+
 def _access(
     name: str, indices: tuple[Index, ...], scope: Scope, guards: tuple[Expr, ...], what: object, node: Node
 ) -> Iterator[_Check]:
+    above: ir.Container | None = None
     for container, subscripts, extents in scope.levels(name, indices):
-        for axis, (subscript, extent) in enumerate(zip(subscripts, extents, strict=True)):
+        covered, above = _is_reshape(above, container), container
+        for axis, (subscript, extent) in enumerate(() if covered else zip(subscripts, extents, strict=True)):
             if isinstance(subscript, Symbol) and scope.facts.ranges.get(subscript.name) == (0, extent - 1):
                 continue
             for goal in (subscript, extent - 1 - subscript):
-                if _open(without_remainders(goal), scope.facts, guards):
+                if _open(goal, scope.facts, guards):
                     if (isinstance(container, ir.Array) and container.flat) or extents != container.shape:
                         cause = f"lies outside the {extent} elements of {container.name}"
                     else:
