@@ -39,7 +39,7 @@ def outer_bound(value: Index, facts: Facts, unknown: frozenset[str]) -> Index | 
 def bound(
     value: Index | None, ranges: Iterable[tuple[str, Ends]], upper: bool, facts: Facts | None = None
 ) -> Index | None:
-    """An upper or a lower bound of an index over nested ranges, the outermost first; None if none is found."""
+    """An upper or a lower bound of an index over nested ranges, the outermost first, if one is found."""
     for name, (low, high) in reversed(list(ranges)):
         if not isinstance(value, Expr) or name not in value.symbols:
             continue

@@ -41,7 +41,6 @@ m, n = sympy.Symbol("M"), sympy.Symbol("N", integer=True)
         (sympy.Symbol("N", positive=True) - n, 0),
         (sympy.Piecewise((m, m < n), (3, True)), as_index(sdfg.where(M < N, M, 3))),
     ],
-    ids=str,
 )
 def test_an_index_converts_both_ways(theirs, ours):
     assert as_index(theirs) == ours

@@ -13,7 +13,6 @@ from sdfg.analysis.regions import (
     BoxAccess,
     Regions,
     Summary,
-    bound,
     covers,
     filled,
     hull,
@@ -24,6 +23,7 @@ from sdfg.ir import Array, Memlet, Names, Node, Range, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import items, map_loads, map_nodes, rename, with_items
 from sdfg.symbolic import Facts, Index, IndexExpr, Load, free_symbols, index
+from sdfg.symbolic.bounds import bound
 from sdfg.transformations.simplify.forwarding import positions
 
 # The widest window to which an axis of unknown extent is cut.
@@ -166,7 +166,8 @@ class Localiser:
         offsets: list[int] = []
         for access in accesses:
             for side in (0, 1):
-                end = bound(access.subscripts[axis], access.spans, side, self.scope.facts)
+                spans = [span[:2] for span in access.spans]
+                end = bound(access.subscripts[axis], spans, bool(side), self.scope.facts)
                 base = end if base is None else base
                 if end is None or base is None or not isinstance(offset := end - base, int):
                     return None
