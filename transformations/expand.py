@@ -1,4 +1,7 @@
-"""Expansion of library nodes, as a step in the history."""
+"""Expansion of library nodes, as a step in the history.
+
+MatMul A[P, M, K], B[P, K, N] -> Y    ->    map p:  Gemm A[p], B[p] -> Y[p]
+"""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """Why a replayed history may miss its graph: the file was edited, or the steps act otherwise here.
 
-A step such as Expand or Simplify depends on the processor and improves between releases. Only a file without
-a digest leaves the cause in doubt.
+A step such as Expand or Simplify improves between releases, and in a file of version 1 it names no processor.
+Only a file without a digest leaves the cause in doubt.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Fixing the value of a symbol."""
+"""Fixing the value of a symbol.
+
+sdfg f(X[N]):  for i in range(N)    ->    sdfg f(X[4]):  for i in range(4)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Puts a GPU's kernels into the form that is printed, and refuses those that cannot be."""
+"""Puts a GPU's kernels into the form that is printed, and refuses those that cannot be.
+
+map t gpu_block:                    local tile[32] gpu_shared    # one for the whole block
+    local tile[32] gpu_shared  ->    map t gpu_block:
+"""
 
 from __future__ import annotations
 

@@ -51,6 +51,17 @@ def test_files_of_version_1_load(name):
     assert sdfg.load(DATA / "format_1" / f"{name}.json") == SAMPLES[name]()
 
 
+def test_files_of_version_2_load():
+    composed, tiled, pipeline = (
+        sdfg.load(DATA / "format_2" / f"{name}.json") for name in ("composed", "tiled_for_avx512", "pipeline")
+    )
+    assert composed == SAMPLES["composed"]()
+    assert tiled.history[0].target == sdfg.Target("cpu", arch="x86-64-v4")
+    assert tiled.undo() == product_graph((40, 50), (50, 60), "int16")
+    assert (tiled.interpret(np.ones((40, 50), "int16"), np.ones((50, 60), "int16")) == 50).all()
+    assert (pipeline.interpret(np.ones((128, 128), "float16"), np.ones((128, 64), "float16")) == 128).all()
+
+
 def test_a_history_of_version_1_loads_and_can_be_undone():
     graph = sdfg.load(DATA / "format_1" / "history.json")
     assert graph.history == SAMPLES["history"]().history

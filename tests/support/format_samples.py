@@ -1,4 +1,4 @@
-"""Graphs that hold every construct of the format between them. tests/data/format_1 has their files.
+"""Graphs that hold every construct of the format between them. tests/data/format_* have their files.
 
 Those files must load for ever. Never rewrite one; add a sample, and save it under a new name.
 """
@@ -94,4 +94,21 @@ def history():
     return triple_loop().apply(Interchange("j", "k"), Tile("i", 32))
 
 
-SAMPLES = {build.__name__: build for build in (control_flow, gpu, library, history)}
+def composed():
+    b = sdfg.Builder("weigh")
+    weights = b.constant("weights", np.array([0.25, -np.inf, 3], "float32"))
+    x, y = b.array("x", (N, 3), "float32"), b.array("y", (N,), "float32")
+    b.library(nodes.Contract("ij,j->i", alpha=2), A=x, B=weights, Y=y)
+    inner = b.finish()
+    b = sdfg.Builder("composed")
+    x, y = b.array("x", (M, N, 3), "float32"), b.array("y", (M, N), "float32")
+    with b.map("i", 0, M) as i:
+        b.call(inner, x[i], y[i])
+    count = nodes.Fold.of(
+        lambda y: (y, 1), lambda p, q: (p[0] + q[0], p[1] + q[1]), (0, 0), "float32", axes=1
+    )
+    b.library(count, y=y, Y0=b.array("sums", (M,), "float32"), Y1=b.array("counts", (M,), "int64"))
+    return b.finish()
+
+
+SAMPLES = {build.__name__: build for build in (control_flow, gpu, library, history, composed)}

@@ -1,4 +1,7 @@
-"""The expansion of a Subgraph that optimises it once, and leaves a call of it as a function."""
+"""The expansion of a Subgraph that optimises it once, and leaves a call of it as a function.
+
+Subgraph(layer) x=X -> y=Y    ->    FunctionCall(layer, optimised) x=X -> y=Y
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""How the iterations of a nest of maps are dealt to blocks, warps and threads."""
+"""How the iterations of a nest of maps are dealt to blocks, warps and threads.
+
+map i in range(N):          map block in range(0, N, 256) gpu_grid:
+    Y[i] = 2*X[i]     ->        map i in range(block, block + 256) gpu_block:
+                                    if i < N:  Y[i] = 2*X[i]
+"""
 
 from __future__ import annotations
 

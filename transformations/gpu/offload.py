@@ -1,4 +1,9 @@
-"""Offload: moves a graph's data to the GPU and turns its maps into kernels."""
+"""Offload: moves a graph's data to the GPU and turns its maps into kernels.
+
+sdfg f(X, Y):                sdfg f(X gpu_global, Y gpu_global):
+    for t:             ->        for t:                  # on the host
+        map i:  ...                  map block gpu_grid:  ...
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""GpuTile: Tile, then LocalStorage in shared memory, with the copy dealt to the threads of the block."""
+"""GpuTile: Tile, then LocalStorage in shared memory, with the copy dealt to the threads of the block.
+
+map i gpu_block:                 for k_tile:
+    for k:                 ->        map i gpu_block:  copy a part of A to A_shared
+        ... A[i, k] ...              map i gpu_block:  for k:  ... A_shared[i, k - k_tile] ...
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Merging nested loops into one."""
+"""Merging nested loops into one.
+
+for i in range(M):              for ij in range(M*N):
+    for j in range(N):    ->        Y[ij // N, ij % N] = 0
+        Y[i, j] = 0
+"""
 
 from __future__ import annotations
 

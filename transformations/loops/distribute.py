@@ -1,4 +1,9 @@
-"""Splitting the body of a loop over several loops."""
+"""Splitting the body of a loop over several loops.
+
+for i:                       for i:  T[i] = 2*X[i]
+    T[i] = 2*X[i]      ->    for i_2:  Y[i_2] = T[i_2] + 1
+    Y[i] = T[i] + 1
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Joining two loops into one."""
+"""Joining two loops into one.
+
+for i:  T[i] = 2*X[i]            for i:
+for j:  Y[j] = T[j] + 1    ->        T[i] = 2*X[i]
+                                     Y[i] = T[i] + 1
+"""
 
 from __future__ import annotations
 

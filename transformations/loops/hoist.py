@@ -1,4 +1,9 @@
-"""Allocating the transients of a sequential loop once, ahead of it."""
+"""Allocating the transients of a sequential loop once, ahead of it.
+
+for k in range(N):          local T[N]
+    local T[N - k]    ->    for k in range(N):
+    ...                         ...
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Swapping two loops of a nest."""
+"""Swapping two loops of a nest.
+
+for i in range(N):        ->    for j in range(N - 1):
+    for j in range(i):              for i in range(j + 1, N):
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Holding the part of an array that a loop touches in a local buffer."""
+"""Holding the part of an array that a loop touches in a local buffer.
+
+for k:                                   local C_local = C[i, j]
+    C[i, j] = C[i, j] + A[i, k]    ->    for k:  C_local = C_local + A[i, k]
+                                         C[i, j] = C_local
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Proving the iterations of a loop independent, and running them on threads."""
+"""Proving the iterations of a loop independent, and running them on threads.
+
+for i:                      ->    map i parallel:
+    total = total + X[i]              total += X[i]
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Taking iterations off an end of a loop."""
+"""Taking iterations off an end of a loop.
+
+for i in range(N):    ->    for i_peel in range(min(1, N)):  Y[i_peel] = X[i_peel]
+    Y[i] = X[i]             for i in range(1, N):  Y[i] = X[i]
+"""
 
 from __future__ import annotations
 

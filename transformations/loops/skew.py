@@ -1,4 +1,9 @@
-"""Shifting an inner loop by a multiple of an outer index."""
+"""Shifting an inner loop by a multiple of an outer index.
+
+for t:                             for t:
+    for i in range(1, N):    ->        for i in range(t + 1, t + N):
+        A[i] = A[i - 1]                    A[i - t] = A[i - t - 1]
+"""
 
 from __future__ import annotations
 

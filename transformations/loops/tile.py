@@ -1,4 +1,8 @@
-"""Cutting a loop, or a whole nest, into tiles."""
+"""Cutting a loop, or a whole nest, into tiles.
+
+for i in range(N):    ->    for i_tile in range(0, N, 32):
+                                for i in range(i_tile, min(N, i_tile + 32)):
+"""
 
 from __future__ import annotations
 

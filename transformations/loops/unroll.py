@@ -1,4 +1,9 @@
-"""Writing out the iterations of a loop in the generated code."""
+"""Writing out the iterations of a loop in the generated code.
+
+for i in range(N):          for i_tile in range(0, N - 3, 4):
+                      ->        for i in range(i_tile, i_tile + 4) unroll:
+                            for i_rest in range(4*(N // 4), N):
+"""
 
 from __future__ import annotations
 

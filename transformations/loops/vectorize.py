@@ -1,4 +1,8 @@
-"""Running the iterations of a loop in the lanes of vector registers."""
+"""Running the iterations of a loop in the lanes of vector registers.
+
+for i:               ->    map i vector:
+    Y[i] = 2*X[i]              Y[i] = 2*X[i]
+"""
 
 from __future__ import annotations
 

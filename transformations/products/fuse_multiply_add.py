@@ -1,4 +1,7 @@
-"""Rounding a product and a sum once instead of twice."""
+"""Rounding a product and a sum once instead of twice.
+
+c = c + a*b    ->    c = fma(a, b, c)
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Folds constants, symbols and views into their uses, and drops control flow that decides nothing."""
+"""Folds constants, symbols and views into their uses, and drops control flow that decides nothing.
+
+n := 4                               y = X[i, 3]
+view row = X[i, $0]            ->
+if n > 0:  y = 1*row[n - 1]
+"""
 
 from __future__ import annotations
 
@@ -271,7 +276,9 @@ class Folder:
                     self.sequence(x, scope.inside(node, at), known)
                     for at, x in enumerate((node.then, node.otherwise))
                 ]
-                if any(body.body for body in bodies):
+                if flag := _as_flag(node.condition, bodies):
+                    yield flag
+                elif any(body.body for body in bodies):
                     yield _around(node, bodies)
             case ir.While():
                 if node.condition != values.FALSE:
@@ -294,6 +301,16 @@ class Folder:
         body = self.sequence(loop.body, scope.inside(loop), known)
         if body.body:
             yield _around(loop, [body])
+
+
+def _as_flag(condition: Expr, bodies: list[Sequence]) -> ir.Tasklet | None:
+    """`flag = condition`, for `if condition: flag = 1 else: flag = 0`."""
+    match [items(body) for body in bodies]:
+        case [[ir.Tasklet(value=Const(value=1)) as yes], [ir.Tasklet(value=Const(value=0)) as no]]:
+            declared = any(body.containers for body in bodies)
+            if yes.target == no.target and not (yes.reduce or no.reduce or declared):
+                return yes.edit(value=values.coerce(condition, yes.target.dtype))
+    return None
 
 
 def _around(node: Node, bodies: list[Sequence]) -> Node:

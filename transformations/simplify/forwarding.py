@@ -1,4 +1,9 @@
-"""Builds a result in its final place, where it was built in a transient and then copied."""
+"""Builds a result in its final place, where it was built in a transient and then copied.
+
+local T[N]                      view T = Y[1, $0]
+Sort X -> T               ->    Sort X -> T
+map i:  Y[1, i] = T[i]
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Computes the elements of a transient where they are read, so that it need not be stored."""
+"""Computes the elements of a transient where they are read, so that it need not be stored.
+
+map i:  T[i] = 2*X[i]      ->    map i:  T[i] = 2*X[i]    # dead, and dropped later
+map j:  Y[j] = T[j] + 1          map j:  Y[j] = 2*X[j] + 1
+"""
 
 from __future__ import annotations
 
@@ -208,9 +212,11 @@ class Inliner:
             view = View(
                 self.names.fresh(f"{name}_view"), array.shape, array.dtype, source.container, source.indices
             )
-            self.views[view.name] = view
             memlets = (ir.Memlet(view.name, m.subset) if m.container == name else m for m in call.memlets)
-            return call.edit(memlets=tuple(memlets))
+            viewed, scope = call.edit(memlets=tuple(memlets)), Scope({view.name: view}, self.scope)
+            if all(_is_strided(viewed, x, scope) for x, m in call.connected.items() if m.container == name):
+                self.views[view.name] = view
+                return viewed
         return call
 
     def _into_prologue(self, call: ir.Call, stage: Stage) -> Node:
@@ -287,6 +293,14 @@ class Inliner:
         value = transform(stage.value, lambda e: held.get(e, e) if isinstance(e, Load) else e)
         b.emit(_substituted(node, replace(stage, value=value)))
         return b.result()
+
+
+def _is_strided(call: ir.Call, connector: str, scope: Scope) -> bool:
+    """Whether the footprint of an operand is evenly spaced in memory, and so needs no copy."""
+    if (footprint := call.node.footprint(connector)) is None:
+        return True
+    b = ir.Emitter(scope, Names(()))
+    return b.scope.layout(b.view("_footprint", call.connected[connector], *footprint).whole) is not None
 
 
 def _assigned(node: Node) -> frozenset[str]:

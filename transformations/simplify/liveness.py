@@ -1,4 +1,9 @@
-"""Removes what computes values that nothing will read."""
+"""Removes what computes values that nothing will read.
+
+T[0] = exp(x)    # never read          Y[0] = x
+Y[0] = 0                         ->
+Y[0] = x
+"""
 
 from __future__ import annotations
 

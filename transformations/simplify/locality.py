@@ -1,4 +1,9 @@
-"""Declares each transient as far in as its values live, with only the elements that are used there."""
+"""Declares each transient as far in as its values live, with only the elements that are used there.
+
+local T[M, N]                map i:
+map i:                 ->        local T[N]
+    ... T[i, j] ...              ... T[j] ...
+"""
 
 from __future__ import annotations
 
