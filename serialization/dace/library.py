@@ -13,7 +13,19 @@ import numpy as np
 
 from sdfg.errors import FormatError, Unsupported
 from sdfg.ir import Formula, LibraryNode
-from sdfg.library_nodes import Cholesky, Copy, Elementwise, Fill, Inverse, MatMul, Reduce, Solve, Transpose
+from sdfg.library_nodes import (
+    Cholesky,
+    Contract,
+    Copy,
+    Elementwise,
+    Fill,
+    Inverse,
+    MatMul,
+    Reduce,
+    Solve,
+    Transpose,
+)
+from sdfg.library_nodes.expansion import operand_container
 from sdfg.serialization.dace import model
 from sdfg.serialization.dace.cblas import multiply
 from sdfg.serialization.dace.frame import Frame
@@ -189,23 +201,12 @@ class LibraryCall:
             raise FormatError("each letter of the result must occur in an operand, and once in the result")
         self.target = conformed(self.frame, self.target, tuple(extents[letter] for letter in output))
         summed = [letter for letter in extents if letter not in output]
-        if (
-            len(terms) == 2
-            and len(summed) == 1
-            and all(summed[0] in t and len({*t}) == len(t) for t in terms)
-        ):
-            m, n = (next((x for x in output[::-1] if x not in other), None) for other in terms[::-1])
-            batch = [letter for letter in output if letter not in (m, n)]
-            left, right, self.target = (
-                window.arranged(term.index(x) if x and x in term else None for x in (*batch, *last))
-                for term, window, last in zip(
-                    (*terms, output),
-                    (*operands, self.target),
-                    ((m, *summed), (*summed, n), (m, n)),
-                    strict=True,
-                )
-            )
-            self.product(left, right, alpha, beta)
+        if len(terms) == 2 and summed and (self.wcr is None or beta == 0):
+            with self.result(self.target.shape) as result:
+                pairs = zip("ABY", (*operands, result), strict=True)
+                given = {name: operand_container(self.b, name, x.memlet(self.b)) for name, x in pairs}
+                node = Contract(f"{terms[0]},{terms[1]}->{output}", alpha=alpha, beta=beta)
+                node.expansions()["matmul"].function(node, self.b, **given)
             return
         b, dtype = self.b, self.target.array.dtype
         operands = [held(self.frame, w) if w.array.name == self.target.array.name else w for w in operands]

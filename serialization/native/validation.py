@@ -96,6 +96,8 @@ def _cause(error: ValidationError) -> str:
             if "additionalProperties" in rules and (unknown := [key for key in value if key not in known]):
                 return f"unknown key {quoted(unknown[0])}{suggestion(unknown[0], known)}"
             return f"the key {next(key for key in wanted if key not in value)!r} is missing"
+        case "enum" if not all(isinstance(x, str) for x in wanted):
+            return f"expected {' or '.join(map(str, wanted))}, not {quoted(value)}"
         case "enum":
             return f"{quoted(value)} is not known here{suggestion(quoted(value), wanted)}"
         case "const":

@@ -24,6 +24,7 @@ from tests.support import (
     random_array,
     triple_loop,
 )
+from tests.support.format_samples import SAMPLES
 from tests.support.gpu_cases import (
     GRAPHS,
     IMPLEMENTATIONS,
@@ -355,3 +356,12 @@ def test_pipelines_after_steps(step, shape):
     assert_close((graph.apply(step) if step else graph).compile("cuda")(a, b), expected)
     if step is None:
         assert_close(graph.lower(device(0).target(sdfg.Target("cuda"))).compile("cuda")(a, b), expected)
+
+
+def test_subgraphs_constants_contractions_and_folds():
+    graph, x = SAMPLES["composed"](), np.abs(random_array((70, 300, 3), "float32"))
+    for found, expected in zip(graph.compile("cuda")(x), graph.interpret(x), strict=True):
+        np.testing.assert_array_equal(found, expected)
+    a, b = random_array((5, 6, 7, 8), "float64"), random_array((9, 8, 4, 6), "float64", 1)
+    contraction = sdfg.jit(lambda a, b: np.einsum("aebf,dfce->abcd", a, b), target="cuda")
+    assert_close(contraction(a, b), contraction.function(a, b))

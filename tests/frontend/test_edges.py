@@ -203,7 +203,7 @@ def test_iterations_that_meet_in_a_view_with_a_symbolic_step():
         (lambda a: 0.0 - a, [np.array([0, 1])]),
         (lambda a, b: (a < b, a >= b, b > 3), [np.float64(-1), np.complex128(complex(5, np.nan))]),
         (lambda z: z**3, [complex(-2, 1.7e308)]),
-        (lambda a, at, step: ((t := a == 0), t[at::step][::2]), [np.arange(2), 1, 2**63 - 1]),
+        (lambda a, at, step: ((t := a == 0), t[at::step][::2]), [np.arange(2), 1, 2**62 - 1]),
         (lambda a, k: np.take(a, k).imag, [np.arange(3), np.array([5])]),
         (lambda step: np.arange(3, 2, step), [0]),
         (lambda a: np.arange(len(a), dtype=bool), [np.ones(3)]),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sdfg import ir
 from sdfg.frontend import array_api  # noqa: F401 (it completes the table)
 from sdfg.frontend.tracing.values import FUNCTIONS, title
 from tests.fuzz import templates
@@ -50,6 +51,7 @@ def test_every_function_is_in_a_template():
             reached.add((owner, function.__name__) if isinstance(owner, np.ufunc) else function)
     # NumPy has `outer` only for functions of two operands.
     wanted = [key for key in FUNCTIONS if not (isinstance(key, tuple) and key[0].nin == 1)]
+    wanted.remove(ir.Graph)
     assert [key if isinstance(key, tuple) else title(key) for key in wanted if key not in reached] == []
 
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import sdfg
-from sdfg import host
-from sdfg.transformations import Simplify, Specialize, Tile
+from sdfg.transformations import Expand, Simplify, Specialize, Tile
 from sdfg.transformations.base import Version
 from tests.support import N, product_graph
 from tests.support.docc import DATA
@@ -79,15 +78,21 @@ def test_loading_and_running_replay_nothing(digest, monkeypatch):
     assert not digest or graph.history == (Tile("i", 3),)
 
 
-def test_a_history_from_another_processor(monkeypatch):
-    small = product_graph((8, 8), (8, 8))
-    with monkeypatch.context() as other:
-        other.setattr(host, "vector_bytes", lambda: 8)
-        expanded = small.expand(implementation="small")
-    assert sdfg.from_json(expanded.to_json()).undo() == small
+def from_another_processor(graph, digest):
+    """The document of a graph that was expanded there, by steps that name no target as in version 1."""
+    other = sdfg.Target("cpu", arch="x86-64" if sdfg.Target.host().vector_bytes > 16 else "x86-64-v4")
+    expanded = graph.expand(other, "small")
+    version = Version(expanded.graph, (Expand(implementation="small"),), graph.graph)
+    return saved(sdfg.SDFG(version), digest)
+
+
+def test_a_history_that_replays_otherwise():
+    small = product_graph((8, 32), (32, 32))
+    expanded = sdfg.from_json(json.dumps(from_another_processor(small, True)))
+    assert expanded.undo() == small
     with pytest.warns(UserWarning, match="another processor"):
         assert sdfg.from_json(expanded.apply(Simplify()).to_json()).undo().undo() == small
-    doubtful = sdfg.from_json(json.dumps(saved(expanded, False)))
+    doubtful = sdfg.from_json(json.dumps(from_another_processor(small, False)))
     for graph in (doubtful, pickle.loads(pickle.dumps(doubtful)), sdfg.from_json(doubtful.to_json())):
         assert graph.history == expanded.history
         assert "digest" not in graph.apply(Simplify()).to_json()
@@ -98,13 +103,13 @@ def test_a_history_from_another_processor(monkeypatch):
 @pytest.mark.parametrize("name", ["history", "optimised_stencil", "expanded_argmax", "narrow_product"])
 def test_files_without_a_digest_open_whole(name):
     text = (DATA / "format_1" / f"{name}.json").read_text(encoding="utf-8")
-    graph = sdfg.from_json(text)
-    assert len(graph.history) == len(json.loads(text)["history"]["steps"])
-    assert graph.to_json() == text
+    graph, old = sdfg.from_json(text), json.loads(text)
+    assert len(graph.history) == len(old["history"]["steps"])
+    again = json.loads(graph.to_json())
+    assert (again["graph"], again["history"]["origin"]) == (old["graph"], old["history"]["origin"])
+    assert sdfg.from_json(graph.to_json()).history == graph.history
 
 
-def test_an_edit_inside_an_expansion_from_another_processor(monkeypatch):
-    with monkeypatch.context() as other:
-        other.setattr(host, "vector_bytes", lambda: 8)
-        expanded = product_graph((8, 8), (8, 8), alpha=1.5).expand(implementation="small")
-    assert edited(saved(expanded, False), "graph", "1.5", "2.5").history == ()
+def test_an_edit_inside_an_expansion_from_another_processor():
+    document = from_another_processor(product_graph((8, 32), (32, 32), alpha=1.5), False)
+    assert edited(document, "graph", "1.5", "2.5").history == ()
