@@ -74,9 +74,13 @@ class InitBarriers(HopperInstruction):
 @register
 @dataclass(frozen=True)
 class Arrive(HopperInstruction):
-    """Each of a role's `warps` arrives at a barrier."""
+    """Each of a role's `warps` arrives at a barrier.
+
+    If it is `early`, a warp does so without waiting for the others at the end of the map before it.
+    """
 
     warps: int
+    early: bool = False
 
     barrier: ClassVar[str] = "barrier"
 
@@ -87,6 +91,10 @@ class Arrive(HopperInstruction):
     @property
     def updates(self) -> tuple[str, ...]:
         return ("barrier",)
+
+    @property
+    def ends_threads(self) -> bool:
+        return self.early
 
     def evaluate(self, *_: object, **arrays: NDArray) -> None:
         arrays["barrier"] += self.warps

@@ -60,6 +60,11 @@ class Instruction(LibraryNode):
         """If it waits for asynchronous instructions: how many of the latest may still be running."""
         return None
 
+    @property
+    def ends_threads(self) -> bool:
+        """Whether it takes the place of the barrier that ends the map of threads just before it."""
+        return False
+
     def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
         return target.kind == "cpu"
 

@@ -160,6 +160,7 @@ class _Pipeline:
         self.layouts, (self.multipliers, self.finishers) = gpu.layouts(kernel), warps
         self.operands = _Ring(b, "operands", tiles[:2], stages[0], (2, self.multipliers))
         self.results = _Ring(b, "results", tiles[2:], stages[1], warps)
+        self.early = _is_finished_apart(kernel)
         # The stage whose product may still be running, or -1.
         self.in_use = Symbol(b.names.fresh("in_use"))
 
@@ -212,9 +213,25 @@ class _Pipeline:
                     ring.wait_until_full(b)
                 elif not gpu.has_instruction(node):
                     b.emit(node)
+            if stored:
+                b.library(hopper.Arrive(self.finishers, self.early), barrier=ring.vacant[ring.stage])
         if stored:
-            b.library(hopper.Arrive(self.finishers), barrier=ring.vacant[ring.stage])
             ring.advance(b)
+
+
+def _is_finished_apart(node: Node) -> bool:
+    """Whether all the other work is one map for each independent tile, so that its warps never meet."""
+    if not any(_is(x, TileStore) for x in ir.walk(node)):
+        return isinstance(node, ir.Assign) or all(
+            gpu.has_instruction(x) for x in ir.walk(node) if x.effects.writes
+        )
+    if isinstance(node, ir.For | ir.While):
+        return False
+    parts = list(items(node) if isinstance(node, ir.Sequence) else node.children)
+    if isinstance(node, ir.Sequence) and len(parts) > 1 and _is(parts[-2], TileStore):
+        own = {x.name for x in node.containers}
+        return gpu.is_threads(parts[-1]) and own.isdisjoint(parts[-1].effects.writes) and len(parts) == 2
+    return all(map(_is_finished_apart, parts))
 
 
 def _follow(b: Emitter, node: Node, role: Role) -> bool:

@@ -360,7 +360,8 @@ def test_pipelines_after_steps(step, shape):
 
 def test_subgraphs_constants_contractions_and_folds():
     graph, x = SAMPLES["composed"](), np.abs(random_array((70, 300, 3), "float32"))
-    for found, expected in zip(graph.compile("cuda")(x), graph.interpret(x), strict=True):
+    y = np.zeros((70, 300), "float32")
+    for found, expected in zip(graph.compile("cuda")(x, y), graph.interpret(x, y), strict=True):
         np.testing.assert_array_equal(found, expected)
     a, b = random_array((5, 6, 7, 8), "float64"), random_array((9, 8, 4, 6), "float64", 1)
     contraction = sdfg.jit(lambda a, b: np.einsum("aebf,dfce->abcd", a, b), target="cuda")

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from sdfg import ir
@@ -18,8 +19,9 @@ from sdfg.codegen.cuda.vectors import print_vectors
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
 from sdfg.ir import Array, Map, Scope, describe
+from sdfg.ir.instruction import Instruction
 from sdfg.ir.nests import scope_inside
-from sdfg.ir.traverse import evaluated, scoped_children
+from sdfg.ir.traverse import evaluated, items, scoped_children
 from sdfg.symbolic import Index, as_expr, dtypes, index, loads
 from sdfg.symbolic.bounds import constant_bound
 from sdfg.symbolic.operations import identity
@@ -213,7 +215,8 @@ class KernelPrinter(DevicePrinter):
             else:
                 room = f"({storage_type(task.target.dtype)} *)(sdfg_shared + {self.reserve(16 * gpu.WARP)})"
                 self.line(f"{c_name(name)} = sdfg_block_total({arguments}, {room});")
-        self.line(team.sync)
+        if not _is_ended_by_instruction(maps[0], scope):
+            self.line(team.sync)
 
     def _prepare_barriers(self, maps: list[Map], scope: Scope, team: Team) -> bool:
         """Choose the code of the barriers in a nest. Returns whether some threads may have no iteration."""
@@ -287,6 +290,12 @@ class KernelPrinter(DevicePrinter):
         super().contents(node, scope)
         if self.team:
             self.team.scalars.difference_update(item.name for item in node.containers)
+
+
+def _is_ended_by_instruction(threads: Map, scope: Scope) -> bool:
+    siblings = items(scope.owner) if isinstance(scope.owner, ir.Sequence) else []
+    after = (x.node for before, x in pairwise(siblings) if before is threads and isinstance(x, ir.Call))
+    return any(isinstance(node, Instruction) and node.ends_threads for node in after)
 
 
 def _is_copied(array: Array, declarer: ir.Sequence) -> bool:
