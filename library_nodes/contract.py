@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+import string
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, ClassVar
@@ -15,9 +16,23 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.library import register
-from sdfg.library_nodes.matmul.product import SumOfProducts
-from sdfg.library_nodes.operators import Axis, Roles, around, continues, emit_product, over, weights
-from sdfg.symbolic import Index, Load, as_dtype, dtypes, index
+from sdfg.library_nodes.expansion import operand_container
+from sdfg.library_nodes.matmul.cpu.tiled import emit_sums, sums_of
+from sdfg.library_nodes.matmul.problem import fused
+from sdfg.library_nodes.matmul.product import SumOfProducts, is_small
+from sdfg.library_nodes.operators import (
+    Axis,
+    Roles,
+    Wiring,
+    around,
+    continues,
+    emit_product,
+    in_memory_order,
+    over,
+    weights,
+)
+from sdfg.symbolic import DType, Index, Load, Scalar, as_dtype, cast, dtypes, index
+from sdfg.target import Target
 
 _TERM = r"([A-Za-z]*(?:\.\.\.)?[A-Za-z]*)"
 
@@ -27,13 +42,15 @@ _TERM = r"([A-Za-z]*(?:\.\.\.)?[A-Za-z]*)"
 class Contract(SumOfProducts):
     """`Y = alpha * einsum(subscripts, A, B) + beta * Y`, for subscripts such as "bij,bjk->bik".
 
-    An axis of an input whose extent is the literal 1 broadcasts. It becomes one MatMul, which reads the
-    operands where they lie if their strides allow that, and else from a copy.
+    An axis of an input whose extent is the literal 1 broadcasts. It becomes a MatMul if the strides
+    merge its axes into matrices. Else a CPU packs its operands from where they lie, and a GPU copies them.
     """
 
     subscripts: str
 
-    decomposition: ClassVar[str] = "matmul"
+    decomposition: ClassVar[str] = "auto"
+    takes_prologue: ClassVar[tuple[str, ...]] = ("A", "B")
+    takes_epilogue: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,6 +91,11 @@ class Contract(SumOfProducts):
     def indexing(self, *_: object, **operands: Container) -> Indexing:
         return Indexing(self.terms, "sum" if self.beta == 0 else None)
 
+    def is_notation(self, target: Target, scope: ir.Scope, call: ir.Call) -> bool:
+        b = Emitter(scope, ir.Names(call.effects.reads | call.effects.writes | call.effects.uses), target)
+        operands = {name: operand_container(b, "_operand", x) for name, x in call.connected.items()}
+        return _best(self, b, operands) is not _tiled
+
     def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)
 
@@ -93,18 +115,59 @@ class Contract(SumOfProducts):
         )
 
 
-@Contract.expansion("matmul")
-def _matmul(node: Contract, b: Emitter, /, **operands: Container) -> None:
+def emit_contraction(b: Emitter, roles: Roles, target: Load, alpha: Scalar, beta: Scalar, acc: DType) -> None:
+    """Emit `target = alpha * sum(left * right) + beta * target` as a Contract, for linear elements."""
+    axes = [*roles.batch, *roles.summed]
+    if len(axes) > len(string.ascii_letters):
+        raise InvalidGraph("it has more axes than there are letters")
+    letters, terms, memlets = dict(zip(axes, string.ascii_letters, strict=False)), [], []
+    for load in (roles.left, roles.right, target):
+        assert isinstance(load, Load)
+        wiring = Wiring(in_memory_order(load, [x for x in axes if x.name in load.symbols]), b.names)
+        memlets.append(wiring.memlet(load, whole_rank=True))
+        terms.append("".join(letters[axis] for axis in wiring.axes))
+        for view in wiring.views:
+            b.declare(view)
+    node = Contract("{},{}->{}".format(*terms), alpha=alpha, beta=beta, acc_dtype=acc)
+    node.validate(**b.scope.operands(call := ir.Call(node, tuple(memlets))))
+    b.emit(call)
+
+
+def _roles(node: Contract, b: Emitter, operands: Mapping[str, Container]) -> tuple[Roles, Load, list[Index]]:
+    """The axes by their roles, the element of the result, and the subscripts that this has in Y."""
     labels = node.labels(operands)
     axes = {label: Axis(b.names.fresh("t"), extent) for label, extent in node.extents(operands).items()}
     moving = [axis for axis in axes.values() if axis.extent != 1]
-    inside = over(b.scope, moving)
+    inside, elements = over(b.scope, moving), []
+    for name in "ABY":
+        pairs = zip(labels[name], operands[name].shape, strict=True)
+        load = operands[name].at(*(0 if extent == 1 else axes[label].symbol for label, extent in pairs))
+        elements.append(resolved if weights(resolved := inside.resolve(load), moving) is not None else load)
+    return Roles.of(moving, elements[2], *elements[:2]), elements[2], list(load.indices)
 
-    def elements() -> Iterator[Load]:
-        for name in "ABY":
-            pairs = zip(labels[name], operands[name].shape, strict=True)
-            load = operands[name].at(*(0 if extent == 1 else axes[label].symbol for label, extent in pairs))
-            yield resolved if weights(resolved := inside.resolve(load), moving) is not None else load
+
+def _best(node: Contract, b: Emitter, operands: Mapping[str, Container]) -> Callable[..., None]:
+    roles, target, _ = _roles(node, b, operands)
+    if b.target.kind == "cuda" or roles.is_matrices(target, b.scope):
+        return _matmul
+    merged = roles._replace(rows=[], columns=[]).is_matrices(target, b.scope)
+    if not (roles.rows and roles.columns):
+        return _matmul if merged else _loops
+    return (
+        _matmul
+        if merged and is_small(roles.columns[-1].extent, index.multiply(*(x.extent for x in roles.summed)))
+        else _tiled
+    )
+
+
+@Contract.expansion("auto")
+def _auto(node: Contract, b: Emitter, /, **operands: Container) -> None:
+    _best(node, b, operands)(node, b, **operands)
+
+
+@Contract.expansion("matmul")
+def _matmul(node: Contract, b: Emitter, /, **operands: Container) -> None:
+    roles, target, _ = _roles(node, b, operands)
 
     def summable(load: Any) -> Load:
         """An operand in which the summed axes continue each other."""
@@ -116,9 +179,29 @@ def _matmul(node: Contract, b: Emitter, /, **operands: Container) -> None:
         b.emit(around(own, ir.Tasklet(packed := copy.at(*(axis.symbol for axis in own)), load), b.names))
         return packed
 
-    left, right, target = elements()
-    roles = Roles.of(moving, target, left, right)
+    acc = node.accumulator(roles.left.dtype, roles.right.dtype)
     roles = roles._replace(left=summable(roles.left), right=summable(roles.right))
-    emit_product(
-        b, roles, target, node.alpha, node.beta, node.accumulator(left.dtype, right.dtype), merge=True
-    )
+    emit_product(b, roles, target, node.alpha, node.beta, acc, merge=True)
+
+
+@Contract.expansion("tiled", "cpu")
+def _tiled(node: Contract, b: Emitter, /, **operands: Container) -> None:
+    (roles, _, at), p = _roles(node, b, operands), node.scaled(b, *(operands[name] for name in "ABY"))
+    batch = [axis for axis in roles.batch if axis not in (*roles.rows, *roles.columns)]
+    axes = {"batch": batch, "rows": roles.rows, "columns": roles.columns, "terms": roles.summed}
+    emit_sums(b, sums_of(p, axes, at, cast(roles.left, p.acc), cast(roles.right, p.acc)))
+
+
+@Contract.expansion("loops")
+def _loops(node: Contract, b: Emitter, /, **operands: Container) -> None:
+    """The sums grow in an array, so that the optimiser is free to order the loops."""
+    (roles, target, at), p = _roles(node, b, operands), node.scaled(b, *(operands[name] for name in "ABY"))
+    total = target
+    if (p.alpha, p.beta, p.acc) != (1, 0, target.dtype):
+        sums = b.local("sums", [x.extent for x in roles.batch], p.acc, b.scope.array(p.Y.name).storage, False)
+        total = sums.at(*(axis.symbol for axis in roles.batch))
+    b.emit(around(roles.batch, ir.Tasklet(total, cast(0, p.acc)), b.names))
+    term = ir.Tasklet(total, fused(cast(roles.left, p.acc), cast(roles.right, p.acc), total))
+    b.emit(around(roles.batch, around(roles.summed, term, b.names, ir.For), b.names))
+    if total != target:
+        b.emit(around(roles.batch, ir.Tasklet(target, p.finished(tuple(at), total)), b.names))

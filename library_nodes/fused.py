@@ -6,7 +6,7 @@ for i: Y[i] = total / 3    ->    for i: Y[i] = epilogue(total / 3, bias[i])
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -126,7 +126,8 @@ def with_formula(node: LibraryNode, connector: str, formula: Formula) -> Library
 def _auto(node: Fused, b: Emitter, /, **operands: Container) -> None:
     """The node's own expansion, with the formula at each access; or if that cannot be, before or after it."""
     own, extras = node.inner(operands)[node.connector], [operands[name] for name in node.extras]
-    held = Array(b.names.fresh(own.name), own.shape, own.dtype)
+    # The storage tells the expansion that these elements are in no memory.
+    held = Array(b.names.fresh(own.name), own.shape, own.dtype, storage="register")
     scope = ir.Scope({held.name: held}, b.scope)
     given = {name: held if name == own.name else operands[name] for name in node.node.connectors}
     body = expanded_once(ir.emit.connect(node.node, given), scope, b.names, b.target)
@@ -153,7 +154,7 @@ def _auto(node: Fused, b: Emitter, /, **operands: Container) -> None:
         }:
             b.emit(fused)
             return
-    b.declare(held)
+    b.declare(replace(held, storage="host"))
     inputs = dict(zip(dict(node.formula.parameters), [held] * node.is_epilogue + extras, strict=True))
     apart = ir.emit.connect(
         Elementwise(node.formula), inputs | {"Y": operands[own.name] if node.is_epilogue else held}

@@ -7,6 +7,7 @@ Y[i, j] += A[i, k] * B[k, j]         ->    MatMul A=A, B=B -> Y
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise, permutations
 from typing import Any, NamedTuple
 
 from sdfg import ir
@@ -83,6 +84,26 @@ def weights(load: Expr, axes: Sequence[Axis]) -> list[tuple[tuple[Index, ...], I
         return None
     found = [index.linear(subscript, [axis.symbol for axis in axes]) for subscript in load.indices]
     return None if None in found else [row for row in found if row]
+
+
+def slides(value: Expr, axes: Sequence[Axis]) -> bool:
+    """Whether an element is one of a sliding window: two axes move it along one subscript, and may meet."""
+    rows = weights(value, axes) or ()
+    for factors, _ in rows:
+        steps = [
+            (abs(x) if isinstance(x, int) else x, axis)
+            for x, axis in zip(factors, axes, strict=True)
+            if x != 0
+        ]
+        for (small, axis), (large, other) in permutations(steps, 2):
+            reach = small * axis.extent
+            if isinstance(small, int) and isinstance(large, int):
+                meets = small <= large and not (isinstance(reach, int) and reach <= large)
+            else:
+                meets = small == large or (len(rows) > 1 and isinstance(small, int) and reach != large)
+            if meets and other.extent != 1:
+                return True
+    return False
 
 
 class NoFormula(Exception):
@@ -230,6 +251,20 @@ class Roles(NamedTuple):
         rows, columns = ([x for x in free if x.name in side.symbols] for side in (left, right))
         summed = in_memory_order(left, [axis for axis in axes if axis not in kept])
         return Roles(left, right, kept, rows, columns, summed)
+
+    def is_matrices(self, target: Load, scope: Scope) -> bool:
+        """Whether rows, columns and terms each merge into one axis, so that BLAS could do the work."""
+        sides = (
+            (self.rows, (self.left, target)),
+            (self.columns, (self.right, target)),
+            (self.summed, self[:2]),
+        )
+        return not any(slides(x, [*self.batch, *self.summed]) for x in self[:2]) and all(
+            isinstance(load, Load) and continues(load, *pair, scope)
+            for axes, own in sides
+            for pair in pairwise(axes)
+            for load in own
+        )
 
 
 def emit_product(

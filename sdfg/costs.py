@@ -43,6 +43,9 @@ TRANSPOSE_TILE = 32
 # The most bytes of one transient, and of all in a function, that are kept on the stack.
 STACK_EACH, STACK_TOTAL = 32 * 1024, 96 * 1024
 
+# Our own kernel beats BLAS if a product has the first many columns, and an extent below the second.
+TILED_EXTENTS = 12, 480
+
 # Threads. Less work than this, in all or for each thread, never repays waking a team.
 WORTH_THREADS, WORTH_EACH_THREAD = 40_000, 4000
 # An iteration with more work than this can keep a team busy by itself.

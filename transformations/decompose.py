@@ -22,7 +22,7 @@ from sdfg.transformations.base import Transformation, register
 @register
 @dataclass(frozen=True, repr=False)
 class Decompose(Transformation):
-    """Turn elementwise nodes into maps and contractions into MatMul, and inline subgraphs.
+    """Turn elementwise nodes into maps and contractions of matrices into MatMul, and inline subgraphs.
 
     On a CPU, a large subgraph that is called from several places is left, to be compiled once.
     """
@@ -33,25 +33,35 @@ class Decompose(Transformation):
         target = as_target(self.target)
         while True:
             calls = [node for node in ir.walk(graph.body) if isinstance(node, ir.Call)]
+            pending = [x for x in filter(_has_decomposition, calls) if _is_notation(x, graph, target)]
             callees = Counter(inner for call in calls for inner in call.node.graphs)
             large = {x for x, count in callees.items() if (count - 1) * x.size > costs.INLINED_NODES}
-            pending = [*filter(_is_notation, calls)]
             if not pending:
                 return graph
             shared = {x.id for x in pending if not (x.implementation or large.isdisjoint(x.node.graphs))}
             if shared and target.kind == "cpu":
                 graph = graph.edit(map_nodes(graph.body, partial(_as_function, shared)))
             else:
-                graph = expand(graph, target, only=_is_notation, decompose=True)
+                graph = expand(
+                    graph, target, only=partial(_is_among, {x.id for x in pending}), decompose=True
+                )
 
     @classmethod
     def candidates(cls, graph: ir.Graph) -> Iterator[Decompose]:
-        if any(isinstance(node, ir.Call) and _is_notation(node) for node in ir.walk(graph.body)):
+        if any(isinstance(node, ir.Call) and _has_decomposition(node) for node in ir.walk(graph.body)):
             yield cls()
 
 
-def _is_notation(call: ir.Call) -> bool:
+def _has_decomposition(call: ir.Call) -> bool:
     return call.node.decomposition is not None and call.implementation in (None, call.node.decomposition)
+
+
+def _is_notation(call: ir.Call, graph: ir.Graph, target: Target) -> bool:
+    return not call.node.has_own_schedule or call.node.is_notation(target, graph.scope_of(call.id), call)
+
+
+def _is_among(ids: set[int], call: ir.Call) -> bool:
+    return call.id in ids
 
 
 def _as_function(ids: set[int], node: ir.Node) -> ir.Node:

@@ -1,4 +1,4 @@
-"""What lowered code asks of the process on a CPU: threads, and the time."""
+"""What lowered code asks of the process on a CPU: threads, the time, and its cache."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
-from sdfg.ir import Container
+from sdfg.ir import Container, Emitter
 from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.symbolic import Index
@@ -53,6 +53,11 @@ class ThreadCount(Query):
         yield f"*{c.pointer('Y')} = {choose}({c.index(self.operations)}, {c.index(self.iterations)});"
 
 
+@ThreadCount.expansion("loops")
+def _one(node: ThreadCount, b: Emitter, Y: Container) -> None:
+    b.assign(Y, 1)
+
+
 @register
 @dataclass(frozen=True)
 class Clock(Query):
@@ -65,3 +70,26 @@ class Clock(Query):
 
     def code(self, c: Site) -> Iterator[str]:
         yield f"*{c.pointer('Y')} = sdfg_now();"
+
+
+@register
+@dataclass(frozen=True)
+class Prefetch(Instruction):
+    """Starts to bring the element X into the cache."""
+
+    has_state: ClassVar[bool] = True
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("X",)
+
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
+        """No value changes."""
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"__builtin_prefetch({c.pointer('X')});"
+
+
+@Prefetch.expansion("loops")
+def _nothing(node: Prefetch, b: Emitter, X: Container) -> None:
+    """Where there is no such instruction, nothing is missed."""

@@ -49,6 +49,9 @@ class SumOfProducts(LibraryNode):
     beta: Scalar = 0
     acc_dtype: DType | None = None
 
+    has_own_schedule: ClassVar[bool] = True
+    has_scaling: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         factors = (x[()] if isinstance(x, Container) else x for x in (self.alpha, self.beta))
         normalise(self, **dict(zip(("alpha", "beta"), map(as_scalar, factors), strict=True)))
@@ -70,6 +73,18 @@ class SumOfProducts(LibraryNode):
         """The dtype of the sums, for operands of the dtypes `a` and `b`."""
         promoted = dtypes.promote(a, b)
         return self.acc_dtype or (dtypes.FLOAT32 if promoted in dtypes.HALF else promoted)
+
+    def scaled(self, b: Emitter, left: Container, right: Container, result: Container) -> Problem:
+        """The problem with this node's factors and accumulator."""
+        factors = []
+        for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
+            if isinstance(factor, Expr) and factor.reads and b.target.kind == "cpu":
+                # Read once, since it may be an element of Y.
+                held = b.local(name, (), factor.dtype, zeroed=False).at()
+                b.assign(held, factor)
+                factor = held
+            factors.append(factor)
+        return Problem(left, right, result, self.accumulator(left.dtype, right.dtype), factors[0], factors[1])
 
     def check_dtypes(self, a: DType, b: DType, result: DType) -> None:
         """Refuse a conversion that would drop a fraction or an imaginary part."""
@@ -105,8 +120,6 @@ class SumOfProducts(LibraryNode):
 class Product(SumOfProducts):
     """The base of the products of matrices, which share their expansions."""
 
-    has_own_schedule: ClassVar[bool] = True
-
     def matrices(self, b: Emitter, **operands: Container) -> Iterable[Container]:
         """A, B and Y with the shapes that Problem describes."""
         raise NotImplementedError
@@ -114,15 +127,7 @@ class Product(SumOfProducts):
     def problem(self, b: Emitter, **operands: Container) -> Problem:
         """Emit the views through which an expansion sees the operands."""
         left, right, result = self.matrices(b, **operands)
-        factors = []
-        for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
-            if isinstance(factor, Expr) and factor.reads and b.target.kind == "cpu":
-                # Read once, since it may be an element of Y.
-                held = b.local(name, (), factor.dtype, zeroed=False).at()
-                b.assign(held, factor)
-                factor = held
-            factors.append(factor)
-        return Problem(left, right, result, self.accumulator(left.dtype, right.dtype), factors[0], factors[1])
+        return self.scaled(b, left, right, result)
 
 
 def flops(batch: tuple[Index, ...], m: Index, n: Index, k: Index) -> Index:

@@ -109,6 +109,8 @@ class LibraryNode(Node):
     takes_prologue: ClassVar[tuple[str, ...]] = ()
     # Whether the elementwise consumers of its one output may be moved into the node.
     takes_epilogue: ClassVar[bool] = False
+    # Whether it gives `alpha * (a sum of products of A and B) + beta * Y`, with those fields and connectors.
+    has_scaling: ClassVar[bool] = False
     # The expansion that only restates it in simpler IR, if one does. The optimiser begins with that.
     decomposition: ClassVar[str | None] = None
 
@@ -210,6 +212,10 @@ class LibraryNode(Node):
     def evaluate(self, *_: Any, **arrays: Any) -> None:
         """Write the outputs in place, with NumPy. The fields hold numbers by now."""
         raise Unsupported(f"{type(self).__name__} has no evaluate method, so it cannot be interpreted")
+
+    def is_notation(self, target: Target, scope: Any, call: Any) -> bool:
+        """Whether this Call, in this Scope, is better decomposed than left to its own schedule."""
+        return self.decomposition is not None
 
     def is_leaf(self, target: Target, scope: Any, call: Any) -> bool:
         """Whether the back end for `target` prints this Call, in this Scope, as it stands."""

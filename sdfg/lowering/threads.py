@@ -94,7 +94,8 @@ def _serial(loop: Loop) -> Loop:
 
 def _team(b: Emitter, loop: Loop, work: Index, count: Index) -> Index:
     size = b.local("team", (), "int64", zeroed=False)
-    b.library(ThreadCount(work, count, any(isinstance(n, ir.Call) for n in ir.walk(loop))), Y=size)
+    calls = any(isinstance(x, ir.Call) and not x.node.has_state for x in ir.walk(loop))
+    b.library(ThreadCount(work, count, calls), Y=size)
     return counter(b, "threads", size.at())
 
 

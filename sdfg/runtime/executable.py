@@ -120,8 +120,10 @@ class Executable:
         if len(self.spent) > 1000:
             self.spent.clear()
         sizes, large = self._sizes.worth_fixing(symbols) if self.options.optimize else ((), False)
-        if sizes:
-            self.spent[variant := Variant(layouts, sizes)] += self.work(symbols)
+        own_kernels = self.options.optimize and self.options.target.kind == "cpu" and not layouts
+        tiled = self._sizes.worth_tiling(symbols) if own_kernels else ()
+        if sizes or tiled:
+            self.spent[variant := Variant(layouts, sizes, tiled)] += self.work(symbols)
             if self._has(variant, large or self.spent[variant] >= self.build_cost):
                 return Choice(variant, copied)
             pending = variant if len(self.builds) < MAX_VARIANTS else None

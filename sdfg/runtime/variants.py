@@ -1,4 +1,4 @@
-"""What a build can be specialised to: the layouts of the arguments, and small sizes."""
+"""What a build can be specialised to: the arguments' layouts, small sizes, and the kernel of a product."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from sdfg import ir
 from sdfg.ir import Array, Graph
+from sdfg.library_nodes.matmul.cpu.auto import beats_blas, suits
 from sdfg.library_nodes.matmul.node import product_of
 from sdfg.library_nodes.matmul.product import MAX_SMALL, is_small
 from sdfg.symbolic import Index, Symbol, evaluate, free_symbols, index, loads
@@ -32,10 +33,11 @@ class Strided(Protocol):
 
 
 class Variant(NamedTuple):
-    """Strides for some arguments, and values for some symbols."""
+    """Strides for some arguments, values for some symbols, and the ids of products for our own kernel."""
 
     layouts: Layouts = ()
     sizes: Sizes = ()
+    tiled: tuple[int, ...] = ()
 
     def applied(self, graph: Graph) -> Graph:
         """The graph, specialised."""
@@ -47,10 +49,12 @@ class Variant(NamedTuple):
             for item in graph.arguments
         )
         graph = graph.edit(arguments=arguments)
+        for id in self.tiled:
+            graph = graph.replace(id, graph.node(id).edit(implementation="tiled"))
         return graph.substitute(dict(self.sizes)) if self.sizes else graph
 
     def __str__(self) -> str:
-        parts = [f"{name} = {value}" for name, value in self.sizes]
+        parts = [f"{name} = {value}" for name, value in self.sizes] + ["tiled products"] * bool(self.tiled)
         return (
             ", ".join(parts + [f"{name} with strides {strides}" for name, strides in self.layouts])
             or "any size"
@@ -130,22 +134,30 @@ def _depends_only_on(value: Index, names: frozenset[str]) -> bool:
 
 
 class SizePolicy:
-    """Says which symbols of a graph are worth fixing, when they are small."""
+    """Says what is worth another build of a graph, for the sizes of a call."""
 
     def __init__(self, graph: Graph) -> None:
         self._free = frozenset(graph.symbols) - graph.body.effects.assigns
         self._products: list[_Product] = []
+        self._tileable: dict[int, _Product] = {}
         loops = False
         for node, scope in ir.walk_scoped(graph.body, graph.scope):
             if isinstance(node, ir.Call) and (product := _product(node, scope, self._free)):
                 self._products += [product] * (
                     node.implementation != "blas" and product not in self._products
                 )
+                if node.implementation is None and suits(node, scope):
+                    self._tileable[node.id] = product
             else:
                 loops |= isinstance(node, ir.Tasklet | ir.Call)
         # Short loops are unrolled and vectorised once their length is known.
         extents = (extent for array in graph.arrays.values() if not array.flat for extent in array.shape)
         self._extents = sorted(free_symbols(*extents)) if loops else []
+
+    def worth_tiling(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
+        """The ids of the products for which our own kernel beats BLAS."""
+        own = self._tileable.items()
+        return tuple(id for id, x in own if beats_blas(*(evaluate(value, symbols) for value in x[:4])))
 
     def worth_fixing(self, symbols: Mapping[str, int]) -> tuple[Sizes, bool]:
         """The values to fix, and whether the call holds a large batch of small products."""

@@ -78,8 +78,15 @@ def _gather_products(run: Run) -> None:
     products = {call.id: product_of(call.node) for call in filter(None, map(as_producer, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if not node or 1 not in (node.m, node.n)]
-    for id in [None] if large and len(large) == len(products) else large:
+    fused = [
         run.apply_checking(FuseEpilogue, node=id)
+        for id in ([None] if large and len(large) == len(products) else large)
+    ]
+    # A product that now adds to its result may be one with the loops around it, as in a convolution.
+    adding = (x for x in _calls(run.graph) if x.node.has_scaling and x.node.updates)
+    again = any(fused) and any(run.graph.scope_of(call.id).loops for call in adding)
+    if again and run.apply_checking(LiftMatMul, dots=False, pinned=False):
+        run.apply_checking(FuseEpilogue)
 
 
 def _open_nodes(run: Run, target: Target) -> bool:

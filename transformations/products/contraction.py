@@ -13,7 +13,16 @@ from sdfg import ir
 from sdfg.analysis.regions import BoxAccess, disjoint, hull
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Emitter, Names, Scope
-from sdfg.library_nodes.operators import Axis, Roles, continues, emit_product, in_memory_order, weights
+from sdfg.library_nodes.contract import emit_contraction
+from sdfg.library_nodes.operators import (
+    Axis,
+    Roles,
+    continues,
+    emit_product,
+    in_memory_order,
+    slides,
+    weights,
+)
 from sdfg.symbolic import (
     Const,
     DType,
@@ -258,12 +267,7 @@ class Factored:
 
     def slides(self) -> bool:
         """Whether the rows of an operand overlap, as in a convolution."""
-        for value in self.roles[:2]:
-            for factors, _ in weights(value, self.contraction.axes) or ():
-                used = [factor for factor in factors if factor != 0]
-                if len({*used, *(-factor for factor in used)}) < 2 * len(used):
-                    return True
-        return False
+        return any(slides(value, self.contraction.axes) for value in self.roles[:2])
 
     def unscaled_if_empty(self, scope: Scope) -> Factored:
         """The form for terms that are scaled one by one: a sum of none is 0, even if alpha is not finite."""
@@ -283,8 +287,12 @@ class Factored:
         if self.rank < 2 and not all(continues(x, *pair, b.scope) for pair in pairs for x in (left, right)):
             raise NoProduct("it sums over several indices that do not combine into one")
         roles, beta = self.roles._replace(left=left, right=right), int(not self.contraction.fresh)
+        target = self.contraction.target
         try:
-            emit_product(b, roles, self.contraction.target, self.alpha, beta, self.acc)
+            if self.rank == 2 and not roles._replace(rows=[], columns=[]).is_matrices(target, b.scope):
+                emit_contraction(b, roles, target, self.alpha, beta, self.acc)
+            else:
+                emit_product(b, roles, target, self.alpha, beta, self.acc)
         except InvalidGraph as error:
             raise NoProduct(str(error)) from None
         return b.result()

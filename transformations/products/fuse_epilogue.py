@@ -17,7 +17,7 @@ from sdfg.analysis.regions import Regions, contains
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Call, Graph, Names, Node, Scope, Sequence
 from sdfg.ir.traverse import items, map_inner, with_items
-from sdfg.library_nodes.matmul.node import MatMul, product_of
+from sdfg.library_nodes.matmul.node import product_of
 from sdfg.library_nodes.operators import Axis, NoFormula, Wiring, operand, over
 from sdfg.symbolic import Const, Expr, Load, Op, as_expr, coerce, dtypes, loads, substitute, transform
 from sdfg.transformations.base import Transformation, register
@@ -27,7 +27,6 @@ from sdfg.transformations.products.subscripts import (
     element,
     exists,
     fused_value,
-    matmul_of,
     scaled,
     shape_of,
     spans_of,
@@ -229,7 +228,9 @@ class _Fusion:
                 memlet = wiring.memlet(target, whole_rank=True)
             call = call.edit(memlets=(*call.memlets[:-1], memlet))
         try:
-            return (product and self._linear(call, matmul_of(call))) or self._with_epilogue(call, wiring)
+            if call.node.has_scaling and (linear := self._linear(call, call.node)):
+                return ir.sequence(linear, containers=wiring.views) if wiring.views else linear
+            return self._with_epilogue(call, wiring)
         except InvalidGraph as error:
             raise _refuse(call, str(error)) from None
 
@@ -242,11 +243,11 @@ class _Fusion:
             self.outer.array(x.container).name in own for x in loads(factor)
         )
 
-    def _linear(self, call: Call, node: MatMul) -> Node | None:
+    def _linear(self, call: Call, node: Any) -> Node | None:
         """The product with alpha and beta alone, if the consumer only scales it and adds it to its target."""
         value, target, product = self.value, self.target, self.product
         acc = node.accumulator(*(self.outer[memlet.container].dtype for memlet in call.memlets[:2]))
-        if node.epilogue or node.beta != 0 or not acc == product.dtype == target.dtype != "bool":
+        if node.fused(self.output) or node.beta != 0 or not acc == product.dtype == target.dtype != "bool":
             return None
 
         def with_factors(alpha: Any, beta: Any) -> Call:

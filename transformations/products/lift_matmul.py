@@ -7,7 +7,7 @@ map i, j:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,8 @@ from sdfg.errors import Refused
 from sdfg.ir import Array, Call, Graph, Memlet, Names, Node, Scope, Sequence, Tasklet
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import is_gpu_map, items, map_bodies, map_loads, map_nodes, with_items
-from sdfg.library_nodes.operators import Axis, over
+from sdfg.library_nodes.matmul.node import product_of
+from sdfg.library_nodes.operators import UNIT, Axis, over
 from sdfg.symbolic import Index, Load, as_expr, cast, free_symbols, loads, substitute, transform
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.products.contraction import Contraction, Factored, NoProduct, added_term, extent_of
@@ -37,9 +38,10 @@ _MAX_ACCESSES = 200
 class LiftMatMul(Transformation):
     """Replace each product that is written as loops, or as a sum over a multiplication, by a MatMul.
 
-    Products that loops repeat over rows or a batch become one product. Sums may be reordered, and
-    the graph is simplified on the way. Without `dots`, products of two vectors are left as they are.
-    `checked` is as for Simplify. Without `pinned`, loops that were scheduled already are left as they are.
+    It is a Contract if its terms do not lie at even steps, as in a convolution. Products that loops repeat
+    over rows or a batch become one product. Sums may be reordered, and the graph is simplified on the way.
+    Without `dots`, products of two vectors are left as they are. `checked` is as for Simplify. Without
+    `pinned`, loops that were scheduled already are left as they are.
     """
 
     dots: bool = True
@@ -83,7 +85,11 @@ def may_hold_product(graph: Graph) -> bool:
 
     def inside(node: Node) -> bool:
         term = added_term(node) if isinstance(node, Tasklet) else None
-        return bool(as_matmul(node)) or (term is not None and len({x for x in loads(term) if x.indices}) > 1)
+        return (
+            _is_contraction(node)
+            or bool(as_matmul(node))
+            or (term is not None and len({x for x in loads(term) if x.indices}) > 1)
+        )
 
     return any(
         (isinstance(node, Sequence) and any(map(_may_be_sum, items(node))))
@@ -93,7 +99,14 @@ def may_hold_product(graph: Graph) -> bool:
 
 
 def _may_be_sum(node: Node) -> bool:
-    return isinstance(node, Call) and bool(node.node.takes_prologue)
+    return isinstance(node, Call) and bool(node.node.takes_prologue) and not node.node.has_own_schedule
+
+
+def _is_contraction(node: Node) -> bool:
+    if not isinstance(node, Call) or node.implementation or product_of(node.node):
+        return False
+    plain = not any(x.reads for x in ir.expressions_in(node.memlets))
+    return node.node.has_scaling and node.node.is_trusted and plain
 
 
 @dataclass(frozen=True)
@@ -153,9 +166,9 @@ class _Lifter:
             if any(len(x.shape) >= len(contraction.axes) for x in nest.containers if isinstance(x, Array)):
                 raise NoProduct("an intermediate value would have to be stored for every term")
             general = (call := as_matmul(nest.origin)) and 1 not in matmul_of(call).shape_y[-2:]
-            if general and nest.containers:
+            if (general or _is_contraction(nest.origin)) and nest.containers:
                 raise NoProduct("each of its results would have to be stored, for little gain")
-            if not as_matmul(nest.origin):
+            if not (as_matmul(nest.origin) or _is_contraction(nest.origin)):
                 plan = plan.unscaled_if_empty(scope)
             product = plan.emit(scope, self.names, nest.origin.location)
         except NoProduct as error:
@@ -172,6 +185,9 @@ class _Lifter:
                 yield _Nest(Contraction((), node.target, term), node)
         elif call := as_matmul(node):
             if (contraction := self.of_call(call, scope)) is not None:
+                yield _Nest(contraction, node)
+        elif isinstance(node, Call) and _is_contraction(node):
+            if (contraction := self.of_labels(node, scope)) is not None:
                 yield _Nest(contraction, node)
         elif isinstance(node, ir.Loop) and self.regular(node, scope):
             inner, nodes = scope.inside(node).inside(node.body), items(node.body)
@@ -199,7 +215,7 @@ class _Lifter:
 
     def of_call(self, call: Call, scope: Scope) -> Contraction | None:
         node = matmul_of(call)
-        if node.epilogue or node.beta not in (0, 1):
+        if node.epilogue:
             return None
         *batch, m, n, k = (Axis(self.names.fresh("t"), extent) for extent in (*node.shape_y, node.k))
         axes = tuple(axis for axis in (*batch, m, n, k) if axis.extent != 1)
@@ -208,13 +224,19 @@ class _Lifter:
             element(call, name, [*batch, *own], inner)
             for name, own in zip("ABY", ((m, k), (k, n), (m, n)), strict=True)
         )
-        acc = node.accumulator(left.dtype, right.dtype)
-        if node.alpha != 1 and acc != target.dtype:
-            return None
-        term = cast(left, acc) * cast(right, acc)
-        return Contraction(
-            axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0
-        )
+        return _scaled(node, axes, left, right, target)
+
+    def of_labels(self, call: Call, scope: Scope) -> Contraction | None:
+        """A contraction whose axes are given by the labels of a node's indexing."""
+        operands, axes = scope.operands(call), dict[Hashable, Axis]()
+        indexing, own = call.node.indexing(**operands), list[list[Axis]]()
+        for name in "ABY":
+            pairs = [*zip(indexing.of(name, len(shape := operands[name].shape)), shape, strict=True)]
+            axes |= {x: Axis(self.names.fresh("t"), n) for x, n in pairs if n != 1 and x not in axes}
+            own.append([UNIT if n == 1 else axes[x] for x, n in pairs])
+        inner = over(scope, [*axes.values()])
+        left, right, target = (element(call, name, x, inner) for name, x in zip("ABY", own, strict=True))
+        return _scaled(call.node, tuple(axes.values()), left, right, target)
 
     def widened(self, nest: _Nest, loop: ir.Loop, outer: Scope) -> _Nest:
         """A nest that is the body of a loop, with that loop distributed over its three parts."""
@@ -266,6 +288,16 @@ class _Lifter:
         )
         containers = tuple(Array(wide[x.name], (count, *x.shape), x.dtype, zeroed=x.zeroed) for x in shared)
         return _Nest(contraction, nest.origin, before, after, containers)
+
+
+def _scaled(node: Any, axes: tuple[Axis, ...], left: Load, right: Load, target: Load) -> Contraction | None:
+    acc = node.accumulator(left.dtype, right.dtype)
+    if node.beta not in (0, 1) or (node.alpha != 1 and acc != target.dtype):
+        return None
+    term = cast(left, acc) * cast(right, acc)
+    return Contraction(
+        axes, target, term if node.alpha == 1 else cast(node.alpha, acc) * term, node.beta == 0
+    )
 
 
 def _used(containers: list[Array | ir.View], body: Sequence) -> list[Array | ir.View]:

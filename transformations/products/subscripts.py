@@ -101,7 +101,7 @@ def absorb_initial_values(body: Sequence, outer: Scope, regions: Regions) -> Seq
     latest: dict[str, int] = {}
     for at, node in enumerate(items(body)):
         summary = regions.of(node, scope)
-        if isinstance(node, Call) and (product := product_of(node.node)) and product.beta == 1:
+        if isinstance(node, Call) and node.node.has_scaling and getattr(node.node, "beta", 0) == 1:
             array = scope.array(node.connected["Y"].container)
             (write,) = summary.writes(array.name)
             before = nodes[latest[array.name]] if array.name in latest else None
@@ -119,7 +119,7 @@ def absorb_initial_values(body: Sequence, outer: Scope, regions: Regions) -> Seq
                     and array.dtype not in dtypes.HALF
                     and len(summary.reads(array.name)) == 1
                     and filled(write, scope.facts) == stage.box
-                    and not product.epilogue
+                    and not node.node.fused("Y")
                 ):
                     nodes[latest[array.name]], nodes[at] = None, node.edit(node=node.node.edit(beta=factor))
         if node.effects.assigns or node.effects.jumps:

@@ -338,9 +338,18 @@ def _after(node: Node, known: Known) -> Known:
             small = abs(value) < 2**31
         else:
             small = not value.reads and value.size <= _MAX_VALUE and node.symbol not in value.symbols
+            small = small and not _is_block_size(value)
         if small:
             return {**dict(list(known.items())[-_MAX_KNOWN:]), node.symbol: value}
     return known
+
+
+def _is_block_size(value: Expr) -> bool:
+    """Whether an index is a clamped quotient of symbols: slow to compute again, and of no use to a proof."""
+    if not (isinstance(value, Func) and value.label in ("minimum", "maximum")):
+        return False
+    quotients = (x for x in parts(value) if isinstance(x, Func) and x.label == "floor_divide")
+    return any(not isinstance(x.args[1], int) for x in quotients)
 
 
 def _disturbs(node: Node, condition: Expr, scope: Scope) -> bool:

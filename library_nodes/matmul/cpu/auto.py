@@ -1,17 +1,41 @@
-"""The default expansion of products on a CPU, which picks by dtype and by the sizes that are known."""
+"""The default expansion of products on a CPU, which picks by dtype and by the sizes that are known.
+
+Our own kernel takes longer to compile than a call of BLAS. So it replaces that only in a later build, once
+the calls have repaid it.
+"""
 
 from __future__ import annotations
 
-from sdfg.ir import Container, Emitter
+from sdfg import costs
+from sdfg.ir import Call, Container, Emitter, Names, Scope
+from sdfg.library_nodes.expansion import operand_container
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cpu.blas import emit_blas
-from sdfg.library_nodes.matmul.cpu.small import emit_small
+from sdfg.library_nodes.matmul.cpu.small import emit_small, unit_columns
 from sdfg.library_nodes.matmul.cpu.tiled import emit_tiled
 from sdfg.library_nodes.matmul.problem import Problem, strides_of, transposed
 from sdfg.library_nodes.matmul.product import Product, is_small
 from sdfg.symbolic import dtypes, index
 
 _STRIP = 1024
+
+
+def suits(call: Call, scope: Scope) -> bool:
+    """Whether a product goes to BLAS, although "tiled" could read its real operands in place."""
+    b = Emitter(scope, Names(call.effects.reads | call.effects.writes | call.effects.uses))
+    assert isinstance(call.node, Product)
+    p = call.node.problem(
+        b, **{name: operand_container(b, "_operand", x) for name, x in call.connected.items()}
+    )
+    real = p.A.dtype == p.B.dtype == p.acc and p.acc in BLAS_DTYPES[:2]
+    return real and unit_columns(b, p.A) and unit_columns(b, p.Y)
+
+
+def beats_blas(m: int, n: int, k: int, times: int) -> bool:
+    """Whether "tiled" is the faster for so many products of these sizes."""
+    few, large = costs.TILED_EXTENTS
+    is_deep = times == 1 and k > 8 * (m + n)
+    return m >= 2 * few and n >= few and k > 1 and min(m, n, k) < large and not (is_deep or is_small(n, k))
 
 
 def _matrix_vector(b: Emitter, p: Problem) -> None:

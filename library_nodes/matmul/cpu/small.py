@@ -10,10 +10,12 @@ from typing import NamedTuple
 from sdfg.ir import Container, Emitter
 from sdfg.library_nodes.matmul.problem import Problem, fold_batch, fused, strides_of, transposed
 from sdfg.library_nodes.matmul.product import MAX_SMALL, Product, is_small
-from sdfg.symbolic import Expr, Index, dtypes, index
+from sdfg.symbolic import Expr, Index, Load, dtypes, index
 from sdfg.target import Target
 
 _UNROLLED_STEPS, _PADDED_ROWS = 64, 3
+# Takes a row, a column and their sum.
+Visit = Callable[[Index, Index, Load], None]
 
 
 class Columns(NamedTuple):
@@ -72,6 +74,7 @@ def _blocks(
             emit(at, 1)
 
 
+@contextmanager
 def register_tile(
     b: Emitter,
     dtype: str,
@@ -79,13 +82,12 @@ def register_tile(
     columns: list[Columns],
     depth: Index,
     step: Callable[[Index, Index, Index, Expr], Expr],
-    store: Callable[[Index, Index, Expr], None],
-) -> None:
-    """Emit sums in registers. Each k makes one `step(row, k, column, sum)`, and then each is stored."""
+) -> Iterator[Callable[[Visit], None]]:
+    """Emit sums in registers, with one `step(row, k, column, sum)` for each k. Gives a way to visit them."""
     with b.sequence():
         sums = [b.local("sums", (rows, vector.width), dtype, "register", zeroed=False) for vector in columns]
 
-        def over_tile(emit: Callable[[Index, Index, Expr], None], stored: bool = False) -> None:
+        def over_tile(emit: Visit, stored: bool = False) -> None:
             with _each(b, "r", rows, "unroll") as row:
                 for vector, own in zip(columns, sums, strict=True):
                     first, last = vector.skipped * stored, vector.width - vector.padding * stored
@@ -96,7 +98,7 @@ def register_tile(
         short = isinstance(depth, int) and depth * rows * len(columns) <= _UNROLLED_STEPS
         with b.loop("k", 0, depth, 1, "unroll" if short else "sequential") as k:
             over_tile(lambda row, column, total: b.assign(total, step(row, k, column, total)))
-        over_tile(store, stored=True)
+        yield partial(over_tile, stored=True)
 
 
 def _even(extent: Index, most: int) -> int:
@@ -156,7 +158,8 @@ def emit_small(b: Emitter, problem: Problem) -> None:
                 p.store(b, (*batch, i + row, column), total)
 
             def tile(j: Index, count: int) -> None:
-                register_tile(b, p.acc, rows, columns(j, count), p.k, step, store)
+                with register_tile(b, p.acc, rows, columns(j, count), p.k, step) as each:
+                    each(store)
 
             _blocks(b, "jt", p.n, span, tile, "sequential")
 

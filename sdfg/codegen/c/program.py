@@ -98,7 +98,13 @@ class _CpuPrinter(StatementPrinter):
         return super().symbol(name)
 
     def element(self, array: ir.Array, offset: Index, scope: Scope) -> str:
-        return c_name(array.name) if array.name in self._values else super().element(array, offset, scope)
+        if array.name in self._values:
+            return c_name(array.name)
+        if len(tables := [x for x in index.atoms(offset) if x.reads]) == 2 and offset == index.add(*tables):
+            last = [x.index for x in scope.loops if isinstance(x, ir.For)][-1:]
+            base, rest = sorted(tables, key=lambda x: not x.symbols.isdisjoint(last))
+            return f"sdfg_held(&{super().element(array, base, scope)})[{self.index(rest, scope)}]"
+        return super().element(array, offset, scope)
 
     def function(
         self, name: str, node: ir.Node, scope: Scope, body: Callable[[], None], *last: str

@@ -33,9 +33,9 @@ def vector_code(printer: StatementPrinter, loop: ir.Loop, scope: Scope, width: i
         or any(x.shape for x in scalars.values())
     ):
         return None
-    widest = max(
-        dtypes.itemsize(load.dtype) for node in tasklets for load in (node.target, *loads(node.value))
-    )
+    elements = [load for node in tasklets for load in (node.target, *loads(node.value))]
+    subscripts = {inner for load in elements for at in load.indices for inner in loads(at)}
+    widest = max(dtypes.itemsize(x.dtype) for x in elements if x not in subscripts or loop.index in x.symbols)
     lanes = width // widest
     if trips > _MAX_VECTORS * lanes:
         return None

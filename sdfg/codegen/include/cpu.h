@@ -16,6 +16,9 @@
 #else
 #define sdfg_guarded(place) (place)
 #endif
+//@ held
+// A pointer that stays in a register. GCC would add its offset to that of each access, again and again.
+#define sdfg_held(pointer) ({ __auto_type held = (pointer); __asm__("" : "+r"(held)); held; })
 
 //@ times
 // A product of sizes, or -1 once one has overflowed.
