@@ -10,7 +10,7 @@ import numpy as np
 from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode
-from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes
+from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes, index
 from sdfg.symbolic.rewrite import parts
 
 
@@ -73,3 +73,13 @@ def counter(b: Emitter, name: str, value: Index | Expr) -> Symbol:
     symbol = Symbol(b.names.fresh(name))
     b.assign(symbol, value)
     return symbol
+
+
+def named(b: Emitter, name: str, value: Index) -> Index:
+    """A value as a number or a symbol, so that it is computed once."""
+    return value if isinstance(value, int | Symbol) else counter(b, name, value)
+
+
+def block_size(b: Emitter, name: str, value: Index, most: int) -> Index:
+    """A size that is computed once, and can be seen to lie between 1 and `most`."""
+    return index.minimum(index.maximum(named(b, name, index.minimum(value, most)), 1), most)

@@ -21,13 +21,14 @@ from sdfg.transformations.loops.vectorize import Vectorize
 from sdfg.transformations.prefer import Prefer
 from sdfg.transformations.products.fuse_epilogue import FuseEpilogue
 from sdfg.transformations.products.fuse_multiply_add import FuseMultiplyAdd
+from sdfg.transformations.products.fuse_reductions import FuseReductions
 from sdfg.transformations.products.lift_matmul import LiftMatMul
 from sdfg.transformations.simplify.step import Simplify
 from sdfg.transformations.specialize import Specialize
 
 __all__ = [
-    "Collapse", "Decompose", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd", "GpuTile",
-    "HoistTransients", "Interchange", "KeepOrder", "LiftMatMul", "LocalStorage", "Offload", "Parallelize",
-    "Peel", "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation", "Unroll", "Vectorize",
-    "register",
+    "Collapse", "Decompose", "Distribute", "Expand", "Fuse", "FuseEpilogue", "FuseMultiplyAdd",
+    "FuseReductions", "GpuTile", "HoistTransients", "Interchange", "KeepOrder", "LiftMatMul", "LocalStorage",
+    "Offload", "Parallelize", "Peel", "Prefer", "Simplify", "Skew", "Specialize", "Tile", "Transformation",
+    "Unroll", "Vectorize", "register",
 ]  # fmt: skip

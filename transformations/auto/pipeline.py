@@ -21,6 +21,7 @@ from sdfg.transformations.expand import Expand
 from sdfg.transformations.loops.hoist import HoistTransients
 from sdfg.transformations.loops.keep_order import KeepOrder
 from sdfg.transformations.products.fuse_epilogue import FuseEpilogue, as_producer
+from sdfg.transformations.products.fuse_reductions import FuseReductions
 from sdfg.transformations.products.lift_matmul import LiftMatMul, may_hold_product
 from sdfg.transformations.simplify.step import Simplify
 
@@ -44,7 +45,7 @@ def _optimized(run: Run, target: Target) -> Version:
     run.apply(Decompose(target))
     if not _is_one_product(run.graph):
         run.apply_checking(Simplify)
-        _gather_products(run)
+        _gather_products(run, target)
         # From here on, each Map is independent: what built-in nodes expand to is so by construction.
         run.apply(KeepOrder())
         foreign = any(not call.node.is_trusted for call in _calls(run.graph))
@@ -72,9 +73,16 @@ def _is_one_product(graph: ir.Graph) -> bool:
     return len(work) == 1 and isinstance(work[0], ir.Call) and work[0].node.has_own_schedule
 
 
-def _gather_products(run: Run) -> None:
+def _gather_products(run: Run, target: Target) -> None:
     if may_hold_product(run.graph):
         run.apply_checking(LiftMatMul, dots=False, pinned=False)
+    kinds = {
+        call.node.has_scaling
+        for call in _calls(run.graph)
+        if call.node.has_scaling or call.node.takes_prologue
+    }
+    if target.kind == "cpu" and len(kinds) == 2:
+        run.apply_checking(FuseReductions, products=True)
     products = {call.id: product_of(call.node) for call in filter(None, map(as_producer, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if not node or 1 not in (node.m, node.n)]

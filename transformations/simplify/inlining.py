@@ -86,7 +86,7 @@ class _Definition:
             return plain or (
                 uses.count == 1 and not uses.fixed and (not uses.repeated or recomputation(value) <= 2)
             )
-        if not isinstance(value, Op) and not value.reads:
+        if not value.reads and (not isinstance(value, Op) or (not uses.fixed and recomputation(value) <= 3)):
             return True
         if uses.repeated or (uses.fixed and not isinstance(value, Load)):
             return False

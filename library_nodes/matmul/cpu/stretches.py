@@ -14,17 +14,12 @@ from typing import NamedTuple
 from sdfg.ir import Emitter
 from sdfg.ir.nodes import Schedule
 from sdfg.ir.scope import unravel
-from sdfg.library_nodes.function import counter
+from sdfg.library_nodes.function import named
 from sdfg.library_nodes.operators import Axis
-from sdfg.symbolic import Index, Symbol, index
+from sdfg.symbolic import Index, index
 
 # A subscript for each axis, by its name.
 Point = dict[str, Index]
-
-
-def named(b: Emitter, name: str, value: Index) -> Index:
-    """A value as a number or a symbol, so that it is computed once."""
-    return value if isinstance(value, int | Symbol) else counter(b, name, value)
 
 
 class Run(NamedTuple):

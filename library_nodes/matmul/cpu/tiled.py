@@ -19,10 +19,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sdfg.ir import Array, Container, Emitter, Scope
-from sdfg.library_nodes.function import counter
+from sdfg.library_nodes.function import block_size, counter
 from sdfg.library_nodes.instructions.process import Prefetch, ThreadCount
 from sdfg.library_nodes.matmul.cpu.small import Columns, lanes_of, register_tile, tile_rows
-from sdfg.library_nodes.matmul.cpu.stretches import Point, Stretch, each_pair, named
+from sdfg.library_nodes.matmul.cpu.stretches import Point, Stretch, each_pair
 from sdfg.library_nodes.matmul.problem import Problem, fold_batch, fused
 from sdfg.library_nodes.matmul.product import Product
 from sdfg.library_nodes.operators import Axis, in_memory_order, over, slides
@@ -87,11 +87,6 @@ def _is_window(scope: Scope, value: Expr, axes: Sequence[Axis]) -> bool:
     return isinstance(value, Load) and slides(scope.resolve(value), axes)
 
 
-def _size(b: Emitter, name: str, value: Index, most: int) -> Index:
-    """A block size that is computed once, and can be seen to lie between 1 and `most`."""
-    return index.minimum(index.maximum(named(b, name, index.minimum(value, most)), 1), most)
-
-
 def _bare(value: Expr) -> Expr:
     return value.args[0] if isinstance(value, Op) and value.name == "cast" else value
 
@@ -148,7 +143,7 @@ class _Kernel:
         first, second = b.target.caches[0], b.target.caches[min(1, len(b.target.caches) - 1)]
         deepest = max(2 * first // (5 * size * self.rows) // 32, 1) * 32
         blocks = index.maximum(index.ceil_divide(terms.count, deepest), 1)
-        steps = _size(b, "steps", index.ceil_divide(terms.count, blocks * self.group), deepest)
+        steps = block_size(b, "steps", index.ceil_divide(terms.count, blocks * self.group), deepest)
         fitting = second // (2 * size * self.width * self.group) // steps
         most = index.maximum(index.minimum(fitting, _COLUMNS // self.width), 1)
         panels, bands = index.ceil_divide(columns.count, self.width), index.ceil_divide(rows.count, self.rows)
@@ -164,12 +159,12 @@ class _Kernel:
                 b.assign(down, index.minimum(threads * index.ceil_divide(down, threads), bands))
             with b.else_():
                 b.assign(across, index.minimum(threads * index.ceil_divide(across, threads), panels))
-        length = self.width * _size(b, "panels", index.ceil_divide(panels, across), _COLUMNS)
-        height = self.rows * _size(b, "bands", index.ceil_divide(bands, down), _ROWS)
+        length = self.width * block_size(b, "panels", index.ceil_divide(panels, across), _COLUMNS)
+        height = self.rows * block_size(b, "bands", index.ceil_divide(bands, down), _ROWS)
         lines = index.ceil_divide(steps * size, _LINE)
-        self.share = _size(b, "share", index.ceil_divide(lines * self.width, length), deepest)
+        self.share = block_size(b, "share", index.ceil_divide(lines * self.width, length), deepest)
         # Sums wait for the next block of terms, if there is one. Else one strip of them is enough.
-        self.waiting = _size(b, "waiting", height * (index.minimum(blocks, 2) - 1) + 1, 2 * _ROWS) - 1
+        self.waiting = block_size(b, "waiting", height * (index.minimum(blocks, 2) - 1) + 1, 2 * _ROWS) - 1
         with (
             b.maps("p", [axis.extent for axis in self.s.batch], "parallel") as at,
             b.map("jb", 0, columns.count, length, "parallel", pinned=True) as j,

@@ -30,6 +30,20 @@ SDFG_INLINE double sdfg_own_exp_float64(double a) {
     double result = near_one * sdfg_encoded_float64(half << 52) * sdfg_encoded_float64((biased - half) << 52);
     return a < -746 ? 0 : result;
 }
+//@ own_exp float32
+// The same, without carrying the rounding errors along.
+SDFG_INLINE float sdfg_own_exp_float32(float a) {
+    const float rounder = 0x1.8p23f, *ln2 = sdfg_ln2_float32, *terms = sdfg_exp_terms_float32;
+    uint32_t kept = -(uint32_t)!(a < -104);
+    float x = sdfg_encoded_float32(sdfg_encoding_float32(89 < a ? 89 : a) & kept);
+    float shifted = __builtin_fmaf(x, 1.442695f, rounder), k = shifted - rounder;
+    float r = __builtin_fmaf(-k, ln2[1], __builtin_fmaf(-k, ln2[0], x)), rest = terms[4];
+    #pragma GCC unroll 4
+    for (int at = 3; at >= 0; at--) rest = __builtin_fmaf(rest, r, terms[at]);
+    float near_one = __builtin_fmaf(__builtin_fmaf(rest, r, 1), r, 1);
+    uint32_t biased = sdfg_encoding_float32(shifted) + 2 * 127, half = biased >> 1;
+    return near_one * sdfg_encoded_float32(half << 23) * sdfg_encoded_float32((biased - half) << 23 & kept);
+}
 //@ own_log float64
 // With a = 2**k * (1 + f) and u = f / (1 + f / 2), the result is k * log(2) + u + u**3 * P(u**2).
 SDFG_INLINE double sdfg_own_log_float64(double a) {
@@ -82,6 +96,9 @@ static const $T sdfg_exp_terms_$t[] = {
     0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326141, 0.0013888888888883752, 0.00019841269874800493,
     2.4801587325533363e-05, 2.7557255425746435e-06, 2.7557273661348637e-07, 2.510520637395701e-08,
     2.0914679376583935e-09};
+//@ exp_terms float32
+static const $T sdfg_exp_terms_$t[] = {
+    0.5f, 0.16666578f, 0.041666556f, 0.008363173f, 0.0013926176f};
 //@ log_terms float64
 static const $T sdfg_log_terms_$t[] = {
     0.08333333333333337, 0.012499999999968595, 0.002232142861404335, 0.0004340275612264664, 8.8783638306942e-05,
@@ -109,3 +126,6 @@ static const $T sdfg_half_pi_$t[] = {
 //@ ln2 float64
 static const $T sdfg_ln2_$t[] = {
     0.6931471805592082, 7.371002565167799e-13};
+//@ ln2 float32
+static const $T sdfg_ln2_$t[] = {
+    0.6931472f, -1.9046542e-09f};

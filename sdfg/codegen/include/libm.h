@@ -106,9 +106,17 @@ sdfg_from_scalar(sdfg_${op}_$t, $T, $LANES)
 sdfg_from_libm(sdfg_${op}_$t, $T, $c$f, ($T a), (a))
 #endif
 
+// This one is short enough to stand in each loop that uses it.
+//@ rough_exp float32
+#if defined(__FMA__) || defined(__aarch64__)
+#define sdfg_rough_exp_float32 sdfg_own_exp_float32
+#else
+sdfg_from_libm(sdfg_${op}_$t, $T, $c$f, ($T a), (a))
+#endif
+
 // The widest form in libmvec serves all widths. SDFG_LIBMVEC is 1 where it has exp, log and pow, and 2
 // where it has the others too. Clang does not vectorise such calls, and takes libm's.
-//@ rough_{exp|log} float32
+//@ rough_log float32
 #if SDFG_LIBMVEC >= 1 && !defined(__clang__)
 extern SDFG_WIDEST($T) sdfg_${op}_${t}_widest(SDFG_WIDEST($T)) __asm__(SDFG_PREFIX($LANES) "v_$c$f");
 sdfg_all_widths(sdfg_${op}_$t, $T, v, 0.5, $LANES)
