@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter, Indexing
+from sdfg import costs
+from sdfg.errors import InvalidGraph, Refused
+from sdfg.ir import Call, Container, Emitter, Indexing, Requirement, Scope
 from sdfg.ir.containers import normalise
+from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import ArrayFunction, along_axis, counter, variable
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, over, placed, resolve_axes
-from sdfg.symbolic import DType, Expr, as_dtype, as_expr, cast, dtypes, eq, index, op, where
+from sdfg.symbolic import DType, Expr, Index, as_dtype, as_expr, cast, dtypes, eq, index, op, where
+from sdfg.target import Target
+
+# A position must leave room for as many bits of a key beside it.
+_MAX_ROW = 2**31 - 1
 
 
 def precedes(first: Expr, second: Expr) -> Expr:
@@ -61,6 +69,80 @@ class Sort(ArrayFunction):
     def compute(self, result: Any, *arrays: Any) -> Any:
         keys = dtypes.convert(arrays[0], key_dtype(as_dtype(arrays[0].dtype)))
         return (np.argsort if self.indices else np.sort)(keys, self.axis, kind="stable")
+
+
+@register
+@dataclass(frozen=True)
+class SortRow(ArrayFunction, Instruction):
+    """Sorts contiguous numbers of 32 or 64 bits in vector code, stably. `indices` are int64, below 2**31."""
+
+    indices: bool = False
+
+    def validate(self, *_: object, **operands: Container) -> None:
+        source, result = operands["X"], operands["Y"]
+        check_shape("Y", result, source.shape)
+        wanted = dtypes.INT64 if self.indices else source.dtype
+        if len(source.shape) != 1 or source.dtype != _lane_dtype(source.dtype) or result.dtype != wanted:
+            raise InvalidGraph(f"SortRow takes a vector of 32 or 64 bits, and gives one of {wanted}")
+
+    def requirements(self, *_: object, **operands: Container) -> Iterator[Requirement]:
+        if self.indices:
+            yield Requirement(_MAX_ROW - operands["X"].shape[0], "{X} is too long for SortRow")
+
+    def work(self, *_: object, **operands: Container) -> Index:
+        return index.multiply(16 * costs.LIBRARY_SPEED, operands["X"].size)
+
+    def compute(self, result: Any, *arrays: Any) -> Any:
+        return Sort(0, self.indices).compute(result, *arrays)
+
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
+        layouts = [scope.layout(memlet) for memlet in call.memlets]
+        return (
+            "AVX2" in target.features and all(x and x[2] == (1,) for x in layouts) and not call.implementation
+        )
+
+    def code(self, c: Site) -> Iterator[str]:
+        source = c.call.memlets[0]
+        helper = f"sdfg_{'argsort' if self.indices else 'sort'}_{c.scope[source.container].dtype}"
+        yield f"if ({helper}({c.pointer('X')}, {c.pointer('Y')}, {c.index(source.shape[0])})) return 1;"
+
+
+@SortRow.expansion("loops")
+def _row_by_loops(node: SortRow, b: Emitter, X: Container, Y: Container) -> None:
+    _loops(Sort(0, node.indices), b, X, Y)
+
+
+def _lane_dtype(dtype: DType) -> DType | None:
+    """The dtype in which vector code sorts, if it can."""
+    if dtypes.kind(dtype) == "c":
+        return None
+    return key_dtype(dtype) if dtypes.itemsize(key_dtype(dtype)) >= 4 else DType("int32")
+
+
+@Sort.expansion("vector", "cpu")
+def _vector(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
+    """A quicksort in vector code for each row, which is copied unless it is contiguous and wide enough."""
+    (axis,), dtype = resolve_axes([node.axis], len(X.shape)), _lane_dtype(X.dtype)
+    if dtype is None or "AVX2" not in b.target.features:
+        raise Refused(
+            "unsupported-dtype", why="vector code sorts real numbers, with AVX2", hint='use "loops"'
+        )
+    length = X.shape[axis]
+    with over(b, X.shape, [other for other in memory_order(b, X.shape, [X]) if other != axis]) as at:
+        given = [b.view("row", x, (length,), subscripts=lambda e: placed(at, axis, e)) for x in (X, Y)]
+        rows: list[Container] = []
+        for row, own in zip(given, (dtype, dtypes.INT64 if node.indices else dtype), strict=True):
+            fits = row.dtype == own and (layout := b.scope.layout(row.whole)) and layout[2] == (1,)
+            rows.append(row if fits else b.local("row", (length,), own, zeroed=False))
+        if rows[0] is not given[0]:
+            b.copy(rows[0], given[0])
+        with b.if_(as_expr(length <= _MAX_ROW)) if node.indices else nullcontext():
+            b.library(SortRow(node.indices), X=rows[0], Y=rows[1])
+        if node.indices:
+            with b.else_():
+                _loops(Sort(0, True), b, *rows)
+        if rows[1] is not given[1]:
+            b.copy(given[1], rows[1])
 
 
 @Sort.expansion("loops")

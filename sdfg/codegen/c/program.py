@@ -15,7 +15,7 @@ from sdfg.ir.traverse import bound_names
 from sdfg.symbolic import Index, dtypes, index
 from sdfg.target import Target
 
-_HEADERS = (ARITHMETIC, INCLUDE / "cpu.h", INCLUDE / "blas.h", INCLUDE / "lapack.h")
+_HEADERS = (ARITHMETIC, INCLUDE / "cpu.h", INCLUDE / "blas.h", INCLUDE / "lapack.h", INCLUDE / "sort.h")
 _PREAMBLE = """\
 #include <stdint.h>
 #define SDFG_INLINE static inline __attribute__((always_inline))
