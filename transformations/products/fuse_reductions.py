@@ -399,15 +399,16 @@ class _Plan:
                 tiles.emit(link, self.now)
                 continue
             term, sums, kept = self.terms[name], self.sums[name], self._kept(link)
+            parts = {
+                moment: tiles.like(f"{name}_part", link.target, sums[moment].dtype) for moment in [*sums][1:]
+            }
+            for moment, found in parts.items():
+                self._sum(link.axes, kept, found, reduce(mul, (x.value for x in moment), term.rest))
+            parts[next(iter(sums))] = found = tiles.like(f"{name}_part", link.target, link.target.dtype)
+            tiles.emit(link, self.now, found)
             for moment, total in sums.items():
-                tiles.assign(kept, total, term.corrected(moment, sums, old, self.now))
-            for moment, total in sums.items():
-                found = tiles.like(f"{name}_part", link.target, total.dtype)
-                if len(moment) == len(term.centred):
-                    tiles.emit(link, self.now, found)
-                else:
-                    self._sum(link.axes, kept, found, reduce(mul, (x.value for x in moment), term.rest))
-                tiles.assign(kept, total, op(REDUCTIONS[str(link.reduce)], total, found))
+                value = term.corrected(moment, sums, old, self.now)
+                tiles.assign(kept, total, op(REDUCTIONS[str(link.reduce)], value, parts[moment]))
 
     def _sum(self, axes: tuple[Axis, ...], kept: tuple[Axis, ...], total: Load, value: Any) -> None:
         self.tiles.assign(kept, total, cast(0, total.dtype))

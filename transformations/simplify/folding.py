@@ -345,11 +345,10 @@ def _after(node: Node, known: Known) -> Known:
 
 
 def _is_block_size(value: Expr) -> bool:
-    """Whether an index is a clamped quotient of symbols: slow to compute again, and of no use to a proof."""
-    if not (isinstance(value, Func) and value.label in ("minimum", "maximum")):
-        return False
-    quotients = (x for x in parts(value) if isinstance(x, Func) and x.label == "floor_divide")
-    return any(not isinstance(x.args[1], int) for x in quotients)
+    """Whether an index is a quotient that is clamped or nested: slow to compute, and of no use to a proof."""
+    divisors = [x.args[1] for x in parts(value) if isinstance(x, Func) and x.label == "floor_divide"]
+    clamped = isinstance(value, Func) and value.label in ("minimum", "maximum")
+    return any(_divisions(x) or (clamped and not isinstance(x, int)) for x in divisors)
 
 
 def _disturbs(node: Node, condition: Expr, scope: Scope) -> bool:
