@@ -5,6 +5,7 @@ from sdfg.ir.instruction import Instruction
 from sdfg.ir.library import register
 from sdfg.library_nodes import instructions as _instructions  # noqa: F401 (a file may name them)
 from sdfg.library_nodes.contract import Contract
+from sdfg.library_nodes.convolution import Convolution
 from sdfg.library_nodes.fused import Fused
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
@@ -19,8 +20,8 @@ from sdfg.library_nodes.reductions.softmax import Softmax
 from sdfg.library_nodes.subgraph import Subgraph
 
 __all__ = [
-    "Cholesky", "Comprehension", "Contract", "Copy", "Dot", "Elementwise", "Fill", "Fold", "Formula",
-    "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse", "LibraryNode", "MatMul",
-    "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve", "Sort", "Subgraph",
-    "Transpose", "register",
+    "Cholesky", "Comprehension", "Contract", "Convolution", "Copy", "Dot", "Elementwise", "Fill", "Fold",
+    "Formula", "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse", "LibraryNode",
+    "MatMul", "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve", "Sort",
+    "Subgraph", "Transpose", "register",
 ]  # fmt: skip

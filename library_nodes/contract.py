@@ -196,12 +196,9 @@ def _tiled(node: Contract, b: Emitter, /, **operands: Container) -> None:
 def _loops(node: Contract, b: Emitter, /, **operands: Container) -> None:
     """The sums grow in an array, so that the optimiser is free to order the loops."""
     (roles, target, at), p = _roles(node, b, operands), node.scaled(b, *(operands[name] for name in "ABY"))
-    total = target
-    if (p.alpha, p.beta, p.acc) != (1, 0, target.dtype):
-        sums = b.local("sums", [x.extent for x in roles.batch], p.acc, b.scope.array(p.Y.name).storage, False)
-        total = sums.at(*(axis.symbol for axis in roles.batch))
+    sums = b.local("sums", [x.extent for x in roles.batch], p.acc, b.scope.array(p.Y.name).storage, False)
+    total = sums.at(*(axis.symbol for axis in roles.batch))
     b.emit(around(roles.batch, ir.Tasklet(total, cast(0, p.acc)), b.names))
     term = ir.Tasklet(total, fused(cast(roles.left, p.acc), cast(roles.right, p.acc), total))
     b.emit(around(roles.batch, around(roles.summed, term, b.names, ir.For), b.names))
-    if total != target:
-        b.emit(around(roles.batch, ir.Tasklet(target, p.finished(tuple(at), total)), b.names))
+    b.emit(around(roles.batch, ir.Tasklet(target, p.finished(tuple(at), total)), b.names))

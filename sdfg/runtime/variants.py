@@ -146,7 +146,7 @@ class SizePolicy:
                 self._products += [product] * (
                     node.implementation != "blas" and product not in self._products
                 )
-                if node.implementation is None and suits(node, scope):
+                if node.implementation in (None, "auto") and suits(node, scope):
                     self._tileable[node.id] = product
             else:
                 loops |= isinstance(node, ir.Tasklet | ir.Call)

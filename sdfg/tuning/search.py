@@ -6,6 +6,8 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,16 @@ from sdfg.runtime.signature import Signature
 from sdfg.serialization import files
 from sdfg.symbolic import as_name
 from sdfg.target import Target
-from sdfg.transformations import Interchange, LiftMatMul, Parallelize, Tile, Transformation, Unroll, Vectorize
+from sdfg.transformations import (
+    FuseReductions,
+    Interchange,
+    LiftMatMul,
+    Parallelize,
+    Tile,
+    Transformation,
+    Unroll,
+    Vectorize,
+)
 from sdfg.transformations.auto.pipeline import optimize
 from sdfg.transformations.base import Version
 from sdfg.transformations.loops.edits import nested_pairs
@@ -93,6 +104,17 @@ def _replayed(version: Version, steps: tuple[Transformation, ...]) -> Version:
 
 def _products(graph: ir.Graph) -> list[ir.Call]:
     return [node for node in ir.walk(graph.body) if isinstance(node, ir.Call) and node.node.has_own_schedule]
+
+
+def _block_sizes(version: Version, target: Target) -> Iterator[Callable[[], Version]]:
+    """Other tiles for chains of reductions, and blocks of products for caches of other sizes."""
+    for rows, length in ((96, 256), (384, 256), (96, 2048)):
+        yield partial(version.apply, FuseReductions(rows, length, products=True))
+    if any(call.implementation == "tiled" for call in _products(version.graph)):
+        first, second, *rest = (*target.caches, target.caches[-1])
+        for caches in ((first // 2, second), (first, second // 2), (2 * first, 2 * second)):
+            other = replace(target, caches=tuple(max(size, 1024) for size in (*caches, *rest[:-1])))
+            yield partial(optimize, version, other)
 
 
 def _loop_steps(graph: ir.Graph) -> Iterator[Transformation]:
@@ -169,7 +191,7 @@ class _Search:
         return True
 
     def climb(self) -> None:
-        """Try each product's implementations, then steps on the loops, as long as the budget lasts."""
+        """Try each product's implementations, block sizes, then steps on loops, while the budget lasts."""
         for call in _products(self.start.graph):
             for name in call.node.expansions(self.target) if call.id in self.choices else ():
                 if name not in _NEVER and self._affords(
@@ -179,6 +201,10 @@ class _Search:
                     with suppress(Refused):
                         if self._wins(_replayed(self.start, tuple(choices.values()))):
                             self.choices = choices
+        for blocked in _block_sizes(self.best, self.target) if self.target.kind == "cpu" else ():
+            with suppress(Refused):
+                if self._affords(_WORST_SLOWDOWN):
+                    self._wins(blocked())
         seen: set[Transformation] = set()
         base = (
             self.best if self.target.kind != "cpu" or not self.choices else optimize(self.best, self.target)

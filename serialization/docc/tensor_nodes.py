@@ -9,7 +9,7 @@ from typing import Any
 
 from sdfg import ir
 from sdfg.errors import Unsupported
-from sdfg.library_nodes import Copy, MatMul, Reduce, Softmax
+from sdfg.library_nodes import Convolution, Copy, MatMul, Reduce, Softmax
 from sdfg.serialization.docc import operations
 from sdfg.serialization.docc.library import Node, Shape, coded, formula, reads, store
 from sdfg.serialization.docc.memory import identifier
@@ -68,6 +68,31 @@ def _result_placement(node: Node, shape: Shape) -> tuple[Shape, Index]:
 def _steps(shape: Shape, strides: Shape) -> list[tuple[Index, Index]]:
     """The extent and the stride of each axis along which there is a step to take."""
     return [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent != 1]
+
+
+@reads("ml::Conv", "shape kernel_shape strides pads dilations output_channels group with_bias result_quant")
+def _convolution(node: Node) -> None:
+    """ONNX's Conv: `pads` has the starts of all axes, and then their ends."""
+    node.connectors("XWB", "Y")
+    source = node.source
+    shape, kernel = node.indices(source["shape"]), node.indices(source["kernel_shape"])
+    strides, pads, dilations = (node.indices(source[key]) for key in ("strides", "pads", "dilations"))
+    groups, filters = node.index(source["group"]), node.index(source["output_channels"])
+    if not all(isinstance(x, int) for x in (*strides, *pads, *dilations, groups)):
+        raise Unsupported("a convolution whose strides, pads, dilations or group are not numbers")
+    if len(shape) != len(kernel) + 2 or len(pads) not in (0, 2 * len(kernel)):
+        raise source.error(f"shape and pads do not fit a kernel of {len(kernel)} axes")
+    padding = [*zip(pads, pads[len(kernel) :], strict=False)]
+    fields: Any = strides or 1, padding or 0, dilations or 1, groups
+    convolution, weights = Convolution(*fields), (filters, shape[1] // groups, *kernel)
+    result = node.shaped("Y", convolution.shape_y(shape, weights))
+    if node.forced() not in (None, result.dtype):
+        raise Unsupported("a convolution whose result_quant is not the type of its result")
+    node.b.library(convolution, X=node.shaped("X", shape), W=node.shaped("W", weights), Y=result)
+    if "B" in node.statement.inputs:
+        bias = node.b.view("bias", node.shaped("B", (filters,)), (filters, *[1] * len(kernel)))
+        total = Load("y", (), result.dtype) + Load("bias", (), bias.dtype)
+        node.compute(result, total, {"y": result, "bias": bias})
 
 
 def _float(dtype: DType) -> DType:

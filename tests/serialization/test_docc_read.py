@@ -338,8 +338,8 @@ def test_dot_with_a_negative_increment():
 def test_all_that_is_unsupported_is_named_at_once():
     wide = types.scalar("int128")
     body = (
-        d.library("ml::Conv", {"X": ("x", FULL)}),
-        d.loop("i", "0", "(i < 2)", "1 + i", d.library("ml::Conv", {}), d.library("ml::Pooling", {})),
+        d.library("ml::Embedding", {"X": ("x", FULL)}),
+        d.loop("i", "0", "(i < 2)", "1 + i", d.library("ml::Embedding", {}), d.library("ml::Pooling", {})),
         d.tasklet("assign", ("w", wide), (1, I32)),
         d.library(
             "CMath", {"_in1": (1, F64)}, {"_out": ("s", F64)}, function_stem="tgamma", primitive_type=15
@@ -352,7 +352,7 @@ def test_all_that_is_unsupported_is_named_at_once():
     with pytest.raises(sdfg.Unsupported) as raised:
         d.load(d.function(arguments, {"i": I64, "w": wide, "s": F64}, *body))
     for need in (
-        "'ml::Conv' (at $.root.children[0].dataflow.nodes[0] and 1 more)",
+        "'ml::Embedding' (at $.root.children[0].dataflow.nodes[0] and 1 more)",
         "Pooling",
         "int128",
         "tgamma",
@@ -432,6 +432,15 @@ def test_one_unsupported_construct_hides_no_other():
     gamma = d.library(
         "CMath", {"_in1": (1, F64)}, {"_out": ("s", F64)}, function_stem="tgamma", primitive_type=15
     )
-    loop = d.loop("i", "0", "(i < 2)", "1 + i", d.library("ml::Conv", {}), gamma)
-    with pytest.raises(sdfg.Unsupported, match=r"int128.*Conv.*tgamma"):
+    loop = d.loop("i", "0", "(i < 2)", "1 + i", d.library("ml::Embedding", {}), gamma)
+    with pytest.raises(sdfg.Unsupported, match=r"int128.*Embedding.*tgamma"):
         d.load(d.function({}, {"i": types.scalar("int128"), "s": F64}, loop))
+
+
+def test_a_convolution_with_a_bias():
+    fields = {"shape": ["1", "2", "n"], "kernel_shape": ["2"], "strides": ["2"], "pads": ["1", "0"]}
+    fields |= {"dilations": ["1"], "output_channels": "2", "group": "2", "with_bias": True}
+    node = d.library("ml::Conv", {name: (name, BUFFER) for name in "XWBY"}, **fields)
+    graph, y = d.load(d.function(dict.fromkeys("XWBY", BUFFER) | {"n": I64}, {}, node)), np.zeros(4)
+    graph.interpret(np.arange(1.0, 7), np.array([1.0, 10, 100, 1000]), np.array([0.5, 0.25]), y, 3)
+    assert y.tolist() == [10.5, 32.5, 4000.25, 6500.25]

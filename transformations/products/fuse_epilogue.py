@@ -88,7 +88,7 @@ def as_producer(node: Node) -> Call | None:
     ):
         return as_matmul(node)
     takes = node.node.takes_epilogue and len(node.node.outputs) == 1 and not node.node.updates
-    return node if takes and not node.implementation else None
+    return node if takes and node.implementation in (None, "auto") else None
 
 
 def _refuse(call: Call, why: str) -> Refused:
