@@ -171,7 +171,8 @@ class Tensor(Operators):
     def to_sdfg(self) -> SDFG:
         """The graph, in loops and products. It takes the arrays in order of first use, then the result."""
         function, arguments = self._recipe(False)
-        graph = Decompose().apply(function.to_sdfg(*arguments).graph)
+        # For a GPU every contraction is a MatMul, which suits any target.
+        graph = Decompose("cuda").apply(function.to_sdfg(*arguments).graph)
         with suppress(Refused):
             graph = LiftMatMul(dots=False).apply(graph)
         return SDFG(graph)

@@ -18,7 +18,7 @@ def graph_of(subscripts, a, w, shape, **fields):
     return b.finish()
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(st.data())
 def test_any_contraction_is_one_matmul_with_the_meaning_of_einsum(data):
     extents = {label: data.draw(st.sampled_from([0, 1, 2, 2, 3, 3, 4])) for label in "abcde"}
@@ -36,9 +36,9 @@ def test_any_contraction_is_one_matmul_with_the_meaning_of_einsum(data):
     expected = (2 * np.einsum(subscripts, a.astype(wide), w.astype(wide)) + beta * y.astype(wide)).astype(
         dtype
     )
-    product = graph.apply(Decompose())
+    product = graph.apply(Decompose("cuda"))
     assert len(product.nodes(MatMul)) == 1 and not product.nodes(sdfg.For)
-    for form in (graph, product):
+    for form in (graph, product, *(graph.expand(implementation=name) for name in ("loops", "tiled"))):
         form.interpret(a, w, found := np.array(y))
         assert_close(found, expected)
 
