@@ -11,17 +11,15 @@ Checks move behind the map, as a reduction that finds the first one to fail:
 
 from __future__ import annotations
 
-from sdfg import costs, ir
+from sdfg import ir
 from sdfg.analysis.failures import deferrable, is_straight
-from sdfg.analysis.work import weight
 from sdfg.ir import Emitter, Graph, Scope
 from sdfg.lowering import reductions
 from sdfg.lowering.threads import with_fixed_bounds
-from sdfg.symbolic import DType, Load, Op, cast, dtypes, eq, ne, where
+from sdfg.symbolic import DType, Load, cast, dtypes, eq, ne, where
 from sdfg.symbolic.dtypes import BOOL
 from sdfg.symbolic.magnitudes import LARGEST
 from sdfg.symbolic.operations import identity
-from sdfg.symbolic.rewrite import parts
 from sdfg.target import Target
 
 
@@ -44,8 +42,6 @@ def vectors(graph: Graph, target: Target) -> Graph:
         if not (shared := reductions.shared_targets(loop, scope)):
             return loop
         lanes = 2 * target.vector_bytes // min(max(4, dtypes.itemsize(item.array.dtype)) for item in shared)
-        if isinstance(loop.count, int) and loop.count < lanes and _has_function(loop):
-            lanes //= 2
         short = isinstance(loop.count, int) and loop.count < lanes
         if short or not all(item.reduce and item.element is not None for item in shared):
             return loop.edit(schedule="sequential")
@@ -55,11 +51,6 @@ def vectors(graph: Graph, target: Target) -> Graph:
     return graph.edit(
         ir.rewrite(graph.body, graph.scope, change, lambda node: not isinstance(node, ir.Block))
     )
-
-
-def _has_function(loop: ir.Loop) -> bool:
-    values = (node.value for node in ir.walk(loop) if isinstance(node, ir.Tasklet))
-    return any(isinstance(x, Op) and weight(x) >= costs.FUNCTION for value in values for x in parts(value))
 
 
 def _defer(b: Emitter, loop: ir.Loop, checks: list[ir.Assert]) -> None:

@@ -3,22 +3,53 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
 from sdfg import ir
 from sdfg.codegen.c.program import generate
+from sdfg.errors import Refused
 from sdfg.lowering import lower
 from sdfg.runtime.cpu.executable import CpuExecutable
 from sdfg.runtime.executable import Executable, Options
 from sdfg.runtime.signature import Signature
 from sdfg.target import Target, as_target
-from sdfg.transformations import Decompose
+from sdfg.transformations import Decompose, Expand, HoistTransients
+from sdfg.transformations.auto.pipeline import with_late_checks
 from sdfg.transformations.base import Version
+
+
+def _before_tables(version: Version) -> Version | None:
+    """The version before the last steps, if those expanded a contraction and can be applied again.
+
+    Its kernel reads through tables of offsets, which could only be checked one access at a time. So the
+    checks go on the node, as they do for a graph that is compiled whole.
+    """
+    before = version
+    while before.previous and isinstance(last := before.steps[-1], Expand | HoistTransients):
+        if as_target(getattr(last, "target", "cpu")).kind != "cpu":
+            return None
+        before = before.previous
+    nodes = (x.node for x in ir.walk(before.graph.body) if isinstance(x, ir.Call))
+    found = before is not version and any(
+        (node.has_own_schedule or node.decomposition) and not (node.as_product() or node.pointwise)
+        for node in nodes
+    )
+    return before if found else None
 
 
 def _checked(version: Version, options: Options, retired: Any = None) -> tuple[Signature, Version]:
     """The signature of a graph, and the graph with the checks that are left to the run."""
+    if (unexpanded := _before_tables(version)) and not options.profile:
+        signature = Signature(version.graph, retired, unexpanded.graph)
+        checked = Version(signature.checked)
+        for step in version.steps[len(unexpanded.steps) :]:
+            with suppress(Refused) if isinstance(step, HoistTransients) else nullcontext():
+                checked = checked.apply(step)
+        return signature, Version(
+            with_late_checks(checked, unexpanded.graph).graph, optimized=version.optimized
+        )
     restated = Decompose(options.target).apply(version.graph) if options.optimize else None
     signature = Signature(version.graph, retired, restated)
     unchanged = signature.checked is version.graph

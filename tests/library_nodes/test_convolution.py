@@ -120,6 +120,8 @@ def test_each_spelling_reads_its_windows_in_place(function):
     graph = jitted.to_sdfg(x, w)
     held = [x for node in graph.optimize().nodes(sdfg.Sequence) for x in node.containers]
     assert {x.name for x in held if isinstance(x, ir.Array)} >= {"offsets"}
+    assert_close(graph.optimize().compile()(x, w), by_windows(x, w))
+    assert "offsets[" not in "".join(x.message for x in graph.optimize().lower().nodes(sdfg.Assert))
     assert function is not by_loops or len(graph.apply(LiftMatMul()).nodes(Contract)) == 1
 
 
