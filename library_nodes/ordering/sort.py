@@ -133,7 +133,8 @@ def _vector(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
         rows: list[Container] = []
         for row, own in zip(given, (dtype, dtypes.INT64 if node.indices else dtype), strict=True):
             fits = row.dtype == own and (layout := b.scope.layout(row.whole)) and layout[2] == (1,)
-            rows.append(row if fits else b.local("row", (length,), own, zeroed=False))
+            # With this storage, the copy is never turned back into a view.
+            rows.append(row if fits else b.local("row", (length,), own, "register", zeroed=False))
         if rows[0] is not given[0]:
             b.copy(rows[0], given[0])
         with b.if_(as_expr(length <= _MAX_ROW)) if node.indices else nullcontext():

@@ -163,3 +163,8 @@ def test_a_build_with_our_own_kernel_once_it_is_repaid():
         y = run(a, a)
     assert run.variants == ("any size", "tiled products")
     assert_close(y, a @ a)
+
+
+def test_a_long_sum_of_bytes_needs_all_64_bits():
+    a = np.full((2, 40_000), 255, "uint8")
+    assert (sdfg.jit(lambda a: np.matmul(a, a.T, dtype="int64"))(a) == 255 * 255 * 40_000).all()

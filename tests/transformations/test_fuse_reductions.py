@@ -141,9 +141,20 @@ def test_attention(function):
         (lambda x: np.exp(x - x.min(1, keepdims=True)).sum(1), "no-correction"),
         (lambda x: np.exp(2 * x - x.max(1, keepdims=True)).sum(1), "no-correction"),
         (lambda x: (x - x.mean(1, keepdims=True)).max(1), "no-correction"),
+        (lambda x: (x - x.max(1, keepdims=True)).sum(1), "no-correction"),
     ],
 )
 def test_refusals(function, code):
     with pytest.raises(sdfg.Refused) as refusal:
         sdfg.jit(function).to_sdfg(np.ones((3, 4))).apply(FuseReductions())
     assert refusal.value.code == code
+
+
+def test_a_variance_of_a_product_that_is_changed_in_place():
+    def spread(a, b):
+        product = a @ b
+        product *= product
+        return product.var(1)
+
+    a, b = random_array((5, 3), "float64"), random_array((3, 700), "float64", 1)
+    close(sdfg.jit(spread)(a, b), spread(a, b))

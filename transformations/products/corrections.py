@@ -6,7 +6,7 @@ how to get from the sum under one value to that under another:
     factor            stand-in                the sum is
     r, 1 / r          1                       multiplied by the ratio
     exp(c*(u - r))    the largest u so far    multiplied by exp(c*(old - new)), if c > 0 and r = max(u)
-    u - r             the mean of u so far    increased by (old - new) times the sum without the factor
+    u - r             the mean of u so far    increased by (old - new) times the sum without it; r = mean(u)
 """
 
 from __future__ import annotations
@@ -46,13 +46,13 @@ def _bare(value: Expr) -> Expr:
     return value
 
 
-def _factors(value: Expr) -> Iterator[tuple[Expr, bool]]:
+def factors(value: Expr) -> Iterator[tuple[Expr, bool]]:
     """The factors of a product, each with whether it divides."""
     if _is(value := _bare(value), "multiply", "divide"):
-        yield from _factors(value.args[0])
-        yield from ((x, divides != _is(value, "divide")) for x, divides in _factors(value.args[1]))
+        yield from factors(value.args[0])
+        yield from ((x, divides != _is(value, "divide")) for x, divides in factors(value.args[1]))
     elif _is(value, "power") and isinstance(n := value.args[1], Const) and n.value in (2, 3, 4):
-        yield from [*_factors(value.args[0])] * int(n.value)
+        yield from [*factors(value.args[0])] * int(n.value)
     else:
         yield value, False
 
@@ -77,7 +77,7 @@ class Term(NamedTuple):
             return own, x.args[0]
 
         rest, found = [cast(1, dtypes.FLOAT64)], []
-        for x, divides in _factors(value):
+        for x, divides in factors(value):
             if not needs(x):
                 rest.append(as_expr(1 / cast(x, dtypes.FLOAT64)) if divides else x)
             elif isinstance(x, Load) and x.container in results:
@@ -85,7 +85,7 @@ class Term(NamedTuple):
             elif not divides and (pair := shifted(x)):
                 found.append(Factor("centred", pair[0], x, pair[1]))
             elif not divides and _is(x, "exp", "exp2"):
-                varying = [part for part in _factors(x.args[0]) if not _is_positive(part[0])]
+                varying = [part for part in factors(x.args[0]) if not _is_positive(part[0])]
                 pair = shifted(varying[0][0]) if len(varying) == 1 and not varying[0][1] else None
                 if pair is None or largest.get(pair[0].container) != pair[1]:
                     raise NoCorrection(f"nothing shows that the exponent of {x} is never positive")

@@ -10,6 +10,7 @@ Y = (P / sum(P, axis=1)) @ V                 P = exp(S - new);  c = exp(m - new)
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -44,7 +45,7 @@ from sdfg.symbolic import (
 from sdfg.symbolic.operations import REDUCTIONS, identity
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.products.chains import Chain, Link, is_anchor, link_of
-from sdfg.transformations.products.corrections import Factor, NoCorrection, Term
+from sdfg.transformations.products.corrections import Factor, NoCorrection, Term, factors
 from sdfg.transformations.simplify.driver import checked_rewrite, simplified
 
 _MAX_TERM = 2000
@@ -261,6 +262,8 @@ class _Plan:
         values: dict[str, Expr] = {}
         largest: dict[str, Expr] = {}
         done: set[str] = set()
+        # For each result, the values whose sums it comes from.
+        self.summed: dict[str, set[Expr]] = defaultdict(set)
 
         def inlined(value: Expr) -> Expr:
             found = as_expr(transform(value, lambda x: values.get(getattr(x, "container", ""), x)))
@@ -288,6 +291,9 @@ class _Plan:
                     largest[name] = term
                 self.terms[name] = found = Term.of(term, results, largest)
                 self._note(link, found)
+                self.summed[name] = {x for x, _ in factors(term) if link.reduce == "sum"}
+            else:
+                self.summed[name] = {x for read in link.reads for x in self.summed[read.container]}
 
     def _check(self, link: Link, done: set[str], results: list[str]) -> None:
         swept, name, targets = self.chain.swept, link.target.container, self.tiles.targets
@@ -309,7 +315,7 @@ class _Plan:
     def _term(self, link: Link) -> Expr:
         """What a reduction takes in. That of a mean is divided by the count."""
         shapes = {
-            k: tuple(2 if x == self.chain.swept else x.extent for x in own.axes)
+            k: tuple(x.symbol if x == self.chain.swept else x.extent for x in own.axes)
             for k, own in link.operands.items()
         }
         node, read = self.tiles.sliced(link, shapes), link.reads
@@ -327,6 +333,12 @@ class _Plan:
             raise NoCorrection(f"{ir.describe(link.node)} is no sum of floats of single or double precision")
         if link.reduce != "sum" and (term.dtype != link.target.dtype or dtypes.kind(term.dtype) == "c"):
             raise NoCorrection(f"{ir.describe(link.node)} converts its result")
+        if term.centred and len({x.target.container for x in self.along}) < len(self.along):
+            raise NoCorrection("the values that it centres are overwritten")
+        # Only then does an infinity make NaN of the difference, whichever value is subtracted.
+        for x in term.centred:
+            if not {own for own, _ in factors(as_expr(x.around))} <= self.summed[x.result.container]:
+                raise NoCorrection(f"{x.result} is no mean of {x.around}")
         rows = {axis.name for axis in self.chain.rows}
         for factor in term.factors:
             own = {x.name for x in link.axes} & factor.result.symbols

@@ -111,7 +111,8 @@ class _Kernel:
         # x86 multiplies pairs of int16 and adds the two products in one instruction.
         narrow = all(dtypes.itemsize(_bare(x).dtype) == 1 for x in (sums.left, sums.right))
         flat = len(sums.columns) == len(sums.terms) == 1
-        pairs = narrow and flat and dtypes.kind(sums.acc) in "biu" and "AVX2" in target.features
+        wraps = dtypes.kind(sums.acc) in "biu" and dtypes.itemsize(sums.acc) <= 4
+        pairs = narrow and flat and wraps and "AVX2" in target.features
         self.group, self.packed, self.inner = (2, "int16", "int32") if pairs else (1, sums.acc, sums.acc)
         self.vectors = 2 if target.vector_registers == 16 else 3
         self.lanes, self.rows = lanes_of(target, self.inner), tile_rows(target, self.vectors)
