@@ -16,7 +16,7 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.library import register
-from sdfg.library_nodes.expansion import operand_container
+from sdfg.library_nodes.expansion import trial
 from sdfg.library_nodes.matmul.cpu.tiled import emit_sums, sums_of
 from sdfg.library_nodes.matmul.problem import fused
 from sdfg.library_nodes.matmul.product import SumOfProducts, is_small
@@ -92,9 +92,7 @@ class Contract(SumOfProducts):
         return Indexing(self.terms, "sum" if self.beta == 0 else None)
 
     def is_notation(self, target: Target, scope: ir.Scope, call: ir.Call) -> bool:
-        b = Emitter(scope, ir.Names(call.effects.reads | call.effects.writes | call.effects.uses), target)
-        operands = {name: operand_container(b, "_operand", x) for name, x in call.connected.items()}
-        return _best(self, b, operands) is not _tiled
+        return _best(self, *trial(call, scope, target)) is not _tiled
 
     def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
         return ("Y",)

@@ -60,6 +60,12 @@ def operand_container(b: Emitter, name: str, memlet: ir.Memlet) -> Container:
     return b.view(name, ir.map_expressions(memlet, lambda expr: _fixed(b, expr)))
 
 
+def trial(call: Call, scope: Scope, target: Target) -> tuple[Emitter, dict[str, Container]]:
+    """An emitter whose output is thrown away, with the operands of a call as an expansion sees them."""
+    b = Emitter(scope, Names(call.effects.reads | call.effects.writes | call.effects.uses), target)
+    return b, {name: operand_container(b, "_operand", x) for name, x in call.connected.items()}
+
+
 def _fixed(b: Emitter, expr: Expr) -> Expr:
     """An index that no longer reads data, since a declaration cannot."""
     if not expr.reads:

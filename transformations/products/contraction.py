@@ -29,7 +29,6 @@ from sdfg.symbolic import (
     Expr,
     Index,
     Load,
-    Op,
     cast,
     dtypes,
     index,
@@ -39,7 +38,7 @@ from sdfg.symbolic import (
     values,
 )
 from sdfg.symbolic.expr import Func
-from sdfg.transformations.products.subscripts import spans_of
+from sdfg.transformations.products.subscripts import is_op, spans_of
 from sdfg.transformations.simplify.folding import widens
 from sdfg.transformations.simplify.stages import is_injective, positive_part, store
 
@@ -50,27 +49,23 @@ class NoProduct(Exception):
     """Why some statements are not a product. The text completes "it is no product, since ..."."""
 
 
-def _is(value: Expr, name: str) -> bool:
-    return isinstance(value, Op) and value.name == name
-
-
 def added_term(tasklet: ir.Tasklet) -> Expr | None:
     """What a tasklet adds to its target, if that is all it does."""
     target, value = tasklet.target, tasklet.value
     if tasklet.reduce is not None:
         return value if tasklet.reduce == "sum" else None
     old: Expr = target
-    if _is(value, "cast") and widens(target.dtype, value.args[0].dtype):
+    if is_op(value, "cast") and widens(target.dtype, value.args[0].dtype):
         if dtypes.category(target.dtype) != dtypes.category(value.args[0].dtype):
             return None
         value = value.args[0]
         old = cast(target, value.dtype)
     term: Any = None
-    if _is(value, "add") and old in value.args:
+    if is_op(value, "add") and old in value.args:
         term = value.args[value.args[0] == old]
-    elif _is(value, "subtract") and value.args[0] == old:
+    elif is_op(value, "subtract") and value.args[0] == old:
         term = -value.args[1]
-    elif _is(value, "fma") and value.args[2] == old:
+    elif is_op(value, "fma") and value.args[2] == old:
         term = value.args[0] * value.args[1]
     return None if term is None else values.as_expr(term)
 
@@ -81,13 +76,13 @@ def _is_scale(factor: Expr) -> bool:
 
 
 def _factors(value: Expr) -> Iterator[Expr]:
-    if _is(value, "multiply"):
+    if is_op(value, "multiply"):
         for arg in value.args:
             yield from _factors(arg)
-    elif _is(value, "negative"):
+    elif is_op(value, "negative"):
         yield cast(-1, value.dtype)
         yield from _factors(value.args[0])
-    elif _is(value, "divide") and value.dtype not in dtypes.HALF and _is_scale(divisor := value.args[1]):
+    elif is_op(value, "divide") and value.dtype not in dtypes.HALF and _is_scale(divisor := value.args[1]):
         yield from _factors(value.args[0])
         yield values.as_expr(cast(1, value.dtype) / divisor)
     else:
@@ -103,7 +98,7 @@ def _unrounded(term: Expr, result: DType) -> tuple[Expr, DType]:
     if not all(dtypes.kind(dtype) in "iufc" for dtype in (term.dtype, result)):
         raise NoProduct("it is not a sum of numbers")
     acc = term.dtype
-    while _is(term, "cast"):
+    while is_op(term, "cast"):
         source = term.args[0].dtype
         if dtypes.category(source) != dtypes.category(acc):
             break
@@ -200,7 +195,7 @@ class Contraction:
         if len(varying) < 2:
             raise NoProduct("its terms are not products of two elements")
         bare = (
-            x.args[0] if _is(x, "cast") and (x.dtype == acc or widens(x.args[0].dtype, x.dtype)) else x
+            x.args[0] if is_op(x, "cast") and (x.dtype == acc or widens(x.args[0].dtype, x.dtype)) else x
             for x in varying
         )
         left, right = (x if dtypes.category(x.dtype) <= dtypes.category(acc) else cast(x, acc) for x in bare)

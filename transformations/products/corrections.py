@@ -17,7 +17,8 @@ from itertools import combinations
 from operator import mul
 from typing import Any, Literal, NamedTuple
 
-from sdfg.symbolic import Const, DType, Expr, Load, Op, as_expr, cast, dtypes, loads, op, transform
+from sdfg.symbolic import Const, DType, Expr, Load, as_expr, cast, dtypes, loads, op, transform
+from sdfg.transformations.products.subscripts import is_op
 
 _MAX_CENTRED = 4
 
@@ -35,23 +36,19 @@ class Factor(NamedTuple):
     around: Expr | None = None
 
 
-def _is(value: Expr, *names: str) -> bool:
-    return isinstance(value, Op) and value.name in names
-
-
 def _bare(value: Expr) -> Expr:
     """A value without the conversions between floats of single and double precision."""
-    while _is(value, "cast") and {value.dtype, value.args[0].dtype} <= {"float32", "float64"}:
+    while is_op(value, "cast") and {value.dtype, value.args[0].dtype} <= {"float32", "float64"}:
         value = value.args[0]
     return value
 
 
 def factors(value: Expr) -> Iterator[tuple[Expr, bool]]:
     """The factors of a product, each with whether it divides."""
-    if _is(value := _bare(value), "multiply", "divide"):
+    if is_op(value := _bare(value), "multiply", "divide"):
         yield from factors(value.args[0])
-        yield from ((x, divides != _is(value, "divide")) for x, divides in factors(value.args[1]))
-    elif _is(value, "power") and isinstance(n := value.args[1], Const) and n.value in (2, 3, 4):
+        yield from ((x, divides != is_op(value, "divide")) for x, divides in factors(value.args[1]))
+    elif is_op(value, "power") and isinstance(n := value.args[1], Const) and n.value in (2, 3, 4):
         yield from [*factors(value.args[0])] * int(n.value)
     else:
         yield value, False
@@ -72,7 +69,7 @@ class Term(NamedTuple):
             return any(load.container in results for load in loads(x))
 
         def shifted(x: Expr) -> tuple[Load, Expr] | None:
-            if not _is(x, "subtract") or needs(x.args[0]) or not isinstance(own := _bare(x.args[1]), Load):
+            if not is_op(x, "subtract") or needs(x.args[0]) or not isinstance(own := _bare(x.args[1]), Load):
                 return None
             return own, x.args[0]
 
@@ -84,7 +81,7 @@ class Term(NamedTuple):
                 found.append(Factor("over" if divides else "times", x, x))
             elif not divides and (pair := shifted(x)):
                 found.append(Factor("centred", pair[0], x, pair[1]))
-            elif not divides and _is(x, "exp", "exp2"):
+            elif not divides and is_op(x, "exp", "exp2"):
                 varying = [part for part in factors(x.args[0]) if not _is_positive(part[0])]
                 pair = shifted(varying[0][0]) if len(varying) == 1 and not varying[0][1] else None
                 if pair is None or largest.get(pair[0].container) != pair[1]:
@@ -133,7 +130,7 @@ def _between(factor: Factor, old: Expr, new: Expr) -> Any:
     """An exponential, with the old maximum in place of u and the new one in place of the result."""
 
     def change(x: Expr) -> Expr:
-        if _is(x, "subtract") and (x.args[0], _bare(x.args[1])) == (factor.around, factor.result):
+        if is_op(x, "subtract") and (x.args[0], _bare(x.args[1])) == (factor.around, factor.result):
             return as_expr(cast(old, x.dtype) - cast(new, x.dtype))
         return x
 

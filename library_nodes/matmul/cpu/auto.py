@@ -7,8 +7,8 @@ the calls have repaid it.
 from __future__ import annotations
 
 from sdfg import costs
-from sdfg.ir import Call, Container, Emitter, Names, Scope
-from sdfg.library_nodes.expansion import operand_container
+from sdfg.ir import Call, Container, Emitter, Scope
+from sdfg.library_nodes.expansion import trial
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cpu.blas import emit_blas
 from sdfg.library_nodes.matmul.cpu.small import emit_small, unit_columns
@@ -16,17 +16,16 @@ from sdfg.library_nodes.matmul.cpu.tiled import emit_tiled
 from sdfg.library_nodes.matmul.problem import Problem, strides_of, transposed
 from sdfg.library_nodes.matmul.product import Product, is_small
 from sdfg.symbolic import dtypes, index
+from sdfg.target import Target
 
 _STRIP = 1024
 
 
 def suits(call: Call, scope: Scope) -> bool:
     """Whether a product goes to BLAS, although "tiled" could read its real operands in place."""
-    b = Emitter(scope, Names(call.effects.reads | call.effects.writes | call.effects.uses))
     assert isinstance(call.node, Product)
-    p = call.node.problem(
-        b, **{name: operand_container(b, "_operand", x) for name, x in call.connected.items()}
-    )
+    b, operands = trial(call, scope, Target("cpu", arch="generic"))
+    p = call.node.problem(b, **operands)
     real = p.A.dtype == p.B.dtype == p.acc and p.acc in BLAS_DTYPES[:2]
     return real and unit_columns(b, p.A) and unit_columns(b, p.Y)
 
