@@ -77,6 +77,10 @@ def sort(x, xp=np):
     return xp.sort(x)
 
 
+def top(x, xp=np):
+    return xp.argsort(x)[..., -10:]
+
+
 def cases(rng: np.random.Generator) -> Iterator[tuple[str, Case]]:
     """Each case with its group. Some shapes are round, and some drawn at random."""
     torch = peer("torch")
@@ -130,6 +134,9 @@ def cases(rng: np.random.Generator) -> Iterator[tuple[str, Case]]:
     ]:
         name = f"{'×'.join(map(str, shape))} {dtype}"
         yield "sort", Case(name, sort, [shape], lambda x: x.sort().values, dtype, ("NumPy",))
+    for shape in [(10**6,), (300, *drawn(5000, 20_000, 1))]:
+        theirs = lambda x: x.topk(10).indices.flip(-1)  # noqa: E731
+        yield "top ten", Case("×".join(map(str, shape)), top, [shape], theirs, "float64", ())
 
 
 def measure(case: Case, quick: bool) -> dict[str, float]:

@@ -38,6 +38,10 @@ INLINED_NODES = 400
 
 # Loops. One with at most this many iterations is too short to be vectorised.
 SHORT_LOOP = 4
+# A row of at most this many elements fills few vectors, so its neighbours share them.
+SHORT_ROW = 31
+# The long rows that are walked side by side, and the largest transient that each lane may have.
+ROWS_AT_ONCE, LANE_LOCALS = 4, 256
 # The edge of the tiles in which a transposition is done.
 TRANSPOSE_TILE = 32
 # The most bytes of one transient, and of all in a function, that are kept on the stack.

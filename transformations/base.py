@@ -184,6 +184,13 @@ class Version:
         )
         return Version(self.graph, seal="broken") if edited else self
 
+    def before(self) -> Version | None:
+        """The version before the last step, if it is at hand or the history replays exactly."""
+        if self.previous or self.origin is None:
+            return self.previous
+        versions = self._replayed()
+        return versions[-2] if len(versions) > len(self.steps) and versions[-1].graph == self.graph else None
+
     def undo(self) -> Version:
         """The version before the last step."""
         if self.previous:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,20 @@ from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import ArrayFunction, along_axis, counter, variable
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, over, placed, resolve_axes
-from sdfg.symbolic import DType, Expr, Index, as_dtype, as_expr, cast, dtypes, eq, index, op, where
+from sdfg.symbolic import (
+    DType,
+    Expr,
+    Index,
+    as_dtype,
+    as_expr,
+    as_indices,
+    cast,
+    dtypes,
+    eq,
+    index,
+    op,
+    where,
+)
 from sdfg.target import Target
 
 # A position must leave room for as many bits of a key beside it.
@@ -48,13 +61,21 @@ def key_dtype(dtype: DType) -> DType:
 @register
 @dataclass(frozen=True)
 class Sort(ArrayFunction):
-    """`Y = sort(X, axis)`, or with `indices` `argsort`. Equal elements keep their order; NaN is last."""
+    """`Y = sort(X, axis)`, or with `indices` `argsort`. Equal elements keep their order; NaN is last.
+
+    With a `part`, only the positions from its start up to its stop need be in order. The others are
+    partitioned around those: what would come earlier stands before them, in any order, and the rest after.
+    """
 
     axis: int = -1
     indices: bool = False
+    part: tuple[Index, Index] | None = None
 
     def __post_init__(self) -> None:
-        normalise(self, axis=as_axes([self.axis])[0])
+        normalise(self, axis=as_axes([self.axis])[0], part=self.part and as_indices(self.part))
+
+    def for_part(self, needed: Callable[[str, int], tuple[Index, Index] | None]) -> Sort:
+        return self if self.part or not (part := needed("Y", self.axis)) else self.edit(part=part)
 
     def validate(self, *_: object, **operands: Container) -> None:
         source, result = operands["X"], operands["Y"]
@@ -77,6 +98,7 @@ class SortRow(ArrayFunction, Instruction):
     """Sorts contiguous numbers of 32 or 64 bits in vector code, stably. `indices` are int64, below 2**31."""
 
     indices: bool = False
+    part: tuple[Index, Index] | None = None
 
     def validate(self, *_: object, **operands: Container) -> None:
         source, result = operands["X"], operands["Y"]
@@ -104,7 +126,8 @@ class SortRow(ArrayFunction, Instruction):
     def code(self, c: Site) -> Iterator[str]:
         source = c.call.memlets[0]
         helper = f"sdfg_{'argsort' if self.indices else 'sort'}_{c.scope[source.container].dtype}"
-        yield f"if ({helper}({c.pointer('X')}, {c.pointer('Y')}, {c.index(source.shape[0])})) return 1;"
+        sizes = ", ".join(map(c.index, (source.shape[0], *(self.part or (0, source.shape[0])))))
+        yield f"if ({helper}({c.pointer('X')}, {c.pointer('Y')}, {sizes})) return 1;"
 
 
 @SortRow.expansion("loops")
@@ -138,7 +161,7 @@ def _vector(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
         if rows[0] is not given[0]:
             b.copy(rows[0], given[0])
         with b.if_(as_expr(length <= _MAX_ROW)) if node.indices else nullcontext():
-            b.library(SortRow(node.indices), X=rows[0], Y=rows[1])
+            b.library(SortRow(node.indices, node.part), X=rows[0], Y=rows[1])
         if node.indices:
             with b.else_():
                 _loops(Sort(0, True), b, *rows)

@@ -1,8 +1,9 @@
-"""Which checks of a loop can wait until its end, so that the loop can run in vector lanes."""
+"""Which loops can run in vector lanes, and which of their checks can wait until the end for that."""
 
 from __future__ import annotations
 
-from sdfg import ir
+from sdfg import costs, ir
+from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import evaluated
 from sdfg.symbolic import loads
 
@@ -31,6 +32,31 @@ def is_straight(loop: ir.Loop) -> bool:
         or (isinstance(node, ir.Loop) and node.schedule != "unroll")
         for node in ir.walk(loop.body)
     )
+
+
+def holds_loop(node: ir.Node) -> bool:
+    """Whether a node is or holds a loop that is not unrolled."""
+    return any(isinstance(x, ir.Loop) and x.schedule != "unroll" for x in ir.walk(node))
+
+
+def takes_outer_lanes(loop: ir.Loop) -> bool:
+    """Whether a loop holds others through which all its iterations take one path, with small transients."""
+    nodes = list(ir.walk(loop.body))
+    declared = [x for node in nodes if isinstance(node, ir.Sequence) for x in node.containers]
+    if not all(
+        isinstance(x, ir.Array) and isinstance(x.size, int) and x.size <= costs.LANE_LOCALS for x in declared
+    ):
+        return False
+    for node in nodes:
+        if isinstance(node, ir.While | ir.Call | ir.Jump | ir.Assert | ir.Assign):
+            return False
+        if isinstance(node, ir.Loop) and node.schedule not in ("sequential", "unroll"):
+            return False
+        if isinstance(node, ir.Loop | ir.IfElse) and holds_loop(node):
+            header = evaluating(*evaluated(node))
+            if header.reads or loop.index in header.uses:
+                return False
+    return holds_loop(loop.body)
 
 
 def must_run(node: ir.Node) -> bool:

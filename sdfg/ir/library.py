@@ -189,6 +189,10 @@ class LibraryNode(Node):
         """The node for slices of its plain operands, along labels of its indexing."""
         return self
 
+    def for_part(self, needed: Callable[[str, int], tuple[Index, Index] | None]) -> LibraryNode:
+        """A node that does less, if `needed(output, axis)` gives the start and stop of what is read."""
+        return self
+
     def fused(self, connector: str) -> tuple[Formula, tuple[str, ...]] | None:
         """The prologue or the epilogue that gives the elements of a connector, and the inputs that it reads.
 

@@ -179,23 +179,33 @@ def _same_place(partial: ir.Array) -> Callable[[Load], Load]:
     return lambda element: partial.at(*element.indices[: len(partial.shape)])
 
 
-def by_lane(b: Emitter, loop: ir.Loop, shared: list[Shared], lanes: int) -> None:
-    """Emit the loop in blocks of `lanes` iterations that reduce side by side, then the rest."""
-    scope, blocks = b.scope, index.maximum(loop.count, 0) // lanes
-    with b.if_(as_expr(blocks > 0)):
+def by_lane(b: Emitter, loop: ir.Loop, shared: list[Shared], lanes: int, is_heavy: bool) -> None:
+    """Emit the loop in blocks of `lanes` iterations that reduce side by side, then the rest.
+
+    If an iteration `is_heavy`, the rest runs in lanes too.
+    """
+    scope, count = b.scope, index.maximum(loop.count, 0)
+    blocks = count // lanes
+    with b.if_(as_expr((count if is_heavy else blocks) > 0)):
         own = {item: _partial(b, item, (lanes,)) for item in shared}
         lane = Symbol(b.names.fresh("lane"))
-        places = {item: _constant(partial.at(lane)) for item, partial in own.items()}
-        with b.loop("block", 0, blocks) as block:
+        body = _redirected(loop, scope, {item: _constant(partial.at(lane)) for item, partial in own.items()})
+
+        def emit(block: Index, width: Index) -> None:
             at = loop.start + (block * lanes + lane) * loop.step
-            body = substitute_symbols(_redirected(loop, scope, places), {loop.index: at})
-            b.emit(ir.Map(lane.name, 0, lanes, 1, body, "vector"))
+            b.emit(ir.Map(lane.name, 0, width, 1, substitute_symbols(body, {loop.index: at}), "vector"))
+
+        with b.loop("block", 0, blocks) as block:
+            emit(block, lanes)
+        if is_heavy:
+            emit(blocks, count % lanes)
         for item, partial in own.items():
             for half in (lanes >> level for level in range(1, lanes.bit_length())):
                 with b.map("lane", 0, half, 1, "vector") as at:
                     b.assign(partial.at(at), partial.at(at + half), item.reduce)
             _merge(b, item, _constant(partial.at(0)))
-    b.emit(loop.edit(start=loop.start + blocks * lanes * loop.step, schedule="sequential"))
+    if not is_heavy:
+        b.emit(loop.edit(start=loop.start + blocks * lanes * loop.step, schedule="sequential"))
 
 
 def _constant(element: Load) -> Callable[[object], Load]:

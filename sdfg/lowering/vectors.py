@@ -1,7 +1,8 @@
 """Leaves the schedule "vector" only on maps that SIMD lanes can run as they stand.
 
-A map that holds loops, calls or jumps becomes sequential. Reductions get a partial result for each lane.
-Checks move behind the map, as a reduction that finds the first one to fail:
+One that holds loops gets its lanes inside those if it can, and else becomes sequential, as with calls or
+jumps. Reductions get a partial result for each lane. Checks move behind the map, as a reduction that finds
+the first one to fail:
 
     map i vector:                 map i vector:
         assert X[i] >= 0    ->        own = X[i] < 0;  failed max= own
@@ -11,10 +12,12 @@ Checks move behind the map, as a reduction that finds the first one to fail:
 
 from __future__ import annotations
 
-from sdfg import ir
-from sdfg.analysis.failures import deferrable, is_straight
+from sdfg import costs, ir
+from sdfg.analysis.failures import deferrable, is_straight, takes_outer_lanes
+from sdfg.analysis.work import estimate
 from sdfg.ir import Emitter, Graph, Scope
 from sdfg.lowering import reductions
+from sdfg.lowering.outer_lanes import emit_outer_lanes
 from sdfg.lowering.threads import with_fixed_bounds
 from sdfg.symbolic import DType, Load, cast, dtypes, eq, ne, where
 from sdfg.symbolic.dtypes import BOOL
@@ -33,9 +36,12 @@ def vectors(graph: Graph, target: Target) -> Graph:
         declared = (
             x for node in ir.walk(loop.body) if isinstance(node, ir.Sequence) for x in node.containers
         )
+        b = Emitter(scope, names)
+        if takes_outer_lanes(loop) and not reductions.shared_targets(loop, scope):
+            emit_outer_lanes(b, with_fixed_bounds(b, loop), target.vector_bytes)
+            return b.result()
         if not is_straight(loop) or any(isinstance(x, ir.Array) and x.shape for x in declared):
             return loop.edit(schedule="sequential")
-        b = Emitter(scope, names)
         if late := deferrable(loop):
             _defer(b, with_fixed_bounds(b, loop), late)
             return ir.rewrite(b.result(), scope, change)
@@ -45,7 +51,9 @@ def vectors(graph: Graph, target: Target) -> Graph:
         short = isinstance(loop.count, int) and loop.count < lanes
         if short or not all(item.reduce and item.element is not None for item in shared):
             return loop.edit(schedule="sequential")
-        reductions.by_lane(b, with_fixed_bounds(b, loop), shared, lanes)
+        work = estimate(loop.body, scope.inside(loop))
+        is_heavy = isinstance(work, int) and work >= costs.MEMORY_BOUND
+        reductions.by_lane(b, with_fixed_bounds(b, loop), shared, lanes << is_heavy, is_heavy)
         return b.result()
 
     return graph.edit(

@@ -27,10 +27,10 @@ def _before_tables(version: Version) -> Version | None:
     checks go on the node, as they do for a graph that is compiled whole.
     """
     before = version
-    while before.previous and isinstance(last := before.steps[-1], Expand | HoistTransients):
-        if as_target(getattr(last, "target", "cpu")).kind != "cpu":
+    while before.steps and isinstance(last := before.steps[-1], Expand | HoistTransients):
+        if as_target(getattr(last, "target", "cpu")).kind != "cpu" or not (earlier := before.before()):
             return None
-        before = before.previous
+        before = earlier
     nodes = (x.node for x in ir.walk(before.graph.body) if isinstance(x, ir.Call))
     found = before is not version and any(
         (node.has_own_schedule or node.decomposition) and not (node.as_product() or node.pointwise)

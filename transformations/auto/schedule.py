@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from sdfg import costs, ir
-from sdfg.analysis.failures import is_straight
+from sdfg.analysis.accesses import as_reduction
+from sdfg.analysis.failures import is_straight, takes_outer_lanes
 from sdfg.analysis.regions import Regions
 from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
@@ -30,9 +31,23 @@ def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> 
             parallel = run.schedule(Parallelize(id, pin=False), loop)
         elif is_straight(loop) and not is_short(loop):
             run.schedule(Vectorize(id, pin=False), loop)
+        if _has_short_rows(loop) and (parallel or run.schedule(Vectorize(id, pin=False), loop)):
+            return
     alone = len(loop.body.body) == 1 and isinstance(loop.body.body[0], Loop)
     for child in inner:
         schedule(run, child.id, threaded or parallel, parallel and alone and not loop.pinned)
+
+
+def _has_short_rows(loop: Loop) -> bool:
+    """Whether a loop is around reductions that are too short for vectors, and could take the lanes itself."""
+    inner = outer_loops(loop)
+    is_short_row = (isinstance(x.count, int) and x.count <= costs.SHORT_ROW and is_straight(x) for x in inner)
+    return (
+        not (isinstance(loop.count, int) and loop.count <= costs.SHORT_ROW)
+        and all(is_short_row)
+        and any(isinstance(x, ir.Tasklet) and as_reduction(x) for child in inner for x in ir.walk(child))
+        and takes_outer_lanes(loop)
+    )
 
 
 def _holds_threads(loop: Loop) -> bool:

@@ -11,11 +11,11 @@ from collections.abc import Iterable
 
 from sdfg import ir
 from sdfg.analysis.failures import must_run
-from sdfg.analysis.regions import Box, Regions, covers, filled, forget, remember
+from sdfg.analysis.regions import Box, Regions, covers, filled, forget, hull, remember
 from sdfg.ir import Array, Node, Scope, Sequence, View
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import is_gpu_map, items, with_items
-from sdfg.symbolic import free_symbols
+from sdfg.symbolic import Index, free_symbols, index
 
 
 def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence:
@@ -38,7 +38,7 @@ def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence
             for name in summary.written
         ):
             continue
-        kept.append(node)
+        kept.append(_narrowed(node, kept, body, scope, regions) if isinstance(node, ir.Call) else node)
         for name, accesses in summary.accesses.items():
             if summary.needs(name):
                 unread.discard(name)
@@ -48,6 +48,29 @@ def drop_overwritten(body: Sequence, scope: Scope, regions: Regions) -> Sequence
                     if (box := filled(access, scope.facts)) is not None:
                         remember(overwritten.setdefault(name, []), box)
     return with_items(body, kept[::-1])
+
+
+def _narrowed(call: ir.Call, later: list[Node], body: Sequence, scope: Scope, regions: Regions) -> ir.Call:
+    """A call that may spare the parts of its transient outputs which the `later` items do not read."""
+
+    def needed(connector: str, axis: int) -> tuple[Index, Index] | None:
+        memlet = call.connected[connector]
+        array = scope.array(memlet.container)
+        if array not in body.containers or memlet != array.whole:
+            return None
+        reads = (read for node in later for read in regions.of(node, scope).reads(array.name))
+        boxes = [hull(read, scope.facts)[axis] for read in reads]
+        lows, highs = ([end for box in boxes if (end := box[side]) is not None] for side in (0, 1))
+        if (
+            not boxes
+            or len(lows + highs) < 2 * len(boxes)
+            or free_symbols(*lows, *highs) & body.effects.assigns
+        ):
+            return None
+        part = index.minimum(*lows), index.maximum(*highs) + 1
+        return None if part == (0, array.shape[axis]) else part
+
+    return call if (node := call.node.for_part(needed)) is call.node else call.edit(node=node)
 
 
 def _needed(body: Sequence, arguments: Iterable[str]) -> set[str]:

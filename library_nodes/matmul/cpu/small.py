@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from sdfg.ir import Container, Emitter
+from sdfg.ir import Container, Emitter, Memlet
+from sdfg.library_nodes.instructions.dots import PairDots
 from sdfg.library_nodes.matmul.problem import Problem, fold_batch, fused, strides_of, transposed
 from sdfg.library_nodes.matmul.product import MAX_SMALL, Product, is_small
 from sdfg.symbolic import Expr, Index, Load, dtypes, index
@@ -82,8 +83,12 @@ def register_tile(
     columns: list[Columns],
     depth: Index,
     step: Callable[[Index, Index, Index, Expr], Expr],
+    pairs: Callable[[Index, Index, Columns], dict[str, Memlet]] | None = None,
 ) -> Iterator[Callable[[Visit], None]]:
-    """Emit sums in registers, with one `step(row, k, column, sum)` for each k. Gives a way to visit them."""
+    """Emit sums in registers, with one `step(row, k, column, sum)` for each k. Gives a way to visit them.
+
+    If `pairs(row, k, columns)` gives the inputs of PairDots, that takes the place of the step.
+    """
     with b.sequence():
         sums = [b.local("sums", (rows, vector.width), dtype, "register", zeroed=False) for vector in columns]
 
@@ -97,7 +102,12 @@ def register_tile(
         over_tile(lambda row, column, total: b.assign(total, 0))
         short = isinstance(depth, int) and depth * rows * len(columns) <= _UNROLLED_STEPS
         with b.loop("k", 0, depth, 1, "unroll" if short else "sequential") as k:
-            over_tile(lambda row, column, total: b.assign(total, step(row, k, column, total)))
+            if pairs is None:
+                over_tile(lambda row, column, total: b.assign(total, step(row, k, column, total)))
+            else:
+                with _each(b, "r", rows, "unroll") as row:
+                    for vector, own in zip(columns, sums, strict=True):
+                        b.library(PairDots(), **pairs(row, k, vector), Y=own[row])
         yield partial(over_tile, stored=True)
 
 

@@ -18,8 +18,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from sdfg.ir import Array, Container, Emitter, Scope
+from sdfg.ir import Array, Container, Emitter, Memlet, Scope
 from sdfg.library_nodes.function import block_size, counter
+from sdfg.library_nodes.instructions.dots import has_pair_dots
 from sdfg.library_nodes.instructions.process import Prefetch, ThreadCount
 from sdfg.library_nodes.matmul.cpu.small import Columns, lanes_of, register_tile, tile_rows
 from sdfg.library_nodes.matmul.cpu.stretches import Point, Stretch, each_pair
@@ -38,16 +39,20 @@ from sdfg.symbolic import (
     eq,
     index,
     loads,
+    op,
     substitute,
     where,
 )
 from sdfg.symbolic.values import all_of
+from sdfg.target import Target
 
 # The most rows and columns of a task, and the bands that are packed or finished together.
 _ROWS, _COLUMNS, _STRIP = 1536, 512, 8
 # The rows of B that are read side by side, each as a stream of its own.
 _STREAMS = 8
 _LINE = 64
+# Products of bfloat16 numbers from this size on are multiples of the least normal float32.
+_TINY = 2.0**-56
 # The terms from which a tile takes long enough to fetch ahead for the next ones.
 _WORTH_FETCHING = 128
 
@@ -102,18 +107,42 @@ def emit_sums(b: Emitter, sums: Sums) -> None:
     if len(sums.columns) == 1 and _is_unit(scope, sums.target, sums.columns) and not any(windows):
         sums = replace(sums, rows=in_memory_order(_bare(sums.left), list(sums.rows)))
     with b.sequence():
-        _Kernel(b, sums).emit()
+        pairs = _pair_dtype(sums, b.target)
+        if pairs != "bfloat16":
+            _Kernel(b, sums, pairs).emit()
+            return
+        with b.if_(_has_extremes(b, sums)):
+            _Kernel(b, sums, None).emit()
+        with b.else_():
+            _Kernel(b, sums, pairs).emit()
+
+
+def _pair_dtype(sums: Sums, target: Target) -> str | None:
+    """The dtype in which an instruction takes two terms at once, if there is one."""
+    factors = {_bare(x).dtype for x in (sums.left, sums.right)}
+    wraps = dtypes.kind(sums.acc) in "biu" and dtypes.itemsize(sums.acc) <= 4
+    dtype = "int16" if wraps and all(dtypes.itemsize(x) == 1 for x in factors) else "bfloat16"
+    fits = dtype == "int16" or (factors == {"bfloat16"} and sums.acc == "float32")
+    flat = len(sums.columns) == len(sums.terms) == 1
+    return dtype if fits and flat and has_pair_dots(target, dtype) else None
+
+
+def _has_extremes(b: Emitter, sums: Sums) -> Expr:
+    """Whether some factor is not finite, or so tiny that the instruction might take a sum for zero."""
+    found = b.local("extremes", (), "int32").at()
+    for value in (sums.left, sums.right):
+        own = in_memory_order(_bare(value), [axis for axis in sums.axes if axis.name in value.symbols])
+        with b.maps("e", [axis.extent for axis in own], "parallel") as at:
+            size = abs(substitute(value, {axis.name: x for axis, x in zip(own, at, strict=True)}))
+            b.assign(found, cast(((size > 0) & (size < _TINY)) | ~op("isfinite", size), "int32"), "max")
+    return as_expr(found > 0)
 
 
 class _Kernel:
-    def __init__(self, b: Emitter, sums: Sums) -> None:
+    def __init__(self, b: Emitter, sums: Sums, pairs: str | None) -> None:
         self.b, self.s, scope, target = b, sums, over(b.scope, sums.axes), b.target
-        # x86 multiplies pairs of int16 and adds the two products in one instruction.
-        narrow = all(dtypes.itemsize(_bare(x).dtype) == 1 for x in (sums.left, sums.right))
-        flat = len(sums.columns) == len(sums.terms) == 1
-        wraps = dtypes.kind(sums.acc) in "biu" and dtypes.itemsize(sums.acc) <= 4
-        pairs = narrow and flat and wraps and "AVX2" in target.features
-        self.group, self.packed, self.inner = (2, "int16", "int32") if pairs else (1, sums.acc, sums.acc)
+        self.group, self.packed = (2, pairs) if pairs else (1, sums.acc)
+        self.inner = "int32" if pairs == "int16" else sums.acc
         self.vectors = 2 if target.vector_registers == 16 else 3
         self.lanes, self.rows = lanes_of(target, self.inner), tile_rows(target, self.vectors)
         self.width = self.vectors * self.lanes
@@ -290,9 +319,11 @@ class _Kernel:
             start = panel * self.width
 
             def step(row: Index, k: Index, column: Index, total: Expr) -> Expr:
-                x = [left(row, k * self.group + part) for part in range(self.group)]
-                y = [cast(self.right.at(panel, k, column, part), self.inner) for part in range(self.group)]
-                return fused(x[0], y[0], total) if len(x) == 1 else as_expr(x[0] * y[0] + x[1] * y[1] + total)
+                return fused(left(row, k), self.right.at(panel, k, column, 0), total)
+
+            def pairs(row: Index, k: Index, own: Columns) -> dict[str, Memlet]:
+                lanes = slice(own.start, own.start + own.width)
+                return {"X": self.left[band + row, 2 * k : 2 * k + 2], "W": self.right[panel, k, lanes]}
 
             def place(row: Index, column: Index) -> Load:
                 return self.sums.at(held + row, start + column)
@@ -302,7 +333,9 @@ class _Kernel:
 
             own = [Columns(lane + at * self.lanes, self.lanes) for at in range(vectors)]
             depth = index.ceil_divide(terms.count, self.group)
-            with register_tile(b, self.inner, self.rows, own, depth, step) as each:
+            with register_tile(
+                b, self.inner, self.rows, own, depth, step, pairs if self.group > 1 else None
+            ) as each:
                 with b.if_(~self.first):
                     each(lambda row, column, x: b.assign(x, x + cast(place(row, column), self.inner)))
                 inside = as_expr(start + lane + vectors * self.lanes <= n)

@@ -103,23 +103,6 @@ class _Piece:
         used = free_symbols(value, *(address for _, address in places))
         return self.loop.index not in used and not any(array.name in self.locals for array, _ in places)
 
-    def _pairs(self, value: Op) -> str | None:
-        """`x[0]*y[0] + x[1]*y[1]` in int32, for one pair x of int16 and adjacent pairs y, in one step."""
-        products = [arg for arg in value.args if isinstance(arg, Op) and arg.name == "multiply"]
-        casts = [
-            arg for product in products for arg in product.args if isinstance(arg, Op) and arg.name == "cast"
-        ]
-        read = [arg for cast in casts for arg in cast.args if isinstance(arg, Load) and arg.dtype == "int16"]
-        if (value.name, value.dtype, len(read)) != ("add", "int32", 4) or self.width < 2:
-            return None
-        x, y, next_x, next_y = (self.scope.address(load.container, load.indices) for load in read)
-        along = index.linear(y[1], [self.loop.symbol])
-        adjacent = (next_x, next_y) == ((x[0], x[1] + 1), (y[0], y[1] + 1))
-        if not (adjacent and along and along[0][0] * self.loop.step == 2 and self._uniform(read[0])):
-            return None
-        first, second = (self.printer.element(array, self._lane(at, 0), self.scope) for array, at in (x, y))
-        return f"sdfg_vpairs{self.width}_int32(&{first}, &{second})"
-
     def value(self, value: Expr) -> str:
         vector, kind = self.type(value.dtype), dtypes.kind(value.dtype).replace("u", "i")
         if self._uniform(value):
@@ -130,8 +113,6 @@ class _Piece:
             return f"({places[0]})" if len(places) == 1 else f"(({vector}){{{', '.join(places)}}})"
         if not isinstance(value, Op):
             raise _NoVectorForm
-        if pairs := self._pairs(value):
-            return pairs
         args = [self.value(arg) for arg in value.args]
         helper = f"sdfg_v{value.name}{self.width}" if self.width > 1 else f"sdfg_{value.name}"
         if (value.name, kind, self.width) == ("multiply", "f", 1):

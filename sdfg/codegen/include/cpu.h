@@ -134,25 +134,20 @@ SDFG_INLINE sdfg_v${N}_$t sdfg_vfma${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b, sdf
     return a * b + c;
 #endif
 }
-//@ vpairs# int32
-SDFG_INLINE sdfg_v${N}_int32 sdfg_vpairs${N}_int32(const int16_t *x, const int16_t *y) {
-    typedef int16_t halves __attribute__((vector_size($N * 4)));
+//@ pair_dots# int32 float32
+SDFG_INLINE void sdfg_pair_dots${N}_$t(const void *x, const void *w, $T *y) {
     int32_t pair;
-    halves right;
     __builtin_memcpy(&pair, x, sizeof pair);
-    __builtin_memcpy(&right, y, sizeof right);
-    sdfg_v${N}_int32 sums = {0};
-    halves left = (halves)(sums + pair);
-#if defined(__AVX512BW__) && $N == 16 && defined(__clang__)
-    return __builtin_ia32_pmaddwd512(left, right);
-#elif defined(__AVX512BW__) && $N == 16
-    return __builtin_ia32_pmaddwd512_mask(left, right, sums, -1);
-#elif defined(__AVX2__) && $N == 8
-    return __builtin_ia32_pmaddwd256(left, right);
+    sdfg_v${N}_int32 left = pair + (sdfg_v${N}_int32){0}, right;
+    __builtin_memcpy(&right, w, sizeof right);
+    sdfg_v${N}_$t sums = *(sdfg_v${N}_$t *)y, products;
+    if (($T)0.5) __asm__("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
+#if defined(__AVX512VNNI__) && defined(__AVX512VL__)
+    else __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(left), "v"(right));
 #else
-    for (int i = 0; i < $N; i++) sums[i] = left[2 * i] * right[2 * i] + left[2 * i + 1] * right[2 * i + 1];
-    return sums;
+    else { __asm__("vpmaddwd %2, %1, %0" : "=v"(products) : "v"(left), "v"(right)); sums += products; }
 #endif
+    *(sdfg_v${N}_$t *)y = sums;
 }
 //@ vminimum# i u f
 SDFG_INLINE sdfg_v${N}_$t sdfg_vminimum${N}_$t(sdfg_v${N}_$t a, sdfg_v${N}_$t b) {

@@ -96,7 +96,8 @@ __attribute__((noinline)) static int64_t sdfg_partition_$t(const sdfg_key_$t *fr
 }
 //@ segment int32 int64
 // Keys that lie `here`, with as much room in `spare`. One of the two is `out`, where they are wanted.
-typedef struct { sdfg_key_$t *here, *spare, *out; int64_t count; int depth; } sdfg_segment_$t;
+// Only the places from `first` to `stop` need their final keys.
+typedef struct { sdfg_key_$t *here, *spare, *out; int64_t count, first, stop; int depth; } sdfg_segment_$t;
 //@ pivot int32 int64
 // The median of a sample. Where that keeps failing, the middle of the range, which can be halved only so often.
 __attribute__((noinline)) static $T sdfg_pivot_$t(const sdfg_segment_$t *s) {
@@ -114,6 +115,9 @@ __attribute__((noinline)) static $T sdfg_pivot_$t(const sdfg_segment_$t *s) {
     int size = s->count < 65536 ? 15 : 63;
     for (int at = 0; at < size; at++) sample[at] = s->here[s->count / size * at + at * at % 61];
     sdfg_sort_few_$t(sample, sample, size);
+    // If few keys at one end are wanted, most of the others can be set aside at once.
+    if (s->stop < s->count / 4) return sample[s->stop * size / s->count + 2];
+    if (s->first > s->count / 4 * 3) return sample[s->first * size / s->count - 2];
     return sample[size / 2];
 }
 //@ split_keys int32 int64
@@ -125,33 +129,36 @@ static sdfg_segment_$t sdfg_split_keys_$t(sdfg_segment_$t *s) {
         lower = pivot == INT${BITS}_MIN ? 0 : sdfg_partition_$t(s->here, s->spare, count, pivot - 1);
         for (; count > lower; count--) s->out[count - 1] = pivot;
     }
-    *s = (sdfg_segment_$t){s->spare, s->here, s->out, lower, s->depth + 1};
-    return (sdfg_segment_$t){s->here + lower, s->spare + lower, s->out + lower, count - lower, s->depth};
+    *s = (sdfg_segment_$t){s->spare, s->here, s->out, lower, s->first, s->stop, s->depth + 1};
+    return (sdfg_segment_$t){s->here + lower, s->spare + lower, s->out + lower, count - lower, s->first - lower, s->stop - lower, s->depth};
 }
+//@ is_wanted int32 int64
+SDFG_INLINE int sdfg_is_wanted_$t(const sdfg_segment_$t *s) { return s->count && s->stop > 0 && s->first < s->count; }
 //@ sort_segment int32 int64
 static int sdfg_sort_segment_$t(void *segments, int64_t number) {
     sdfg_segment_$t s = ((sdfg_segment_$t *)segments)[number];
-    while (s.count > 4096 / $BITS) {
+    while (s.count > 4096 / $BITS && sdfg_is_wanted_$t(&s)) {
         sdfg_segment_$t upper = sdfg_split_keys_$t(&s);
         sdfg_sort_segment_$t(&upper, 0);
     }
-    if (s.count) sdfg_sort_few_$t(s.here, s.out, s.count);
+    if (sdfg_is_wanted_$t(&s)) sdfg_sort_few_$t(s.here, s.out, s.count);
+    else if (s.here != s.out) __builtin_memcpy(s.out, s.here, s.count * sizeof *s.out);
     return 0;
 }
 //@ split_segment int32 int64
 // Splits a segment of a list in which every second place is free.
 static int sdfg_split_segment_$t(void *segments, int64_t number) {
     sdfg_segment_$t *s = (sdfg_segment_$t *)segments + 2 * number;
-    s[1] = s->count > 4096 ? sdfg_split_keys_$t(s) : (sdfg_segment_$t){0};
+    s[1] = s->count > 4096 && sdfg_is_wanted_$t(s) ? sdfg_split_keys_$t(s) : (sdfg_segment_$t){0};
     return 0;
 }
 //@ sort_keys int32 int64
-// Sorts keys in place. Returns 1 if memory ran out.
-static int sdfg_sort_keys_$t(sdfg_key_$t *keys, int64_t count) {
+// Sorts keys in place, as far as the places from `first` to `stop` need that. Returns 1 if memory ran out.
+static int sdfg_sort_keys_$t(sdfg_key_$t *keys, int64_t count, int64_t first, int64_t stop) {
     sdfg_key_$t room[1024], *spare = count <= 1024 ? room : sdfg_allocate(sdfg_times(count, sizeof *keys), 0);
     if (!spare) return 1;
     sdfg_segment_$t segments[256];
-    segments[0] = (sdfg_segment_$t){keys, spare, keys, count, 0};
+    segments[0] = (sdfg_segment_$t){keys, spare, keys, count, first, stop, 0};
     int threads = sdfg_threads(4 * count, count / 4096), parts = 1;
     for (; threads > 1 && parts < 8 * threads && parts < 256; parts *= 2) {
         for (int at = parts - 1; at; at--) segments[2 * at] = segments[at];
@@ -175,21 +182,21 @@ SDFG_INLINE $T sdfg_key_of_$t($T a) { return a; }
 //@ key_of uint32 uint64
 SDFG_INLINE int${BITS}_t sdfg_key_of_$t($T a) { return a ^ INT${BITS}_MIN; }
 //@ sort int32 int64 uint32 uint64
-static int sdfg_sort_$t(const $T *x, $T *y, int64_t count) {
+static int sdfg_sort_$t(const $T *x, $T *y, int64_t count, int64_t first, int64_t stop) {
     for (int64_t at = 0; at < count; at++) y[at] = sdfg_key_of_$t(x[at]);
-    if (sdfg_sort_keys_int$BITS((sdfg_key_int$BITS *)y, count)) return 1;
+    if (sdfg_sort_keys_int$BITS((sdfg_key_int$BITS *)y, count, first, stop)) return 1;
     for (int64_t at = 0; at < count; at++) y[at] = sdfg_key_of_$t(y[at]);
     return 0;
 }
 //@ sort float32 float64
-static int sdfg_sort_$t(const $T *x, $T *y, int64_t count) {
+static int sdfg_sort_$t(const $T *x, $T *y, int64_t count, int64_t first, int64_t stop) {
     sdfg_key_int$BITS *keys = (sdfg_key_int$BITS *)y;
     int${BITS}_t special = 0;
     for (int64_t at = 0; at < count; at++) {
         keys[at] = sdfg_key_of_$t(x[at]);
         special |= (x[at] != x[at]) | (((const sdfg_key_int$BITS *)x)[at] == INT${BITS}_MIN);
     }
-    if (sdfg_sort_keys_int$BITS(keys, count)) return 1;
+    if (sdfg_sort_keys_int$BITS(keys, count, special ? 0 : first, special ? count : stop)) return 1;
     // Zeros and NaNs come back with their own bits, in their order.
     int64_t zero = 0, nan = count;
     while (special && zero < count && keys[zero] < 0) zero++;
@@ -202,16 +209,24 @@ static int sdfg_sort_$t(const $T *x, $T *y, int64_t count) {
 //@ argsort int32 uint32 float32 int64 uint64 float64
 // The position stands in the low bits of each key, so equal keys keep their order. Wide keys lose bits to it,
 // and each run that those would have ordered is sorted again by them.
-static int sdfg_argsort_$t(const $T *x, int64_t *y, int64_t count) {
+static int sdfg_argsort_$t(const $T *x, int64_t *y, int64_t count, int64_t first, int64_t stop) {
     const int bits = $BITS == 32 ? 32 : 64 - __builtin_clzll(count | 1);
     const int64_t low = ((int64_t)1 << bits) - 1;
     for (int64_t at = 0; at < count; at++) y[at] = ((int64_t)sdfg_key_of_$t(x[at]) << (64 - $BITS) & ~low) | at;
-    if (sdfg_sort_keys_int64(y, count)) return 1;
-    for (int64_t first = 0, stop; $BITS == 64 && first < count; first = stop) {
-        for (stop = first + 1; stop < count && !((y[stop] ^ y[first]) & ~low);) stop++;
-        if (stop - first < 2) continue;
-        for (int64_t at = first; at < stop; at++) y[at] = (sdfg_key_of_$t(x[y[at] & low]) & low) << bits | (y[at] & low);
-        if (sdfg_sort_keys_int64(y + first, stop - first)) return 1;
+    if (sdfg_sort_keys_int64(y, count, first, stop)) return 1;
+    first = first < 0 ? 0 : first, stop = stop < count ? stop : count;
+    if ($BITS == 64 && first < stop) {
+        // The runs at the ends of the sorted part get their other members.
+        for (int64_t at = first - 1, key; at >= 0; at--)
+            if (!(((key = y[at]) ^ y[first]) & ~low)) y[at] = y[--first], y[first] = key;
+        for (int64_t at = stop, key; at < count; at++)
+            if (!(((key = y[at]) ^ y[stop - 1]) & ~low)) y[at] = y[stop], y[stop++] = key;
+    }
+    for (int64_t end; $BITS == 64 && first < stop; first = end) {
+        for (end = first + 1; end < stop && !((y[end] ^ y[first]) & ~low);) end++;
+        if (end - first < 2) continue;
+        for (int64_t at = first; at < end; at++) y[at] = (sdfg_key_of_$t(x[y[at] & low]) & low) << bits | (y[at] & low);
+        if (sdfg_sort_keys_int64(y + first, end - first, 0, end - first)) return 1;
     }
     for (int64_t at = 0; at < count; at++) y[at] &= low;
     return 0;

@@ -311,21 +311,20 @@ def _factors(text: str, arrays: list[Array]) -> tuple[list[Factor], list[Hashabl
 
 
 def _path(factors: list[Factor], kept: Labels, extents: dict[Hashable, Index]) -> list[tuple[int, ...]]:
-    """The order of the contractions, which NumPy finds for the present sizes."""
+    """The order of the contractions, which opt_einsum finds for the present sizes."""
     if len(factors) < 3:
         return [(0, 1)] * (len(factors) - 1)
     guards, numbers = current().guards, {label: at for at, label in enumerate(extents)}
     sizes = {
         x: 16 if guards.closed(extent) is None else guards.value(extent) for x, extent in extents.items()
     }
-    arguments: list[Any] = []
-    for factor in factors:
-        arguments += [
-            np.broadcast_to(0.0, [sizes[x] for x in factor.labels]),
-            [numbers[x] for x in factor.labels],
-        ]
-    strategy = "optimal" if len(factors) < 6 else "greedy", 2**62
-    return list(np.einsum_path(*arguments, [numbers[x] for x in kept], optimize=strategy)[0][1:])
+    from opt_einsum import contract_path, get_symbol  # loaded on first use
+
+    *terms, output = (
+        "".join(get_symbol(numbers[x]) for x in own) for own in (*(x.labels for x in factors), kept)
+    )
+    shapes = ([max(sizes[x], 1) for x in factor.labels] for factor in factors)
+    return list(contract_path(f"{','.join(terms)}->{output}", *shapes, shapes=True, optimize="auto")[0])
 
 
 def _summed(factor: Factor, needed: set[Hashable], dtype: DType) -> Factor:

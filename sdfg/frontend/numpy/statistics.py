@@ -89,6 +89,8 @@ def _median(a: Any, axis: Any = None) -> Any:
     middle = reduction("mean", along(ordered, at, slice((count - 1) // 2, count // 2 + 1)), at)
     if kind(ordered.type) not in "fc":
         return middle
+    if kind(ordered.type) == "f":
+        return select(reduction("any", apply(np.isnan, a), axis), np.nan, middle)[()]
     # A NaN is sorted to the end. The sum is of that one element, or of none.
     last = reduction("sum", along(ordered, at, slice(-1, None)), at)
     return select(apply(np.isnan, last), last, middle)[()]

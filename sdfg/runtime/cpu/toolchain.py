@@ -32,7 +32,9 @@ _FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-fwrapv", "-ffp-cont
 _RELAXED = ("-fno-math-errno", "-fno-trapping-math")
 # These two passes of GCC move reads under conditions, where its vectoriser can mix up their lanes (see
 # docs/numerics.md). They also move calls there, which it then cannot vectorise.
-_GCC_ONLY = ("-fno-tree-sink", "-fno-thread-jumps")
+_GCC_ONLY: tuple[str, ...] = ("-fno-tree-sink", "-fno-thread-jumps")
+# On x86 GCC leaves independent chains, such as those of exp, one after the other, and the core overlaps few.
+_GCC_ONLY += ("-fschedule-insns -fsched-pressure",)
 OPENMP, _NATIVE = "-fopenmp", "-march=native"
 PROBE = """\
 #ifdef _OPENMP
