@@ -138,3 +138,32 @@ def game_of_life(board, generations):
             for dx in range(3):
                 count += board[dy : rows - 2 + dy, dx : columns - 2 + dx]
         board[1:-1, 1:-1] = (count == 3) | ((count == 4) & (board[1:-1, 1:-1] == 1))
+
+
+@kernel(lambda rng, n, steps: (*uniform(rng, n, n), steps), (70, 19), (12_000_000, 12))
+def two_array_heat_1d(u, v, steps):
+    for _ in range(steps):
+        v[1:-1] = 0.5 * u[1:-1] + 0.25 * (u[:-2] + u[2:])
+        u[1:-1] = 0.5 * v[1:-1] + 0.25 * (v[:-2] + v[2:])
+
+
+@kernel(lambda rng, n, steps: (*uniform(rng, (n, n), (n, n)), steps), (70, 11), (3500, 24))
+def two_array_heat_2d(u, v, sweeps):
+    for _ in range(sweeps):
+        v[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+        u, v = v, u
+
+
+@kernel(lambda rng, n, steps: (*uniform(rng, (n, n, n), (n, n, n)), steps), (21, 5), (230, 12))
+def two_array_heat_3d(u, v, steps):
+    for _ in range(steps):
+        v[1:-1, 1:-1, 1:-1] = u[1:-1, 1:-1, 1:-1] + 0.1 * laplacian_3d(u)
+        u[1:-1, 1:-1, 1:-1] = v[1:-1, 1:-1, 1:-1] + 0.1 * laplacian_3d(v)
+
+
+@kernel(lambda rng, n, sweeps: (rng.random((n, n)), sweeps), (150, 2), (1800, 10))
+def relaxation_in_place(u, sweeps):
+    for _ in range(sweeps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                u[i, j] = 0.25 * (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1])

@@ -18,9 +18,10 @@ def ancestry(graph: ir.Graph, id: int) -> Iterator[tuple[ir.Node, int]]:
         id = parent.id
 
 
-def _conjuncts(constraint: Constraint) -> list[Constraint]:
+def conjuncts(constraint: Expr) -> list[Expr]:
+    """The conditions that are joined by `&`."""
     if isinstance(constraint, Op) and constraint.name == "bitwise_and":
-        return [part for arg in constraint.args for part in _conjuncts(arg)]
+        return [part for arg in constraint.args for part in conjuncts(arg)]
     return [constraint]
 
 
@@ -41,7 +42,7 @@ class Context:
 
         def note(constraints: Iterable[Constraint]) -> None:
             for part in (
-                part for whole in constraints if isinstance(whole, Expr) for part in _conjuncts(whole)
+                part for whole in constraints if isinstance(whole, Expr) for part in conjuncts(whole)
             ):
                 symbols = free_symbols(part)
                 if symbols.isdisjoint(stale) and is_affine(part):

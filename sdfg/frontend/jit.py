@@ -101,9 +101,9 @@ class Jitted:
         if recent := self._recent.get(key):
             program, compiled = recent
             if (values := program.arguments(leaves, sizes)) is not None:
-                if program.is_direct and not (kwargs or program.sources) and len(args) == len(values):
+                if program.is_direct and not kwargs and len(args) == len(values):
                     flat = all(map(operator.is_, args, values))
-                    self._shortcut = getattr(compiled, "shortcut", None) if flat else None
+                    self._shortcut = program.guarded(getattr(compiled, "shortcut", None)) if flat else None
                 return program.run(compiled, values, leaves)
         with _lock:
             program, values, leaves, _ = self.prepare(args, kwargs)

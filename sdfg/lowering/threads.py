@@ -48,6 +48,9 @@ def threads(graph: Graph, target: Target) -> Graph:
         if not all(item.reduce for item in shared) or (isinstance(work, int) and work < costs.WORTH_THREADS):
             return alone(node)
         loop = with_fixed_bounds(b, node)
+        if loop.pinned and scope.loops and scope.loops[-1].pinned and _is_uneven([loop]):
+            # No tile of a wave is typical of the others. Whoever cut them has made few if the work is little.
+            work = costs.WORTH_OWN_TEAM * index.maximum(loop.count, 0)
         if not shared:
             _emit_parts(b, _collapsible(loop, scope), work)
             return b.result()

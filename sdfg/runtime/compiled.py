@@ -15,24 +15,26 @@ from sdfg.runtime.cpu.executable import CpuExecutable
 from sdfg.runtime.executable import Executable, Options
 from sdfg.runtime.signature import Signature
 from sdfg.target import Target, as_target
-from sdfg.transformations import Decompose, Expand, HoistTransients
+from sdfg.transformations import Decompose, Expand, HoistTransients, TimeTile, Wavefront
 from sdfg.transformations.auto.pipeline import with_late_checks
 from sdfg.transformations.base import Version
 
 
-def _before_tables(version: Version) -> Version | None:
-    """The version before the last steps, if those expanded a contraction and can be applied again.
+def _before_tiles(version: Version) -> Version | None:
+    """The version before the last steps, if those made tiles and can be applied again.
 
-    Its kernel reads through tables of offsets, which could only be checked one access at a time. So the
-    checks go on the node, as they do for a graph that is compiled whole.
+    Tiles could only be checked one by one, and the tables of offsets in a contraction one access at a time.
+    So the checks go on what came before, as they do for a graph that is compiled whole.
     """
-    before = version
-    while before.steps and isinstance(last := before.steps[-1], Expand | HoistTransients):
+    before, found = version, False
+    while before.steps and isinstance(
+        last := before.steps[-1], Expand | HoistTransients | TimeTile | Wavefront
+    ):
         if as_target(getattr(last, "target", "cpu")).kind != "cpu" or not (earlier := before.before()):
             return None
-        before = earlier
+        before, found = earlier, found or isinstance(last, TimeTile | Wavefront)
     nodes = (x.node for x in ir.walk(before.graph.body) if isinstance(x, ir.Call))
-    found = before is not version and any(
+    found |= before is not version and any(
         (node.has_own_schedule or node.decomposition) and not (node.as_product() or node.pointwise)
         for node in nodes
     )
@@ -41,15 +43,16 @@ def _before_tables(version: Version) -> Version | None:
 
 def _checked(version: Version, options: Options, retired: Any = None) -> tuple[Signature, Version]:
     """The signature of a graph, and the graph with the checks that are left to the run."""
-    if (unexpanded := _before_tables(version)) and not options.profile:
-        signature = Signature(version.graph, retired, unexpanded.graph)
+    if (plain := _before_tiles(version)) and not options.profile:
+        signature = Signature(version.graph, retired, plain.graph)
         checked = Version(signature.checked)
-        for step in version.steps[len(unexpanded.steps) :]:
-            with suppress(Refused) if isinstance(step, HoistTransients) else nullcontext():
-                checked = checked.apply(step)
-        return signature, Version(
-            with_late_checks(checked, unexpanded.graph).graph, optimized=version.optimized
-        )
+        with suppress(Refused):
+            for step in version.steps[len(plain.steps) :]:
+                with suppress(Refused) if isinstance(step, HoistTransients) else nullcontext():
+                    checked = checked.apply(step)
+            return signature, Version(
+                with_late_checks(checked, plain.graph).graph, optimized=version.optimized
+            )
     restated = Decompose(options.target).apply(version.graph) if options.optimize else None
     signature = Signature(version.graph, retired, restated)
     unchanged = signature.checked is version.graph
@@ -115,7 +118,7 @@ class Compiled:
 
     @property
     def shortcut(self) -> Any:
-        """A quicker repeat of the latest call on a GPU, or None. It gives NotImplemented for other tuples."""
+        """A quicker repeat of a recent call, or None. It gives NotImplemented for other tuples."""
         return getattr(self._executable, "shortcut", None)
 
     @property

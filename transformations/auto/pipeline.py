@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sdfg import ir
 from sdfg.analysis.checks import with_checks
-from sdfg.ir.nests import outer_loops
+from sdfg.ir.nests import is_scheduled, outer_loops
 from sdfg.library_nodes.matmul.node import product_of
 from sdfg.target import Target
 from sdfg.transformations import gpu
@@ -18,8 +18,13 @@ from sdfg.transformations.auto.run import Run
 from sdfg.transformations.base import Version
 from sdfg.transformations.decompose import Decompose
 from sdfg.transformations.expand import Expand
+from sdfg.transformations.loops.edges import PeelEdges
 from sdfg.transformations.loops.hoist import HoistTransients
+from sdfg.transformations.loops.induction import Induction
 from sdfg.transformations.loops.keep_order import KeepOrder
+from sdfg.transformations.loops.reroll import Reroll, rerolled
+from sdfg.transformations.loops.selects import IfConvert
+from sdfg.transformations.loops.speculate import Speculate
 from sdfg.transformations.products.fuse_epilogue import FuseEpilogue, as_producer
 from sdfg.transformations.products.fuse_reductions import FuseReductions
 from sdfg.transformations.products.lift_matmul import LiftMatMul, may_hold_product
@@ -45,6 +50,7 @@ def _optimized(run: Run, target: Target) -> Version:
     run.apply(Decompose(target))
     if not _is_one_product(run.graph):
         run.apply_checking(Simplify)
+        _straighten_loops(run, target)
         _gather_products(run, target)
         # From here on, each Map is independent: what built-in nodes expand to is so by construction.
         run.apply(KeepOrder())
@@ -71,6 +77,23 @@ def _calls(graph: ir.Graph) -> list[ir.Call]:
 def _is_one_product(graph: ir.Graph) -> bool:
     work = [node for node in ir.walk(graph.body) if not isinstance(node, ir.Sequence | ir.Block | ir.Assert)]
     return len(work) == 1 and isinstance(work[0], ir.Call) and work[0].node.has_own_schedule
+
+
+def _straighten_loops(run: Run, target: Target) -> None:
+    """Rid sequential loops of the counters, checks and branches that hide their independence."""
+    loops = [node for node in ir.walk(run.graph.body) if isinstance(node, ir.For | ir.While)]
+    if not loops:
+        return
+    if run.apply_checking(Induction):
+        run.apply_checking(Simplify)
+    for loop in [x for x in ir.walk(run.graph.body) if isinstance(x, ir.For) and not is_scheduled(x)][::-1]:
+        if rerolled(run.loop(loop.id)):
+            run.attempt(Reroll(loop.id, pin=False))
+    if target.kind == "cpu":
+        if run.apply_checking(PeelEdges, maps=False):
+            run.apply_checking(Simplify)
+        run.apply_checking(Speculate)
+        run.apply_checking(IfConvert)
 
 
 def _gather_products(run: Run, target: Target) -> None:
@@ -123,6 +146,7 @@ def _arrange_loops(run: Run, target: Target) -> None:
     if target.kind == "cuda":
         each(schedule.prove_maps)
     else:
+        run.apply_checking(PeelEdges, maps=True)
         each(order.owners_outside)
         each(order.tile_transposes)
         each(order.unroll_short)

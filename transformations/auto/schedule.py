@@ -10,16 +10,23 @@ from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
 from sdfg.ir.nests import outer_loops
 from sdfg.symbolic import free_symbols
+from sdfg.transformations.auto import recurrences
 from sdfg.transformations.auto.order import is_short
 from sdfg.transformations.auto.run import Run
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
 
 
-def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> None:
+def schedule(
+    run: Run, id: int, threaded: bool = False, joins: bool = False, may_rearrange: bool = True
+) -> None:
     """Schedule a loop and all in it. It is `threaded` in a parallel map, and `joins` one right around it."""
     loop = run.loop(id)
     if loop.schedule not in ("sequential", "parallel"):
+        return
+    if may_rearrange and not (threaded or loop.pinned) and recurrences.tile_time(run, loop):
+        for child in outer_loops(run.loop(id)):
+            schedule(run, child.id, True, may_rearrange=False)
         return
     inner = outer_loops(loop)
     parallel = loop.schedule == "parallel"
@@ -27,15 +34,31 @@ def schedule(run: Run, id: int, threaded: bool = False, joins: bool = False) -> 
         wanted = (joins and isinstance(loop, ir.Map)) or (
             not threaded and _repays_threads(run, loop) and not _updates_part(run, loop)
         )
+        is_free, newest = True, run.graph.next_id
         if wanted and not (is_short(loop) and is_straight(loop)) and not _holds_threads(loop):
-            parallel = run.schedule(Parallelize(id, pin=False), loop)
+            is_free = parallel = run.schedule(Parallelize(id, pin=False), loop)
         elif is_straight(loop) and not is_short(loop):
-            run.schedule(Vectorize(id, pin=False), loop)
+            is_free = run.schedule(Vectorize(id, pin=False), loop)
+        if not is_free and may_rearrange and _rearranged(run, loop, threaded):
+            # The loop may now stand among new ones, or inside them.
+            made = (
+                x for x in ir.walk(run.graph.body) if isinstance(x, Loop) and (x.id >= newest or x.id == id)
+            )
+            own = {x.id: None for x in made}
+            for new in [x for x in own if not any(y.id in own for y in run.graph.scope_of(x).loops)]:
+                schedule(run, new, threaded, may_rearrange=False)
+            return
         if _has_short_rows(loop) and (parallel or run.schedule(Vectorize(id, pin=False), loop)):
             return
     alone = len(loop.body.body) == 1 and isinstance(loop.body.body[0], Loop)
     for child in inner:
-        schedule(run, child.id, threaded or parallel, parallel and alone and not loop.pinned)
+        schedule(run, child.id, threaded or parallel, parallel and alone and not loop.pinned, may_rearrange)
+
+
+def _rearranged(run: Run, loop: Loop, threaded: bool) -> bool:
+    if is_straight(loop):
+        return recurrences.untangle(run, loop, not threaded)
+    return not threaded and recurrences.run_by_diagonals(run, loop)
 
 
 def _has_short_rows(loop: Loop) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.accesses import Constraint, Span, arrays_of
@@ -36,6 +36,7 @@ LoopName = str | int
 
 _LARGEST_PARAMETER = 2**31
 _LISTED = 12
+N = TypeVar("N", bound=ir.Node)
 
 
 def _plain(value: Any) -> Any:
@@ -248,11 +249,17 @@ def declares_with(loop: ir.Loop) -> bool:
     return any(loop.index in free_symbols(*ir.expressions_in(containers)) for containers in declared)
 
 
-def copy_of(loop: ir.Loop, suffix: str, names: ir.Names) -> ir.Loop:
+def copy_of(loop: N, suffix: str, names: ir.Names) -> N:
     """A copy in which the index of each loop has a suffix, so that the names of the original stay unique."""
     indices = dict.fromkeys(node.index for node in ir.walk(loop) if isinstance(node, ir.Loop))
     copy = rename(loop, {name: names.fresh(f"{name}_{suffix}") for name in indices})
     return map_nodes(copy, lambda node: node.renumbered(0))
+
+
+def cold(node: N, names: ir.Names) -> N:
+    """A copy that seldom runs. Its loops are pinned, so that no time is spent on them."""
+    copy = copy_of(node, "rare", names)
+    return map_nodes(copy, lambda x: x.edit(pinned=True) if isinstance(x, ir.Loop) else x)
 
 
 def through(view: ir.View, body: ir.Sequence) -> ir.Sequence:

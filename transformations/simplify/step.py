@@ -4,27 +4,39 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from sdfg.ir import Graph
 from sdfg.transformations.base import Transformation, register
 from sdfg.transformations.simplify.driver import checked_rewrite, simplified
 
 
-@register
 @dataclass(frozen=True, repr=False)
-class Simplify(Transformation):
-    """Remove dead code, needless copies and transients; fold constants and views; shrink transients.
+class CheckedRewrite(Transformation):
+    """A step on the whole graph that changes no value, not even by rounding, and is never refused.
 
-    It changes no value, not even by rounding, and is never refused. `checked` says that Asserts, or the
-    caller, already keep every access in range; otherwise the step adds the Asserts that it relies on.
+    `checked` says that Asserts, or the caller, already keep every access in range; otherwise the step adds
+    the Asserts that it relies on.
     """
 
     checked: bool = False
 
+    def rewritten(self, graph: Graph) -> Graph:
+        """A graph that has its checks, after the step. The same object if there is nothing to do."""
+        raise NotImplementedError
+
     def apply(self, graph: Graph) -> Graph:
-        return checked_rewrite(graph, self.checked, simplified)
+        return checked_rewrite(graph, self.checked, self.rewritten)
 
     @classmethod
-    def candidates(cls, graph: Graph) -> Iterator[Simplify]:
-        if cls().apply(graph) != graph:
-            yield cls()
+    def candidates(cls, graph: Graph) -> Iterator[Self]:
+        yield cls()
+
+
+@register
+@dataclass(frozen=True, repr=False)
+class Simplify(CheckedRewrite):
+    """Remove dead code, needless copies and transients; fold constants and views; shrink transients."""
+
+    def rewritten(self, graph: Graph) -> Graph:
+        return simplified(graph)

@@ -9,6 +9,8 @@ from sdfg.symbolic.values import unwrapped
 
 # The largest coefficient of a term that is a number, one size, or the product of two.
 _COEFFICIENTS = (2**40, 2**16, 1)
+# A symbol that is known to stay within this counts as a size.
+LARGEST_SIZE = 2**30
 
 
 def exact_index(value: Expr, scope: Scope) -> Index | None:
@@ -17,13 +19,14 @@ def exact_index(value: Expr, scope: Scope) -> Index | None:
         return None
 
     def fits(candidate: Index) -> bool:
-        return isinstance(candidate, int | Symbol) or _is_modest(candidate, scope)
+        return isinstance(candidate, int | Symbol) or is_modest(candidate, scope)
 
     found = unwrapped(value, fits)
     return whole if isinstance(found, Const | IndexExpr) and fits(whole := index.as_index(found)) else None
 
 
-def _is_modest(value: Index, scope: Scope) -> bool:
+def is_modest(value: Index, scope: Scope) -> bool:
+    """Whether an index is a short polynomial in things of the order of extents."""
     return all(
         len(monomial) < len(_COEFFICIENTS)
         and abs(coefficient) <= _COEFFICIENTS[len(monomial)]
@@ -39,8 +42,10 @@ def _is_size(atom: IndexExpr, scope: Scope) -> bool:
     extents = (n for around in scope.chain() for item in around.declared.values() for n in item.shape)
     if any(isinstance(extent - atom, int) for extent in extents):
         return True
+    if isinstance(atom, Symbol):
+        return all(scope.facts.nonnegative(LARGEST_SIZE + side) for side in (atom, -atom))
     return isinstance(atom, Func) and atom.label != "index" and all(_is_linear(x, scope) for x in atom.args)
 
 
 def _is_linear(value: Index, scope: Scope) -> bool:
-    return all(len(monomial) < 2 for monomial in index.terms(value)) and _is_modest(value, scope)
+    return all(len(monomial) < 2 for monomial in index.terms(value)) and is_modest(value, scope)

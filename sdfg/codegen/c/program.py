@@ -12,7 +12,7 @@ from sdfg.codegen.helpers import ARITHMETIC, INCLUDE, definitions, storage_type
 from sdfg.codegen.statements import Failure, StatementPrinter
 from sdfg.ir import Scope
 from sdfg.ir.traverse import bound_names
-from sdfg.symbolic import Index, dtypes, index
+from sdfg.symbolic import Index, Op, dtypes, index, loads
 from sdfg.target import Target
 
 _HEADERS = (ARITHMETIC, INCLUDE / "cpu.h", INCLUDE / "blas.h", INCLUDE / "lapack.h", INCLUDE / "sort.h")
@@ -105,6 +105,13 @@ class _CpuPrinter(StatementPrinter):
             base, rest = sorted(tables, key=lambda x: not x.symbols.isdisjoint(last))
             return f"sdfg_held(&{super().element(array, base, scope)})[{self.index(rest, scope)}]"
         return super().element(array, offset, scope)
+
+    def _unrounded(self, value: Op, scope: Scope) -> str:
+        if value.name == "where" and dtypes.kind(value.dtype) in "iuf" and value.dtype not in dtypes.HALF:
+            read = loads(value)
+            if read and all(not x.indices for x in read) and read[0].dtype == "bool":
+                return f"sdfg_select_{value.dtype}({', '.join(self.value(x, scope) for x in value.args)})"
+        return super()._unrounded(value, scope)
 
     def function(
         self, name: str, node: ir.Node, scope: Scope, body: Callable[[], None], *last: str

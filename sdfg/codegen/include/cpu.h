@@ -16,6 +16,14 @@
 #else
 #define sdfg_guarded(place) (place)
 #endif
+//@ select i u f
+// A choice between scalars that are at hand. It is made in bits, or GCC would make a branch of it again.
+SDFG_INLINE $T sdfg_select_$t(int condition, $T yes, $T no) {
+    union { $T value; $U bits; } a = {.bits = 0}, b = a;
+    a.value = yes, b.value = no;
+    a.bits = b.bits ^ ((a.bits ^ b.bits) & -($U)condition);
+    return a.value;
+}
 //@ held
 // A pointer that stays in a register. GCC would add its offset to that of each access, again and again.
 #define sdfg_held(pointer) ({ __auto_type held = (pointer); __asm__("" : "+r"(held)); held; })

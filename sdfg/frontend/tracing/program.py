@@ -207,10 +207,8 @@ class Program:
         The leaves of what the function reads from outside are added to `leaves`.
         """
         del leaves[self.count :]
-        for get, key in self.sources:
-            value = get()
-            if (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
-                return None
+        if not self._reads_alike(leaves):
+            return None
         for first, second in self._pairs:
             if _shares(leaves[first], leaves[second]):
                 return None
@@ -255,6 +253,23 @@ class Program:
         if self._is_plain:
             return results
         return assemble(self.template, results if len(self.results) > 1 else (results,), leaves)
+
+    def guarded(self, shortcut: Callable[[Any], Any] | None) -> Callable[[Any], Any] | None:
+        """A shortcut for direct calls, which gives NotImplemented once a global has another value."""
+        if shortcut is None or not self.sources:
+            return shortcut
+        return lambda args: shortcut(args) if self._reads_alike([]) else NotImplemented
+
+    def _reads_alike(self, leaves: list[Any]) -> bool:
+        """Whether what the function reads from outside is as it was traced.
+
+        Its leaves are added to `leaves`.
+        """
+        for get, key in self.sources:
+            value = get()
+            if (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
+                return False
+        return True
 
     @cached_property
     def is_direct(self) -> bool:

@@ -23,6 +23,7 @@ from sdfg.transformations.base import Version
 
 _MAX_PLANS = 16
 _FOREVER = 2**62
+_NO_KEYWORDS: dict[str, Any] = {}
 
 
 class _Meter(NamedTuple):
@@ -58,6 +59,10 @@ class CpuExecutable(Executable):
     def __call__(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         result = self._dispatch(self._plans, args, kwargs)
         return self._checked_call(args, kwargs) if result is NotImplemented else result
+
+    def shortcut(self, args: tuple[Any, ...]) -> Any:
+        """A call like an earlier one, or else NotImplemented."""
+        return self._dispatch(self._plans, args, _NO_KEYWORDS)
 
     def plan(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Choice:
         return self._choose(self.signature.check(args, kwargs))[1]
