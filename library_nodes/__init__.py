@@ -9,6 +9,7 @@ from sdfg.library_nodes.convolution import Convolution
 from sdfg.library_nodes.fused import Fused
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
+from sdfg.library_nodes.ordering.compress import Compress
 from sdfg.library_nodes.ordering.search import Histogram, Search
 from sdfg.library_nodes.ordering.sort import Sort
 from sdfg.library_nodes.pointwise.elementwise import Copy, Elementwise, Fill
@@ -20,8 +21,8 @@ from sdfg.library_nodes.reductions.softmax import Softmax
 from sdfg.library_nodes.subgraph import Subgraph
 
 __all__ = [
-    "Cholesky", "Comprehension", "Contract", "Convolution", "Copy", "Dot", "Elementwise", "Fill", "Fold",
-    "Formula", "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse", "LibraryNode",
-    "MatMul", "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve", "Sort",
-    "Subgraph", "Transpose", "register",
+    "Cholesky", "Comprehension", "Compress", "Contract", "Convolution", "Copy", "Dot", "Elementwise", "Fill",
+    "Fold", "Formula", "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse",
+    "LibraryNode", "MatMul", "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve",
+    "Sort", "Subgraph", "Transpose", "register",
 ]  # fmt: skip

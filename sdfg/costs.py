@@ -47,7 +47,7 @@ ROWS_AT_ONCE, LANE_LOCALS = 4, 256
 SPECULATED_BLOCK, SELECTED_WORK = 256, 60
 # For grids of one to three axes, the steps of time and the edges of a tile that stays in the second-level
 # cache.
-TIME_TILES = {1: (16, (1024,)), 2: (8, (8, 1024)), 3: (4, (2, 24, 1024))}
+TIME_TILES = {1: (16, (1024,)), 2: (12, (4, 2048)), 3: (4, (2, 24, 1024))}
 # The rows and the fewest columns of a tile in a wavefront, and the rows whose recurrences advance together.
 WAVEFRONT_TILE, INTERLEAVED_ROWS = (48, 128), 6
 # The edge of the tiles in which a transposition is done.

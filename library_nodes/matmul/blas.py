@@ -106,7 +106,9 @@ class BlasRoutine(Product, Instruction):
             assert layout is not None
             strides = dict(zip(self.axes[name], layout[2], strict=True))
             fields.append(f"{{{c.pointer(name)}, {', '.join(c.index(strides.get(x, 0)) for x in wanted)}}}")
-        fields += [c.link(name) for name in (f"{PREFIXES[dtype]}gemm", f"{PREFIXES[dtype]}gemv", "state")]
+        fields += [
+            c.link(name) for name in (*(PREFIXES[dtype] + x for x in ("gemm", "gemv", "syrk")), "state")
+        ]
         yield f"if (sdfg_gemm_{dtype}((sdfg_product_{dtype}){{{', '.join(fields)}}})) return 1;"
 
 

@@ -18,6 +18,7 @@ from sdfg.transformations.auto.run import Run
 from sdfg.transformations.base import Version
 from sdfg.transformations.decompose import Decompose
 from sdfg.transformations.expand import Expand
+from sdfg.transformations.loops.distribute import Distribute
 from sdfg.transformations.loops.edges import PeelEdges
 from sdfg.transformations.loops.hoist import HoistTransients
 from sdfg.transformations.loops.induction import Induction
@@ -137,7 +138,10 @@ def _arrange_loops(run: Run, target: Target) -> None:
         for loop in outer_loops(run.graph.body):
             visit(run, loop.id)
 
+    before = run.version
     each(order.interchange)
+    if any(isinstance(step, Distribute) for step in run.version.steps[len(before.steps) :]):
+        run.apply_checking(Simplify)
     before = run.version
     Fuser(run, whole=target.kind == "cuda").visit(run.graph.body.id)
     if run.version is not before:

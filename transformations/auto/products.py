@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 from sdfg import ir
@@ -13,7 +14,7 @@ from sdfg.transformations.simplify.forwarding import positions
 
 
 def better_as_loops(graph: Graph) -> Iterator[int]:
-    """The ids of the dot products in loops, and of those whose largest operand is computed just for them.
+    """The ids of the dot products in loops, and of products whose matrix is made for them or shared.
 
     Such a product does two operations for each element that it reads, so that storing the element, or
     calling a routine for a few of them, takes longer than the product itself.
@@ -26,11 +27,15 @@ def better_as_loops(graph: Graph) -> Iterator[int]:
         calls = [call for call in map(as_matmul, nodes) if call and _largest(call, scope)]
         places = positions(regions.of(node, scope) for node in nodes) if calls else {}
         local = {container.name for container in body.containers}
+        readers = Counter(name for call in calls for name in _largest(call, scope)[:1])
         for call in calls:
             largest = _largest(call, scope)
             made = (places[name] for name in largest if name in local)
-            if (len(largest) == 2 and scope.loops) or any(
-                len(own) == 2 and isinstance(nodes[own[0]], ir.Loop) for own in made
+            is_shared = len(largest) == 1 and readers[largest[0]] > 1 and len(scope[largest[0]].shape) == 2
+            if (
+                is_shared
+                or (len(largest) == 2 and scope.loops)
+                or any(len(own) == 2 and isinstance(nodes[own[0]], ir.Loop) for own in made)
             ):
                 yield call.id
 

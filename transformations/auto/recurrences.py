@@ -8,6 +8,7 @@ from itertools import permutations
 from sdfg import costs, ir
 from sdfg.analysis.isl.constraints import is_affine
 from sdfg.analysis.isl.dependence import Dependences
+from sdfg.analysis.regions import BoxAccess, Regions
 from sdfg.analysis.work import estimate
 from sdfg.ir.base import evaluating
 from sdfg.ir.nests import outer_loops
@@ -42,8 +43,18 @@ def tile_time(run: Run, loop: ir.Loop) -> bool:
         isinstance(work, int) and work < costs.WORTH_THREADS
     ):
         return False
+    scope = run.graph.scope_of(loop.id)
+    summary = Regions().of(loop.body, scope.inside(loop))
+    if not any(_has_neighbours(found) for name, found in summary.accesses.items() if name in summary.written):
+        return False
     has_two_waves = lambda graph: any(x.index.startswith("part") for x in graph.scope_of(loop.id).loops)  # noqa: E731
     return run.attempt(TimeTile(loop.id, pin=False), if_=has_two_waves)
+
+
+def _has_neighbours(accesses: list[BoxAccess]) -> bool:
+    """Whether one sweep touches an array at several places, or several at different offsets."""
+    offsets = {tuple(index.terms(at).get((), 0) for at in x.subscripts if at is not None) for x in accesses}
+    return len(offsets) > 1
 
 
 def run_by_diagonals(run: Run, loop: ir.Loop) -> bool:

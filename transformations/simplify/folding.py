@@ -338,7 +338,7 @@ def _after(node: Node, known: Known) -> Known:
             small = abs(value) < 2**31
         else:
             small = not value.reads and value.size <= _MAX_VALUE and node.symbol not in value.symbols
-            small = small and not _is_block_size(value)
+            small = small and not _is_block_size(value) and all(x.label != "power" for x in parts(value))
         if small:
             return {**dict(list(known.items())[-_MAX_KNOWN:]), node.symbol: value}
     return known

@@ -26,7 +26,7 @@ typedef struct {
     int64_t m, n, k;
     $T alpha, beta;
     sdfg_matrix_$t a, b, y;
-    void *gemm, *gemv;
+    void *gemm, *gemv, *syrk;
     sdfg_blas *blas;
     int64_t row_parts, column_parts, sum_parts;
     $T *partial;
@@ -58,6 +58,20 @@ static void sdfg_finish_$t(const sdfg_product_$t *p, const $T *sums, int64_t par
             if (scaled) sum = sdfg_multiply_$t(p->alpha, sum);
             *y = sdfg_nonzero_$t(p->beta) ? sdfg_add_$t(sum, kept ? sdfg_multiply_$t(p->beta, *y) : *y) : sum;
         }
+}
+//@ is_symmetric f c
+// Whether a product is of a matrix with its own transpose, so that half of the result gives the rest.
+static int sdfg_is_symmetric_$t(const sdfg_product_$t *p) {
+    return p->a.at == p->b.at && p->m == p->n && p->m >= 16 && p->a.down == p->b.across && p->a.across == p->b.down &&
+           !sdfg_nonzero_$t(p->beta);
+}
+//@ mirror f c
+// Copies a block of a matrix, or its lower triangle if it is on the diagonal, to the other side of that.
+static void sdfg_mirror_$t(sdfg_matrix_$t y, int64_t top, int64_t bottom, int64_t left, int64_t right) {
+    for (int64_t first = top; first < bottom; first += 16)
+        for (int64_t j = left; j < right; j++)
+            for (int64_t i = first > j ? first : j + 1; i < first + 16 && i < bottom; i++)
+                y.at[j * y.down + i * y.across] = y.at[i * y.down + j * y.across];
 }
 //@ serial_gemm f c
 // A product with k > 0 whose extents fit in 32 bits, on this thread.
@@ -97,6 +111,10 @@ static int sdfg_serial_gemm_$t(sdfg_product_$t p) {
         ((void (*)(char *, void *, void *, $T *, $T *, void *, $T *, void *, $T *, $T *, void *, __SIZE_TYPE__))p.gemv)(
             trans, plain ? &m : &k, plain ? &k : &m, &alpha, p.a.at, ld, p.b.at, trans[1] == 'N' ? &one : ld + 1,
             &beta, y, &one, 1);
+    } else if (!failed && sdfg_is_symmetric_$t(&p)) {
+        ((void (*)(char *, char *, void *, void *, $T *, $T *, void *, $T *, $T *, void *, __SIZE_TYPE__, __SIZE_TYPE__))p.syrk)(
+            "L", trans, &m, &k, &alpha, p.a.at, ld, &beta, y, &ldy, 1, 1);
+        sdfg_mirror_$t((sdfg_matrix_$t){y, 1, ldy}, 0, m, 0, m);
     } else if (!failed) {
         ((void (*)(char *, char *, void *, void *, void *, $T *, $T *, void *, $T *, void *, $T *, $T *, void *,
                    __SIZE_TYPE__, __SIZE_TYPE__))p.gemm)(
@@ -125,6 +143,21 @@ static int sdfg_gemm_part_$t(void *whole, int64_t part) {
     p.y.at += i * p.y.down + j * p.y.across;
     return p.m && p.n && p.k && sdfg_serial_gemm_$t(p);
 }
+//@ symmetric_part f c
+// A block on the diagonal, or half of one below it: the block above the diagonal stands for the other half.
+static int sdfg_symmetric_part_$t(void *whole, int64_t part) {
+    sdfg_product_$t p = *(const sdfg_product_$t *)whole;
+    const sdfg_matrix_$t y = p.y;
+    int64_t one = part % p.row_parts, other = part / p.row_parts, row = one > other ? one : other, column = one + other - row;
+    int64_t top = sdfg_cut(p.m, p.row_parts, row), bottom = sdfg_cut(p.m, p.row_parts, row + 1);
+    int64_t left = sdfg_cut(p.m, p.row_parts, column), right = sdfg_cut(p.m, p.row_parts, column + 1);
+    if (one != other) *(one < other ? &top : &bottom) = top + sdfg_cut(bottom - top, 2, 1);
+    p.m = bottom - top, p.n = right - left;
+    p.a.at += top * p.a.down, p.b.at += left * p.b.across, p.y.at += top * y.down + left * y.across;
+    if (p.m && p.n && sdfg_serial_gemm_$t(p)) return 1;
+    if (one != other) sdfg_mirror_$t(y, top, bottom, left, right);
+    return 0;
+}
 //@ gemm f c
 #ifndef SDFG_BLAS_EXTENT
 #define SDFG_BLAS_EXTENT (1 << 30)
@@ -150,7 +183,10 @@ static int sdfg_gemm_$t(sdfg_product_$t p) {
         }
     int64_t parts = p.row_parts * p.column_parts * p.sum_parts;
     int failed = p.sum_parts > 1 && !(p.partial = sdfg_allocate(sdfg_times(p.sum_parts * p.m * p.n, sizeof($T)), 1));
-    if (!failed && threads > 1) failed = sdfg_parallel(sdfg_gemm_part_$t, &p, parts, threads);
+    if (threads > 1 && p.sum_parts == 1 && p.m >= 32 * threads && p.m < SDFG_BLAS_EXTENT && sdfg_is_symmetric_$t(&p)) {
+        p.row_parts = threads;
+        failed = sdfg_parallel(sdfg_symmetric_part_$t, &p, threads * threads, threads);
+    } else if (!failed && threads > 1) failed = sdfg_parallel(sdfg_gemm_part_$t, &p, parts, threads);
     for (int64_t part = 0; part < parts && threads == 1 && !failed; part++) failed = sdfg_gemm_part_$t(&p, part);
     if (!failed && p.partial) sdfg_finish_$t(&p, p.partial, p.sum_parts);
     sdfg_release((void **)&p.partial);

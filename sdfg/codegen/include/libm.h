@@ -162,7 +162,15 @@ sdfg_all_widths(sdfg_${op}_$t, $T, vv, 0.5, $LANES)
 #else
 sdfg_from_libm(sdfg_${op}_$t, $T, pow$f, ($T a, $T b), (a, b))
 #endif
-//@ sqrt|exp|log|sin|cos|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh c
+//@ exp c
+// Without branches, so that loops over it can be vectorised. A large power is applied in two halves.
+SDFG_INLINE $T sdfg_exp_$t($T a) {
+    const int is_large = a.re > ($BITS == 128 ? 700 : 80), is_wild = (a.im - a.im != 0) & (SDFG_MATH(fabs$f)(a.re) == SDFG_INFINITY);
+    const $R size = sdfg_exp_$r(is_large ? a.re / 2 : a.re), again = is_large ? size : 1;
+    const $R re = size * sdfg_cos_$r(a.im) * again, im = size * sdfg_sin_$r(a.im) * again;
+    return sdfg_make_$t(is_wild ? size : re, a.im == 0 ? a.im : is_wild & (size == 0) ? SDFG_MATH(copysign$f)(0, a.im) : im);
+}
+//@ sqrt|log|sin|cos|tan|arcsin|arccos|arctan|sinh|cosh|tanh|arcsinh|arccosh|arctanh c
 sdfg_from_libm(sdfg_c${op}_$t, $R _Complex, c$c$f, ($R _Complex a), (a))
 SDFG_INLINE $T sdfg_${op}_$t($T a) {
     union { $T parts; $R _Complex whole; } z = {a};

@@ -6,31 +6,23 @@ from functools import cached_property
 from typing import Any, TypeGuard
 
 from sdfg import ir
+from sdfg.frontend.numpy.views import library
 from sdfg.frontend.tracing.regions import Buffer, Shape
-from sdfg.frontend.tracing.trace import bind, current
-from sdfg.frontend.tracing.values import Array, Traced, array_of
-from sdfg.symbolic import DType, Expr, Index, as_index, index, loads, substitute, where
+from sdfg.frontend.tracing.trace import current
+from sdfg.frontend.tracing.values import Array, Traced, array_of, whole
+from sdfg.library_nodes.ordering.compress import Compress
+from sdfg.symbolic import DType, Expr, index, loads, substitute, where
 from sdfg.symbolic.dtypes import INT64
 
 
 def packed(values: list[Expr], mask: Expr, shape: Shape) -> list[Array]:
     """For each formula over a shape, its values where `mask` holds, in row-major order."""
     trace = current()
-    counter = trace.locate(trace.allocate((), INT64, "count", zeroed=True), ())
+    counter, chosen = whole(trace.allocate((), INT64, "count")), array_of(shape, mask)
     buffers = [trace.allocate((index.multiply(*shape),), value.dtype, "selected") for value in values]
-
-    def visit(at: tuple[Index, ...]) -> None:
-        if len(at) < len(shape):
-            with trace.loop(f"i{len(at)}", 0, shape[len(at)]) as i:
-                visit((*at, i))
-            return
-        with trace.branch(bind(mask, at)):
-            for buffer, value in zip(buffers, values, strict=True):
-                trace.emit(ir.Tasklet(trace.locate(buffer, (as_index(counter),)), bind(value, at)))
-            trace.emit(ir.Tasklet(counter, counter + 1))
-
-    visit(())
-    count = trace.symbol(counter)
+    for buffer, value in zip(buffers, values, strict=True):
+        library(Compress(), X=array_of(shape, value), mask=chosen, Y=whole(buffer), count=counter)
+    count = trace.symbol(counter.located())
     trace.assume(count)
     trace.limits[str(count)] = substitute(index.multiply(*shape), trace.limits)
     return [Array(buffer, (count,), ir.axes(1)) for buffer in buffers]
