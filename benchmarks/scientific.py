@@ -137,6 +137,11 @@ def summarise(table, rows, peers):
     """Print the geometric means. Each is over the kernels that both sides compute correctly."""
     good = [row for row in rows.values() if "seconds" in row["sdfg"]]
     ratios = [row["sdfg"]["numpy"] / row["sdfg"]["seconds"] for row in good]
+    fastest = (
+        min(x["sdfg"]["numpy"], *(x[peer].get("seconds", math.inf) for peer in peers), math.inf) for x in good
+    )
+    own = [seconds / row["sdfg"]["seconds"] for seconds, row in zip(fastest, good, strict=True)]
+    table.summary(f"Against the fastest peer of each kernel, least {min(own, default=math.nan):.2f}", own)
     table.summary(f"Against NumPy, {len(good)} of {len(rows)} kernels", ratios)
     for peer in peers:
         both = [row[peer]["seconds"] / row["sdfg"]["seconds"] for row in good if "seconds" in row[peer]]

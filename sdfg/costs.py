@@ -28,7 +28,7 @@ UNKNOWN_TRIPS = 16
 MEMORY_BOUND = 20
 # Simple arithmetic hides behind the loads of a loop. Divisions and functions count this many times more.
 EXPOSED = 5
-# The work that may be done again to spare storing an element. No function fits, so none is computed twice.
+# The work that may be done again to spare storing an element of a stencil. No function fits in it.
 RECOMPUTATION = 72
 # The most arrays that one fused loop may stream through.
 STREAMS = 24
@@ -67,7 +67,8 @@ WORTH_OWN_TEAM = 500_000
 BUILD, BUILD_PER_NODE = 10**9, 2 * 10**7
 # A call that is repeated natively, and one that is checked in Python.
 NATIVE_CALL, PYTHON_CALL = 1000, 200_000
-WORTH_RELEASING_GIL = 20_000
+# The work from which a call lets other threads run, and from which it listens for Ctrl-C.
+WORTH_RELEASING_GIL, WORTH_INTERRUPTING = 20_000, 10**7
 # The bytes from which copying an argument to suit a build costs more than another build.
 LARGE_COPY = 2**20
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import platform
 from functools import cache
 from importlib import import_module
@@ -49,3 +50,8 @@ def fingerprint() -> str:
     except OSError:
         lines.append(platform.processor())
     return " ".join(lines)
+
+
+def cores() -> int:
+    """The processors that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

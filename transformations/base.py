@@ -52,8 +52,7 @@ class Transformation:
         """The ids of the nodes that the fields loop, loops, outer, inner, first, second and node name."""
         values = (getattr(self, name, None) for name in _NAMING_FIELDS)
         names = [name for value in values for name in (value if isinstance(value, tuple) else (value,))]
-        by_index = loops_by_index(graph)
-        loops = (loop.id for name in names if isinstance(name, str) for loop in by_index.get(name, ()))
+        loops = (x.id for name in names if isinstance(name, str) for x in loops_by_index(graph).get(name, ()))
         return (*(name for name in names if isinstance(name, int)), *loops)
 
     def __repr__(self) -> str:

@@ -93,3 +93,27 @@ class Prefetch(Instruction):
 @Prefetch.expansion("loops")
 def _nothing(node: Prefetch, b: Emitter, X: Container) -> None:
     """Where there is no such instruction, nothing is missed."""
+
+
+@register
+@dataclass(frozen=True)
+class Poll(Instruction):
+    """Ends the run, with the status -1, if something outside it has set the int32 X."""
+
+    has_state: ClassVar[bool] = True
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return ("X",)
+
+    def work(self, *_: object, **operands: Container) -> Index:
+        return 0
+
+    def evaluate(self, *_: object, **arrays: NDArray) -> None:
+        """Python sees to interrupts itself."""
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield f"if (__builtin_expect(*(volatile int32_t *){c.pointer('X')}, 0)) return -1;"
+
+
+Poll.expansion("loops")(_nothing)

@@ -237,7 +237,7 @@ class _Checker:
         """Some checks as statements of the run."""
         found = []
         for check in checks:
-            if check.error == "range" and isinstance(check.goal, Index) and self.failing:
+            if check.error == "range" and isinstance(check.goal, Index):
                 related = [fact for fact in self.required if free_symbols(fact) & _reach(check.goal, scope)]
                 if related and not check.is_open(scope.facts.assuming(*related)):
                     continue

@@ -7,23 +7,28 @@ import operator
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
 from weakref import WeakKeyDictionary
 
 from sdfg.distributed.dask import is_dask, run_lazily
 from sdfg.errors import Unsupported
+from sdfg.frontend.python.libraries import is_library
+from sdfg.frontend.tracing.fingerprint import Fingerprint
 from sdfg.frontend.tracing.inputs import describe
 from sdfg.frontend.tracing.program import Program
 from sdfg.frontend.tracing.results import assemble
+from sdfg.frontend.tracing.trace import Intricate
 from sdfg.handle import SDFG
-from sdfg.runtime import Compiled
+from sdfg.runtime import Compiled, memo, progress
 from sdfg.runtime.arrays import is_on_device
 from sdfg.target import Target, as_target
 
 # The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
 _MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
+# The traces of one kind that later processes can find.
+_MAX_KEPT = 8
 _lock = threading.RLock()
 
 
@@ -138,9 +143,8 @@ class Jitted:
             for program in programs:
                 if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
                     return PreparedCall(program, values, leaves, sizes)
-            for merge in (False, True):
-                program = Program(self.function, args, kwargs, merge)
-                if (values := program.arguments(leaves, sizes)) is not None:
+            for program in self._candidates(args, kwargs, kind):
+                if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
                     programs[:] = [program, *programs[: _MAX_PROGRAMS - 1]]
                     return PreparedCall(program, values, leaves, sizes)
         code = getattr(self.function, "__code__", None)
@@ -152,6 +156,29 @@ class Jitted:
         raise Unsupported(
             f"{place}a global or an attribute is another object each time it is read; pass its value in"
         )
+
+    def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any], kind: Any) -> Iterator[Program]:
+        """The traces that earlier processes have kept, and then new ones."""
+        key = (fingerprint := Fingerprint()).of(self.function, kind)
+        kept: list[Program] = (key and memo.recall(key)) or []
+        for program in kept:
+            program.sources = fingerprint.sources
+            yield program
+        for merge in (False, True):
+            program = self._traced(args, kwargs, merge)
+            is_plain = all(map(is_library, map(type, program.failures.values())))
+            if key and is_plain and not program.reads_arrays:
+                memo.keep([program, *kept[: _MAX_KEPT - 1]], key)
+            yield program
+
+    def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], merge: bool) -> Program:
+        fixed = None
+        with progress.stage("tracing", getattr(self.function, "__name__", "")):
+            while True:
+                try:
+                    return Program(self.function, args, kwargs, merge, fixed)
+                except Intricate as found:
+                    (fixed,) = found.args
 
     def to_sdfg(self, /, *args: Any, **kwargs: Any) -> SDFG:
         """The graph for arguments like these, not yet optimised."""

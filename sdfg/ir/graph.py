@@ -13,8 +13,20 @@ from sdfg.ir.base import Node, expressions_in, map_expressions
 from sdfg.ir.containers import Array
 from sdfg.ir.nodes import Call, IfElse, Sequence, sequence
 from sdfg.ir.scope import Scope
-from sdfg.ir.traverse import bound_names, rebuild, substitute_symbols, walk
+from sdfg.ir.traverse import gathered, own_names, rebuild, substitute_symbols, walk
 from sdfg.symbolic import Symbol, as_replacements, free_symbols, substitute
+
+
+def _placed(root: Node, places: dict[int, tuple[Node, int, int]]) -> dict[int, tuple[Node, int, int]]:
+    """Some places with those of a tree. What is inside a node that they have already needs no look."""
+    pending, places[root.id] = [root], (root, 0, 0)
+    while pending:
+        parent = pending.pop()
+        for position, child in enumerate(parent.children):
+            if child.nested and (child.id not in places or places[child.id][0] is not child):
+                pending.append(child)
+            places[child.id] = child, parent.id, position
+    return places
 
 
 @dataclass(frozen=True)
@@ -117,7 +129,7 @@ class Graph:
     @cached_property
     def names(self) -> frozenset[str]:
         """Every name in use."""
-        return frozenset((*self.arrays, *self.symbols, *bound_names(self.body)))
+        return gathered(self.body, own_names).union(self.arrays, self.symbols)
 
     @cached_property
     def scope(self) -> Scope:
@@ -127,12 +139,7 @@ class Graph:
     @cached_property
     def _places(self) -> dict[int, tuple[Node, int, int]]:
         """For each id: the node, the id of its parent, and its position among the children."""
-        places: dict[int, tuple[Node, int, int]] = {self.body.id: (self.body, 0, 0)}
-        for parent in walk(self.body):
-            if parent.nested:
-                for position, child in enumerate(parent.children):
-                    places[child.id] = child, parent.id, position
-        return places
+        return _placed(self.body, {})
 
     def node(self, id: int) -> Node:
         """The node with an id."""
@@ -176,7 +183,12 @@ class Graph:
             children[self._places[id][2]] = new
             id, new = parent.id, rebuild(parent, children)
         seen = {0, *self._places} - touched
-        return Graph(self.name, self.arguments, sequence(*new), next_id)._numbered(seen, kept)
+        graph = Graph(self.name, self.arguments, sequence(*new), next_id)._numbered(seen, kept)
+        places = dict(self._places)
+        for stale in touched:
+            del places[stale]
+        vars(graph)["_places"] = _placed(graph.body, places)
+        return graph
 
     def substitute(self, replacements: Mapping[Any, Any]) -> Graph:
         """This graph with free symbols replaced. One that is an argument stays an argument."""

@@ -10,6 +10,7 @@ import dataclasses
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 from sdfg.errors import InvalidGraph, Unsupported
@@ -256,7 +257,15 @@ class LibraryNode(Node):
 
 def is_builtin(thing: Any) -> bool:
     """Whether a class or function is part of this package."""
+    thing = thing.func if isinstance(thing, partial) else thing
     return str(getattr(thing, "__module__", "")).partition(".")[0] == "sdfg"
+
+
+def has_only_builtin_expansions() -> bool:
+    """Whether the built-in nodes expand only in the ways that they come with."""
+    return all(
+        is_builtin(x.function) for cls, own in _EXPANSIONS.items() if is_builtin(cls) for x in own.values()
+    )
 
 
 def register(cls: N) -> N:

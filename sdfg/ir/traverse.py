@@ -191,13 +191,34 @@ def rename(root: N, names: Mapping[str, str]) -> N:
 
 def bound_names(root: Node) -> Iterator[str]:
     """The containers, loop indices and symbols that a tree declares or assigns."""
-    for node in walk(root):
-        if isinstance(node, Sequence):
-            yield from (container.name for container in node.containers)
-        elif isinstance(node, Loop):
-            yield node.index
-        elif isinstance(node, Assign):
-            yield node.symbol
+    return (name for node in walk(root) for name in own_names(node))
+
+
+def gathered(node: Node, own: Callable[[Node], Iterable[str]]) -> frozenset[str]:
+    """All that `own` gives for the nodes of a tree.
+
+    Each subtree keeps its answer, which rewrites then share.
+    """
+    if not node.nested or isinstance(node, Block):
+        return frozenset(own(node))
+    known: frozenset[str] | None = node.__dict__.get(key := f"_{own.__name__}")
+    if known is None:
+        known = node.__dict__[key] = frozenset(own(node)).union(
+            *[gathered(child, own) for child in node.children]
+        )
+    return known
+
+
+def own_names(node: Node) -> list[str]:
+    """The containers, the index or the symbol that a node itself declares or assigns."""
+    if isinstance(node, Sequence):
+        return [container.name for container in node.containers]
+    return [node.index] if isinstance(node, Loop) else [node.symbol] if isinstance(node, Assign) else []
+
+
+def own_schedule(node: Node) -> list[str]:
+    """The schedule of a node that is a loop."""
+    return [node.schedule] if isinstance(node, Loop) else []
 
 
 def evaluated(node: Node) -> Iterator[Any]:

@@ -14,7 +14,8 @@ from sdfg.analysis import gpu
 from sdfg.analysis.checks import with_checks
 from sdfg.errors import InvalidGraph, Refused, Unsupported
 from sdfg.ir import Call, Graph, Names, Node
-from sdfg.ir.traverse import map_nodes
+from sdfg.ir.nodes import GPU_SCHEDULES
+from sdfg.ir.traverse import gathered, map_nodes, own_schedule
 from sdfg.ir.validate import validate_structure
 from sdfg.lowering.kernels import map_kernels, preconditions, shared_memory
 from sdfg.lowering.memory import host_only, memory
@@ -65,6 +66,8 @@ def lower(graph: Graph, target: Target) -> Graph:
 
 def require_intact_kernels(before: Graph, after: Graph, step: str) -> None:
     """Refuse a step after which a kernel could not be built, or would lose its instructions."""
+    if gathered(before.body, own_schedule).isdisjoint(GPU_SCHEDULES):
+        return
     old = [kernel for kernel, _ in gpu.kernels(before)]
     if not old or old == (new := [kernel for kernel, _ in gpu.kernels(after)]):
         return

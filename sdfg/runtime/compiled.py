@@ -11,6 +11,7 @@ from sdfg import ir
 from sdfg.codegen.c.program import generate
 from sdfg.errors import Refused
 from sdfg.lowering import lower
+from sdfg.runtime import progress
 from sdfg.runtime.cpu.executable import CpuExecutable
 from sdfg.runtime.executable import Executable, Options
 from sdfg.runtime.signature import Signature
@@ -102,7 +103,8 @@ class Compiled:
             from sdfg.runtime.cuda.executable import CudaExecutable  # loaded on first use
 
             device = CudaExecutable
-        self._executable = device(self.signature, checked, options)
+        with progress.stage("building", version.graph.name):
+            self._executable = device(self.signature, checked, options)
         self._call, self.seconds = self._executable.__call__, self._executable.seconds
         if constants := self.signature.constants:
             self._call = lambda args, kwargs, run=self._call: run(args, constants | dict(kwargs))  # type: ignore[misc]

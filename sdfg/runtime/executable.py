@@ -9,10 +9,14 @@ from typing import Any, NamedTuple
 from sdfg import costs, ir
 from sdfg.analysis.work import estimate
 from sdfg.errors import InvalidGraph
+from sdfg.ir.library import has_only_builtin_expansions
+from sdfg.ir.printer import subgraphs
 from sdfg.lowering import obstacle
 from sdfg.lowering.threads import serial_maps
+from sdfg.runtime import memo, progress
 from sdfg.runtime.signature import Signature
 from sdfg.runtime.variants import SizePolicy, Variant, has_layout, is_dense, layout_of
+from sdfg.serialization import files
 from sdfg.symbolic import evaluate, index
 from sdfg.target import Target
 from sdfg.transformations import Expand
@@ -33,10 +37,28 @@ class Options(NamedTuple):
     def prepare(self, checked: Version) -> Version:
         """A graph whose accesses are all safe, optimised if need be, with only leaves for library nodes."""
         if self.optimize and not checked.is_optimized_for(self.target):
-            version = optimize(checked, self.target, checked=True)
+            version = _optimized(checked, self.target)
         elif (version := checked.apply(Expand(target=self.target))).graph == checked.graph:
             version = checked
         return with_late_checks(version, checked.graph)
+
+
+def _optimized(checked: Version, target: Target) -> Version:
+    """What the optimiser makes of a graph.
+
+    It is kept for later processes, unless code of the user had a say.
+    """
+    graphs = (checked.graph, *subgraphs(checked.graph))
+    nodes = (x.node for graph in graphs for x in ir.walk(graph.body) if isinstance(x, ir.Call))
+    is_ours = not checked.steps and all(node.is_trusted for node in nodes) and has_only_builtin_expansions()
+    key = (files.dumps(checked), repr(vars(target))) if is_ours else ()
+    if not key or (version := memo.recall(*key)) is None:
+        with progress.stage("optimising", checked.graph.name):
+            version = optimize(checked, target, checked=True)
+        if key:
+            memo.keep(version, *key)
+    assert isinstance(version, Version)
+    return version
 
 
 class Choice(NamedTuple):

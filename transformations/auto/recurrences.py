@@ -53,7 +53,12 @@ def tile_time(run: Run, loop: ir.Loop) -> bool:
 
 def _has_neighbours(accesses: list[BoxAccess]) -> bool:
     """Whether one sweep touches an array at several places, or several at different offsets."""
-    offsets = {tuple(index.terms(at).get((), 0) for at in x.subscripts if at is not None) for x in accesses}
+    moving = (
+        [at for at in x.subscripts if free_symbols(at) & {span.name for span in x.spans}] for x in accesses
+    )
+    offsets = {
+        own for x in moving if (own := tuple(index.terms(at).get((), 0) for at in x if at is not None))
+    }
     return len(offsets) > 1
 
 

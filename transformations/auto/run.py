@@ -16,8 +16,9 @@ from sdfg.transformations.base import Transformation, Version
 from sdfg.transformations.loops.parallelize import Parallelize
 from sdfg.transformations.loops.vectorize import Vectorize
 
-# Each step takes time in proportion to the graph. This bounds the steps times the nodes.
-_BUDGET = 1_000_000
+# A step takes time in proportion to the sequences around it. This bounds the steps times the longest of
+# those.
+_BUDGET = 2_000_000
 
 
 class Run:
@@ -25,7 +26,7 @@ class Run:
 
     def __init__(self, version: Version, checked: bool) -> None:
         self.version, self.checked = version, checked
-        self._left = max(_BUDGET // sum(1 for _ in ir.walk(version.graph.body)), 16)
+        self._left = max(_BUDGET // max(len(x.children) + 1 for x in ir.walk(version.graph.body)), 16)
         self._reserve = self._left // 2
         self._marks: dict[int, Parallelize | Vectorize] = {}
 

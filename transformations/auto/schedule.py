@@ -9,6 +9,7 @@ from sdfg.analysis.regions import Regions
 from sdfg.analysis.work import estimate
 from sdfg.ir import Loop
 from sdfg.ir.nests import outer_loops
+from sdfg.ir.traverse import gathered, own_schedule
 from sdfg.symbolic import free_symbols
 from sdfg.transformations.auto import recurrences
 from sdfg.transformations.auto.order import is_short
@@ -74,7 +75,7 @@ def _has_short_rows(loop: Loop) -> bool:
 
 
 def _holds_threads(loop: Loop) -> bool:
-    return any(isinstance(node, Loop) and node.schedule == "parallel" for node in ir.walk(loop.body))
+    return "parallel" in gathered(loop.body, own_schedule)
 
 
 def _updates_part(run: Run, loop: Loop) -> bool:

@@ -29,6 +29,8 @@ from sdfg.transformations.simplify.stages import Stage, is_injective, replace_lo
 _MAX_SIZE = 800
 _MAX_GROWN = 4000
 _MAX_DEPTH = 60
+# The largest expression that is copied. Its parts may be equal, and so cheap, but each is printed.
+_MAX_COPIED = 150
 
 
 @dataclass
@@ -39,6 +41,8 @@ class _Uses:
     # Whether one of them is no plain load, or stands where nothing may be changed.
     fixed: bool = False
     repeated: bool = False
+    # Whether one statement reads it at several places, so that the loops could not be fused instead.
+    shifted: bool = False
 
 
 def _repeats(access: BoxAccess) -> bool:
@@ -90,7 +94,10 @@ class _Definition:
             return True
         if uses.repeated or (uses.fixed and not isinstance(value, Load)):
             return False
-        return uses.count == 1 or (uses.count - 1) * recomputation(value) <= costs.RECOMPUTATION
+        allowed = costs.RECOMPUTATION if uses.shifted else costs.MEMORY_BOUND
+        return uses.count == 1 or (
+            value.size <= _MAX_COPIED and (uses.count - 1) * recomputation(value) <= allowed
+        )
 
 
 class Inliner:
@@ -148,6 +155,7 @@ class Inliner:
                         uses.count += 1
                         uses.fixed |= summary.pinned or not access.plain
                         uses.repeated |= _repeats(access)
+                        uses.shifted |= access.subscripts != summary.reads(name)[0].subscripts
         return found[::-1]
 
     def _define(self, node: Node, summary: Summary, uses: _Uses) -> None:

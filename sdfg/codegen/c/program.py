@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from sdfg import ir
+from sdfg.codegen.c.pieces import Cutter
 from sdfg.codegen.c.vectors import vector_code
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import ARITHMETIC, INCLUDE, definitions, storage_type
@@ -23,6 +24,12 @@ _PREAMBLE = """\
 #define SDFG_NAN __builtin_nanf("")
 #define SDFG_INFINITY __builtin_inff()
 """
+
+
+_FUNCTION = "__attribute__((noinline)) static int"
+# From this many bytes on, a source can be compiled in units, side by side.
+_LARGE_SOURCE = 30_000
+_UNITS = "#ifndef SDFG_UNITS\n#define SDFG_UNITS 1\n#define SDFG_UNIT 0\n#endif\n"
 
 
 class CSource(NamedTuple):
@@ -49,11 +56,31 @@ def generate(graph: ir.Graph, target: Target) -> CSource:
     printer = _CpuPrinter(target)
     slots = {name: f"data[{at}]" for at, name in enumerate(graph.arrays)}
     run = printer.called(graph, slots | {name: f"symbols[{at}]" for at, name in enumerate(graph.symbols)})
-    printer.functions.append(f"int sdfg_run(void **data, const int64_t *symbols) {{\n    return {run};\n}}")
-    code = "\n\n".join(printer.functions)
+    entry = f"int sdfg_run(void **data, const int64_t *symbols) {{\n    return {run};\n}}"
     links = f"void *sdfg_links[{len(printer.routines) + 1}];"
+    if sum(map(len, printer.functions)) < _LARGE_SOURCE:
+        code = "\n\n".join([*printer.functions, entry])
+    else:
+        code, links = _in_units([*printer.functions, entry]), f"{_UNITS}__attribute__((weak)) {links}"
     source = "\n".join([_PREAMBLE + links, definitions(code, _HEADERS), "", code, ""])
     return CSource(source, tuple(printer.routines), tuple(printer.failures))
+
+
+def _in_units(functions: list[str]) -> str:
+    """Functions of which each belongs to one unit, and is only declared in the others.
+
+    Units get equal shares.
+    """
+    texts, total, done = [], sum(map(len, functions)), 0
+    for text in functions:
+        if text.startswith(_FUNCTION) or text is functions[-1]:
+            text = text.replace(_FUNCTION, '__attribute__((noinline, visibility("hidden"))) int', 1)
+            place = f"{(done + len(text) // 2) * 1000 // total} * SDFG_UNITS / 1024"
+            texts.append(f"#if {place} == SDFG_UNIT\n{text}\n#else\n{text.partition(' {')[0]};\n#endif")
+        else:
+            texts.append(text)
+        done += len(text)
+    return "\n\n".join(texts)
 
 
 class _CpuPrinter(StatementPrinter):
@@ -64,6 +91,7 @@ class _CpuPrinter(StatementPrinter):
         self.target = target
         self.functions: list[str] = []
         self.routines: list[str] = []
+        self._cutter, self._is_cut = Cutter(ir.Sequence()), False
         self._graphs: dict[ir.Graph, tuple[str, list[_Parameter]]] = {}
         # The scalars that are C variables in the current function, and the symbols that it has used.
         self._values: set[str] = set()
@@ -76,8 +104,10 @@ class _CpuPrinter(StatementPrinter):
 
     def called(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
         def body() -> None:
+            saved, self._cutter = self._cutter, Cutter(graph.body)
             self.variables(graph.body.effects.assigns - set(graph.symbols))
             self.contents(graph.body, graph.scope)
+            self._cutter = saved
 
         if graph not in self._graphs:
             name = self.temporary("sdfg_function") if self._graphs else "sdfg_body"
@@ -135,7 +165,7 @@ class _CpuPrinter(StatementPrinter):
             _Parameter("int64_t", c_name(symbol), self.symbol(symbol)) for symbol in sorted(symbols)
         ]
         declared = [f"{kind}{'restrict' * ('*' in kind)} {own}" for kind, own, _ in parameters]
-        head = f"__attribute__((noinline)) static int {name}({', '.join([*declared, *last]) or 'void'}) {{"
+        head = f"{_FUNCTION} {name}({', '.join([*declared, *last]) or 'void'}) {{"
         self.functions.append("\n".join([head, *lines, "    return 0;", "}"]))
         return parameters
 
@@ -160,6 +190,24 @@ class _CpuPrinter(StatementPrinter):
     def contents(self, node: ir.Sequence, scope: Scope) -> None:
         super().contents(node, scope)
         self._values -= {container.name for container in node.containers}
+
+    def series(self, nodes: tuple[ir.Statement, ...], scope: Scope) -> None:
+        """A C compiler's time grows faster than a function does, so long series are cut into functions."""
+        for run, is_function in self._cutter.runs(nodes) if not self._is_cut else [(nodes, False)]:
+            if not is_function:
+                super().series(run, scope)
+                continue
+            name, piece = self.temporary("sdfg_piece"), ir.Sequence(run)
+
+            def body(piece: ir.Sequence = piece) -> None:
+                self.variables(piece.effects.assigns)
+                self.contents(piece, scope)
+
+            self._is_cut = True
+            given = ", ".join(value for *_, value in self.function(name, piece, scope, body))
+            self._is_cut, status = False, self.temporary("status")
+            self.line(f"const int {status} = {name}({given});")
+            self.line(f"if ({status}) return {status};")
 
     def loop(self, loop: ir.Loop, scope: Scope, pragma: str = "") -> None:
         if loop.schedule == "parallel":

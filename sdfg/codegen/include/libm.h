@@ -28,7 +28,7 @@ static const int32_t sdfg_mask[32] = {[0 ... 15] = -1};
     __builtin_memcpy(&used, sdfg_mask + 16 - sizeof x / 4, sizeof used); \
     sizeof x == sizeof wide ? wide : (SDFG_WIDEST(T))(((__typeof__(used))wide & used) | ((__typeof__(used))idle & ~used)); })
 #define SDFG_FORM(name, form, label, V, T, operands, spare) \
-    __attribute__((visibility("hidden"))) V name##form(SDFG_EACH_##operands(SDFG_PARAMETER, V)) __asm__(label); \
+    __attribute__((visibility("hidden"), weak)) V name##form(SDFG_EACH_##operands(SDFG_PARAMETER, V)) __asm__(label); \
     V name##form(SDFG_EACH_##operands(SDFG_PARAMETER, V)) { \
         union { SDFG_WIDEST(T) all; V first; } result = {name##_widest(SDFG_EACH_##operands(SDFG_WIDEN, T, spare))}; \
         return result.first; \
@@ -68,7 +68,7 @@ static const int32_t sdfg_mask[32] = {[0 ... 15] = -1};
 // Like sdfg_all_widths, for `name`_each, an inline function of one number that is used in each lane.
 #define sdfg_from_scalar(name, T, ...) \
     SDFG_VECTOR_FORMS(name, T, v, 1, __VA_ARGS__) \
-    __attribute__((visibility("hidden"))) T name##_scalar(T a) __asm__(#name); \
+    __attribute__((visibility("hidden"), weak)) T name##_scalar(T a) __asm__(#name); \
     T name##_scalar(T a) { return name##_each(a); }
 #define SDFG_IN_LANES(function, T, vector) ({ \
     union { SDFG_WIDEST(T) all; T at[sizeof vector / sizeof(T)]; } given = {vector}, results; \

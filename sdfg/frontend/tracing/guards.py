@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from sdfg.symbolic.rewrite import Evaluator, evaluator
 from sdfg.symbolic.values import TRUE, nonnegative
 
 
+@lru_cache(maxsize=16384)
 def reader(expr: Any) -> Evaluator:
     """Computes an expression from a mapping that holds symbols and scalar arguments by name."""
     return evaluator(expr, lambda load: operator.itemgetter(load.container))

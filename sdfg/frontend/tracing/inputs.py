@@ -410,7 +410,9 @@ class Inputs:
         if _is_symbol(value):
             argument: Any = Symbol(trace.names.fresh(name))
             trace.guards.hints[argument.name] = value = int(value)
-            formula = coerce(argument, sample.type)
+            formula = coerce(
+                trace.guards.pin(argument) if argument.name in trace.fixed_numbers else argument, sample.type
+            )
         else:
             argument = trace.argument((), sample.type, name)
             formula = argument.container.at()
@@ -428,6 +430,7 @@ class Inputs:
             trace.guards.hints.update(zip(names, shape, strict=True))
             self.shapes[at] = shape = tuple(map(Symbol, names))
             trace.assume(*shape)
+            shape = tuple(map(trace.guards.pin, shape)) if trace.fixed else shape
         same = (other for other in self.arrays if self.merge and identical(leaf, self.leaves[other]))
         if (earlier := next(same, None)) is not None:
             self.arguments.append(earlier)

@@ -66,9 +66,14 @@ class Program:
     """
 
     def __init__(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], merge: bool = False
+        self,
+        function: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        merge: bool = False,
+        fixed: frozenset[str] | None = None,
     ) -> None:
-        trace, inputs = Trace(), Inputs(enter, merge)
+        trace, inputs = Trace(fixed), Inputs(enter, merge)
         token = ACTIVE.set(trace)
         try:
             results = self._record(trace, inputs, function, args, kwargs)
@@ -124,6 +129,7 @@ class Program:
     def _finish(self, trace: Trace, inputs: Inputs, results: list[Buffer], name: str) -> None:
         guards = trace.guards
         self.sources, self.failures = inputs.sources, trace.failures
+        self.reads_arrays = len(inputs.leaves) > self.count
         self.constants = [values for _, values in trace.constants]
         self.aliases = [(at, x) for at, x in enumerate(inputs.arguments) if isinstance(x, int)]
         own = {at: x for at, x in enumerate(inputs.arguments) if not isinstance(x, int)}
@@ -144,7 +150,7 @@ class Program:
                 else inputs.shapes.get(at, ())
             )
         ]
-        self.derived = [(symbol.name, reader(value)) for value, symbol in guards.derived.items()]
+        self.derived = [(symbol.name, value) for value, symbol in guards.derived.items()]
         renamed = {
             container: trace.names.fresh(buffer.name or "result")
             for container, buffer in trace.buffers.items()
@@ -168,8 +174,8 @@ class Program:
         conditions = guards.remaining(solved, Facts().assuming(*map(Symbol, extents)))
         equalities = {name: eq(Symbol(name), value) for name, value in solved.items()}
         checks = [*conditions, *equalities.values()]
-        self._fixed = [reader(check) for check in checks if not self._varies(check, guards)]
-        self._varying = [reader(check) for check in checks if self._varies(check, guards)]
+        self._fixed = [check for check in checks if not self._varies(check, guards)]
+        self._varying = [check for check in checks if self._varies(check, guards)]
         self._needs_values = bool(self._varying or self.derived)
         shown = [*conditions, *(equalities[x.name] for x in symbols if x.name in equalities)]
         shown += [substitute(eq(symbol, value), solved) for value, symbol in guards.derived.items()]
@@ -181,6 +187,10 @@ class Program:
         self._written = [at for at in arrays if self.names[at] in writes]
         self._pairs = [(a, b) for a in self._written for b in arrays if b not in self._written or b < a]
         self._passed = list(own) if self.aliases else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The sources belong to this process. Whoever loads a program gives it new ones."""
+        return vars(self) | {"sources": []}
 
     @cached_property
     def standalone(self) -> ir.Graph:
@@ -199,7 +209,7 @@ class Program:
     def fits_sizes(self, sizes: Any) -> bool:
         """Whether the extents and integers of a call are as the trace assumed."""
         values = {str(symbol): size for symbol, size in zip(self.sizes, sizes, strict=True)}
-        return all(check(values) for check in self._fixed)
+        return all(reader(check)(values) for check in self._fixed)
 
     def arguments(self, leaves: list[Any], sizes: Any) -> list[Any] | None:
         """The arguments of the graph for a call whose sizes fit, or None if something else does not.
@@ -233,9 +243,9 @@ class Program:
             if is_number(leaves[at]) and name not in known:
                 known[name] = np.asarray(leaves[at])[()]
         with np.errstate(all="ignore"):
-            for name, compute in self.derived:
-                known[name] = int(compute(known))
-            return known if all(check(known) for check in self._varying) else None
+            for name, value in self.derived:
+                known[name] = int(reader(value)(known))
+            return known if all(reader(check)(known) for check in self._varying) else None
 
     def overlapping(self, leaves: list[Any]) -> tuple[str, str] | None:
         """The names of two arguments that share memory, of which the first is written."""

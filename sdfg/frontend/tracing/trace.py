@@ -40,11 +40,13 @@ from sdfg.symbolic.dtypes import INT64, UINT64, kind
 from sdfg.symbolic.expr import Op
 from sdfg.symbolic.facts import inequalities
 from sdfg.symbolic.magnitudes import LARGEST, either, magnitude
+from sdfg.symbolic.rewrite import parts
 from sdfg.symbolic.values import any_of, make, nonnegative, unwrapped
 
 ACTIVE: ContextVar[Trace] = ContextVar("trace")
 # Beyond these, a formula is stored rather than grown further.
 _MAX_SIZE, _MAX_DEPTH = 400, 60
+_MAX_TERMS = 8
 _FAULTS: dict[type, ir.nodes.Fault] = {
     IndexError: "range",
     ValueError: "value",
@@ -61,14 +63,30 @@ def current() -> Trace:
     return trace
 
 
+class Intricate(BaseException):
+    """An extent is derived in so many steps that proofs about it would take longer than a build for each
+    size.
+    """
+
+
+def _is_intricate(extent: Index) -> bool:
+    divisions = [x for x in parts(extent) if x.label == "floor_divide"]
+    nested = any(x.label == "floor_divide" for division in divisions for x in parts(division.args[0]))
+    return nested or len(index.terms(extent)) > _MAX_TERMS
+
+
 class UserGlobals(dict[str, Any]):
     """Marks the globals under which the user's code runs, so that its frames can be told from ours."""
 
 
 class Trace:
-    """Collects the statements of one graph."""
+    """Collects the statements of one graph.
 
-    def __init__(self) -> None:
+    Given `fixed`, those symbols and all extents are numbers in it.
+    """
+
+    def __init__(self, fixed: frozenset[str] | None = None) -> None:
+        self.fixed, self.fixed_numbers = fixed is not None, fixed or frozenset()
         self.names = ir.Names()
         self.guards = Guards()
         self.clock = 0
@@ -312,6 +330,10 @@ class Trace:
         self._symbols = {value: made for value, made in self._symbols.items() if made[1] not in places}
 
     def declare(self, buffer: Buffer, zeroed: bool = False) -> ir.Array:
+        for extent in filter(_is_intricate, buffer.shape):
+            given = free_symbols(extent) - free_symbols(*self.guards.derived.values())
+            if self.guards.closed(extent) is not None and not (self.fixed and given <= self.fixed_numbers):
+                raise Intricate(given | self.fixed_numbers)
         name = self.names.fresh(buffer.name or "tmp")
         buffer.container = ir.Array(name, buffer.shape, buffer.dtype, zeroed=zeroed or buffer.is_argument)
         buffer.anonymous = buffer.name is None

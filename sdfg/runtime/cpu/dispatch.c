@@ -1,6 +1,8 @@
 // Repeats a call that Python has checked before, if the new arguments are of exactly the same kind.
 // dispatch.py makes the plans. The few functions of Python's C API that it needs are declared here, so that
 // no headers have to be installed; OBJECT_SIZE is the size of an object's header.
+#include <pthread.h>
+#include <signal.h>
 #include <stdint.h>
 
 typedef struct { char refcount[OBJECT_SIZE - sizeof(void *)]; void *type; } Object;
@@ -29,7 +31,7 @@ typedef struct {
 
 // The operands are the positional ones, those given by keyword, and the new ones. The symbols follow them.
 typedef struct {
-    int64_t calls_left, positional, keywords, fresh, release_gil;
+    int64_t calls_left, positional, keywords, fresh, release_gil, is_long, arrays;
     int (*run)(void **, const int64_t *);
     Object *fail, *tensor_memory;
     Operand operands[];
@@ -91,6 +93,31 @@ static int note_writes(const Plan *plan, Object **given) {
     return 1;
 }
 
+// What tells whether Ctrl-C would raise KeyboardInterrupt. Python sets them.
+Object *sdfg_getsignal, *sdfg_default_handler;
+unsigned long sdfg_main_thread;
+static volatile int32_t interrupted, never;
+static void note_interrupt(int number) { interrupted = 1; }
+
+// Runs a program without the GIL. Its last array, which follows so many others, is the flag that it polls.
+// A handler that the user has installed would not end the run, and so is left to wait for it.
+int sdfg_run_interruptibly(int (*run)(void **, const int64_t *), void **data, const int64_t *symbols, int64_t arrays) {
+    struct sigaction ours = {.sa_handler = note_interrupt}, before;
+    int takes = (unsigned long)pthread_self() == sdfg_main_thread;
+    if (takes) {
+        Object *handler = PyObject_CallFunction(sdfg_getsignal, "i", SIGINT);
+        takes = handler == sdfg_default_handler;
+        Py_DecRef(handler);
+    }
+    if (takes) interrupted = 0, sigaction(SIGINT, &ours, &before);
+    data[arrays] = (void *)(takes ? &interrupted : &never);
+    void *thread = PyEval_SaveThread();
+    int status = run(data, symbols);
+    PyEval_RestoreThread(thread);
+    if (takes) sigaction(SIGINT, &before, 0);
+    return takes && interrupted ? -1 : status;
+}
+
 static Object *execute(const Plan *plan, void **data) {
     const Operand *fresh = plan->operands + plan->positional + plan->keywords;
     Object *result = plan->fresh > 1 ? PyTuple_New(plan->fresh) : &_Py_NoneStruct;
@@ -103,8 +130,10 @@ static Object *execute(const Plan *plan, void **data) {
         if (plan->fresh > 1) PyTuple_SetItem(result, i, array);
         data[fresh[i].slot] = ((Array *)array)->data;
     }
-    void *thread = plan->release_gil ? PyEval_SaveThread() : 0;
-    int status = plan->run(data, (const int64_t *)(fresh + plan->fresh));
+    const int64_t *symbols = (const int64_t *)(fresh + plan->fresh);
+    data[plan->arrays] = (void *)&never;
+    void *thread = plan->release_gil && !plan->is_long ? PyEval_SaveThread() : 0;
+    int status = plan->is_long ? sdfg_run_interruptibly(plan->run, data, symbols, plan->arrays) : plan->run(data, symbols);
     if (thread) PyEval_RestoreThread(thread);
     if (!status) return result;
     Py_DecRef(result);

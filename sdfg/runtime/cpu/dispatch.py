@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import signal
 import struct
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from sdfg import costs
 from sdfg.errors import CompileError
 from sdfg.ir import Array
 from sdfg.runtime.cpu import toolchain
-from sdfg.runtime.cpu.library import SharedLibrary
 from sdfg.runtime.pytorch import TensorMemory
 from sdfg.runtime.signature import Binding, Signature
 from sdfg.symbolic import dtypes, numpy_dtype
+
+if TYPE_CHECKING:
+    from sdfg.runtime.cpu.library import SharedLibrary
 
 # These mirror dispatch.c.
 _MAX_RANK, _MAX_OPERANDS, _ALIGNED, _WRITEABLE = 8, 64, 0x100, 0x400
 _ARRAY, _SAME, _INT_SYMBOL, _NUMPY_SYMBOL, _INT, _INT_AS_DOUBLE, _DOUBLE, _AS_FLOAT, _NUMPY, _NEW = range(10)
 _WORD = struct.Struct("q")
+# The function behind `signal.getsignal`, which takes microseconds to make an enum of the answer.
+_getsignal = sys.modules["_signal"].getsignal
+_NEVER_SET = ctypes.c_int32()
 _ALL_INTS = (-(2**63), 2**63 - 1)
 
 Dispatcher = Callable[[tuple["NativePlan", ...], tuple[Any, ...], Mapping[str, Any]], Any]
@@ -59,14 +68,40 @@ def never(plans: tuple[NativePlan, ...], args: tuple[Any, ...], kwargs: Mapping[
 @cache
 def native() -> Dispatcher:
     """The function in dispatch.c. Raises CompileError where it cannot work."""
+    dispatcher: Dispatcher = ctypes.PYFUNCTYPE(ctypes.py_object)(("sdfg_dispatcher", _library()))()
+    return dispatcher
+
+
+def run(address: int, data: Any, symbols: Any, arrays: int) -> int:
+    """Run a program, which Ctrl-C can end if dispatch.c works.
+
+    `data` has room for the flag after the arrays.
+    """
+    pointer = ctypes.c_void_p
+    if not native.cache_info().currsize:
+        data[arrays] = ctypes.addressof(_NEVER_SET)
+        return int(ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer)(address)(data, symbols))
+    kind = ctypes.PYFUNCTYPE(ctypes.c_int, pointer, pointer, pointer, ctypes.c_int64)
+    return int(kind(("sdfg_run_interruptibly", _library()))(address, data, symbols, arrays))
+
+
+@cache
+def _library() -> ctypes.CDLL:
     probe = np.empty(1)
     fits = sys.implementation.name == "cpython" and sys.byteorder == "little" and struct.calcsize("P") == 8
     if not fits or ctypes.c_void_p.from_address(id(probe) + object.__basicsize__).value != probe.ctypes.data:
         raise CompileError("this Python or NumPy lays out its objects in an unknown way")
     source = Path(__file__).with_suffix(".c").read_text(encoding="utf-8")
     library = toolchain.build_extension(f"#define OBJECT_SIZE {object.__basicsize__}\n{source}")
-    dispatcher: Dispatcher = ctypes.PYFUNCTYPE(ctypes.py_object)(("sdfg_dispatcher", library))()
-    return dispatcher
+    for name, value in (("getsignal", _getsignal), ("default_handler", signal.default_int_handler)):
+        ctypes.c_void_p.in_dll(library, f"sdfg_{name}").value = id(value)
+
+    def note_main_thread() -> None:
+        ctypes.c_ulong.in_dll(library, "sdfg_main_thread").value = threading.main_thread().ident or 0
+
+    note_main_thread()
+    os.register_at_fork(after_in_child=note_main_thread)
+    return library
 
 
 def _operand(value: Any, declared: Array | None, written: bool) -> _Expected | None:
@@ -101,7 +136,7 @@ def make_plan(
     binding: Binding,
     call: tuple[tuple[Any, ...], Mapping[str, Any]],
     calls: int,
-    release_gil: bool,
+    work: float,
 ) -> NativePlan | None:
     """The plan for up to `calls` more calls like this one, which must have used its arrays in place."""
     args, kwargs = call
@@ -113,7 +148,9 @@ def make_plan(
         len(args),
         len(kwargs),
         len(binding.returned),
-        release_gil,
+        work > costs.WORTH_RELEASING_GIL,
+        work > costs.WORTH_INTERRUPTING,
+        len(arrays),
         library.address,
         id(objects[0]),
         id(TensorMemory),
@@ -125,7 +162,7 @@ def make_plan(
         allocate = partial(np.zeros if arrays[name].zeroed else np.empty, array.shape, array.dtype)
         rows.append((name, np.ndarray, _Expected(_NEW, allocate)))
     for name, kind, operand in rows:
-        if operand is None or len(rows) > _MAX_OPERANDS:
+        if operand is None or len(rows) >= _MAX_OPERANDS:
             return None
         pointed = (sys.intern(str(name)), kind, operand.object)
         padding = (0,) * (_MAX_RANK - len(operand.shape))

@@ -110,8 +110,8 @@ class CpuExecutable(Executable):
         if not copied and not binding.copied and self._dispatch is not dispatch.never:
             work = self.work(binding.symbols)
             calls = math.ceil((self.build_cost - self.spent[pending]) / work) if pending else _FOREVER
-            release = self._open_ended or work > costs.WORTH_RELEASING_GIL
-            if plan := dispatch.make_plan(self.signature, library, binding, (args, kwargs), calls, release):
+            most = math.inf if self._open_ended else work
+            if plan := dispatch.make_plan(self.signature, library, binding, (args, kwargs), calls, most):
                 if pending:
                     self._meters[id(plan)] = _Meter(pending, work, calls)
                 self._plans = (plan, *self._plans[: _MAX_PLANS - 1])

@@ -14,8 +14,9 @@ from sdfg.analysis.memory import NDArray
 from sdfg.codegen.c.program import generate
 from sdfg.ir.printer import subgraphs
 from sdfg.lowering import lower
+from sdfg.lowering.interrupts import interruptible
 from sdfg.lowering.timing import timed
-from sdfg.runtime.cpu import blas, process, toolchain
+from sdfg.runtime.cpu import blas, dispatch, process, toolchain
 from sdfg.target import Target
 
 
@@ -24,7 +25,7 @@ class SharedLibrary:
 
     def __init__(self, graph: ir.Graph, target: Target, profile: bool) -> None:
         self._arrays, self._timed = tuple(graph.arrays), graph.next_id * profile
-        lowered = lower(timed(graph) if profile else graph, target)
+        lowered = interruptible(lower(timed(graph) if profile else graph, target))
         self._program, self._symbols = generate(lowered, target), lowered.symbols
         has_loops = any(
             isinstance(x, ir.Tasklet) for own in (graph, *subgraphs(graph)) for x in ir.walk(own.body)
@@ -33,8 +34,7 @@ class SharedLibrary:
         with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():
             self._library = toolchain.build_kernel(self._program.source, has_loops, target)
         process.link(self._library, self._program.routines)
-        self._entry = self._library.sdfg_run
-        self.address = ctypes.cast(self._entry, ctypes.c_void_p).value or 0
+        self.address = ctypes.cast(self._library.sdfg_run, ctypes.c_void_p).value or 0
 
     def symbol_values(self, symbols: Mapping[str, int]) -> list[int]:
         """The program's table of symbols."""
@@ -43,14 +43,18 @@ class SharedLibrary:
     def run(self, arrays: Mapping[str, NDArray], symbols: Mapping[str, int]) -> dict[int, float]:
         """Run it, without the GIL. Returns the seconds by node id if it was built to profile."""
         seconds, values = np.zeros(self._timed), self.symbol_values(symbols)
-        data = [array.ctypes.data for array in (*(arrays[name] for name in self._arrays), seconds)]
-        if status := self._entry(
-            (ctypes.c_void_p * len(data))(*data), (ctypes.c_int64 * len(values))(*values)
-        ):
+        data = [
+            array.ctypes.data
+            for array in (*(arrays[name] for name in self._arrays), *[seconds] * bool(self._timed))
+        ]
+        table, numbers = (ctypes.c_void_p * (len(data) + 1))(*data), (ctypes.c_int64 * len(values))(*values)
+        if status := dispatch.run(self.address, table, numbers, len(data)):
             self.fail(status)
         return {id: time for id, time in enumerate(seconds.tolist()) if time}
 
     def fail(self, status: int) -> NoReturn:
         """Raise the exception that a status stands for."""
+        if status < 0:
+            raise KeyboardInterrupt
         kind, message = self._program.failures[status - 1]
         raise kind(message)

@@ -22,6 +22,7 @@ from typing import NamedTuple
 from sdfg import host
 from sdfg.errors import CompileError, SlowPathWarning
 from sdfg.runtime import cache as builds
+from sdfg.runtime import progress
 from sdfg.target import Target
 
 # Arithmetic must round as NumPy's does, so no flag allows reordering, and -ffp-contract=off forbids fusing a
@@ -36,6 +37,9 @@ _GCC_ONLY: tuple[str, ...] = ("-fno-tree-sink", "-fno-thread-jumps")
 # On x86 GCC leaves independent chains, such as those of exp, one after the other, and the core overlaps few.
 _GCC_ONLY += ("-fschedule-insns -fsched-pressure",)
 OPENMP, _NATIVE = "-fopenmp", "-march=native"
+# Ends the process group once its standard input has no writer.
+_WATCH = "exec 3<&0; (read _ <&3; kill -KILL 0) >/dev/null 2>&1 &"
+_UNIT_BYTES, _MAX_UNITS = 30_000, 8
 PROBE = """\
 #ifdef _OPENMP
 int omp_get_max_threads(void);
@@ -106,7 +110,7 @@ def _for_target(flags: tuple[str, ...], target: Target) -> tuple[str, ...]:
 
 
 def _stop(thread: int | None) -> None:
-    with suppress(KeyError, ProcessLookupError):
+    with suppress(KeyError, ProcessLookupError, PermissionError):
         os.killpg(_running[thread].pid, signal.SIGKILL)
 
 
@@ -129,35 +133,55 @@ def alongside(build: Callable[[], object]) -> Iterator[None]:
             thread.join(0.01)
 
 
-def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="sdfg-build-") as scratch:
-        code, library = Path(scratch, "graph.c"), Path(scratch, "graph.so")
-        code.write_text(source, encoding="utf-8")
-        command = [*compiler.command, str(code), "-o", str(library), *_FLAGS, *" ".join(flags).split(), "-lm"]
-        try:
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                env={**os.environ, "TMPDIR": scratch},
-                process_group=0,
-            )
-        except OSError as error:
-            raise CompileError(f"{command[0]} cannot be run ({error.strerror}): {_INSTALL}") from None
-        with process:
+def _run(commands: list[list[str]], scratch: str) -> None:
+    """Run compilers side by side.
+
+    They end with this process, however that ends, since it holds their pipe.
+    """
+    ours, theirs = reversed(os.pipe())
+    script = " ".join(f'{shlex.join(command)} </dev/null & jobs="$jobs $!";' for command in commands)
+    try:
+        with subprocess.Popen(
+            ["/bin/sh", "-c", f"{_WATCH} {script} for job in $jobs; do wait $job || exit; done"],
+            stdin=theirs,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={**os.environ, "TMPDIR": scratch},
+            process_group=0,
+        ) as process:
             try:
                 _running[threading.get_ident()] = process
                 output = process.communicate()[0].decode(errors="replace")
-            except BaseException:
-                _stop(threading.get_ident())
-                raise
             finally:
+                _stop(threading.get_ident())
                 _running.pop(threading.get_ident(), None)
-        if process.returncode or not library.exists():
-            raise CompileError(
-                f"{command[0]} failed with status {process.returncode}:\n{output[:4000]}".strip()
+    finally:
+        os.close(ours)
+        os.close(theirs)
+    if process.returncode in (126, 127):
+        raise CompileError(f"{commands[0][0]} cannot be run ({output.strip()}): {_INSTALL}")
+    if process.returncode:
+        raise CompileError(
+            f"{commands[0][0]} failed with status {process.returncode}:\n{output[:4000]}".strip()
+        )
+
+
+def _compile(compiler: Compiler, source: str, flags: tuple[str, ...]) -> bytes:
+    """A library. A source that names `SDFG_UNITS` is compiled in so many parts at once."""
+    with tempfile.TemporaryDirectory(prefix="sdfg-build-") as scratch, progress.stage("compiling"):
+        code, library = Path(scratch, "graph.c"), Path(scratch, "graph.so")
+        code.write_text(source, encoding="utf-8")
+        options, inputs = [*_FLAGS, *" ".join(flags).split()], [str(code)]
+        units = min(host.cores(), len(source) // _UNIT_BYTES + 1, _MAX_UNITS) if "SDFG_UNITS" in source else 1
+        if units > 1:
+            inputs = [f"{code}.{unit}.o" for unit in range(units)]
+            parts = (
+                [f"-DSDFG_UNITS={units}", f"-DSDFG_UNIT={unit}", "-o", inputs[unit]] for unit in range(units)
             )
+            _run([[*compiler.command, "-c", str(code), *part, *options] for part in parts], scratch)
+        _run([[*compiler.command, *inputs, "-o", str(library), *options, "-lm"]], scratch)
+        if not library.exists():
+            raise CompileError(f"{compiler.command[0]} failed: it wrote no library")
         return library.read_bytes()
 
 
