@@ -6,23 +6,27 @@ from sdfg.ir.library import register
 from sdfg.library_nodes import instructions as _instructions  # noqa: F401 (a file may name them)
 from sdfg.library_nodes.contract import Contract
 from sdfg.library_nodes.convolution import Convolution
+from sdfg.library_nodes.fft import FFT
 from sdfg.library_nodes.fused import Fused
 from sdfg.library_nodes.linalg.nodes import Cholesky, Inverse, Solve
 from sdfg.library_nodes.matmul import Dot, Gemm, Gemv, MatMul, MatMulKind
+from sdfg.library_nodes.ordering import ranks as _ranks  # noqa: F401 (it registers an expansion)
 from sdfg.library_nodes.ordering.compress import Compress
 from sdfg.library_nodes.ordering.search import Histogram, Search
 from sdfg.library_nodes.ordering.sort import Sort
 from sdfg.library_nodes.pointwise.elementwise import Copy, Elementwise, Fill
 from sdfg.library_nodes.pointwise.transpose import Transpose
+from sdfg.library_nodes.python import Callback, Routine
 from sdfg.library_nodes.reductions.fold import Fold
 from sdfg.library_nodes.reductions.reduce import Reduce
 from sdfg.library_nodes.reductions.scan import Scan
 from sdfg.library_nodes.reductions.softmax import Softmax
+from sdfg.library_nodes.sparse import SparseMatMul
 from sdfg.library_nodes.subgraph import Subgraph
 
 __all__ = [
-    "Cholesky", "Comprehension", "Compress", "Contract", "Convolution", "Copy", "Dot", "Elementwise", "Fill",
-    "Fold", "Formula", "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction", "Inverse",
-    "LibraryNode", "MatMul", "MatMulKind", "Reduce", "Requirement", "Scan", "Search", "Softmax", "Solve",
-    "Sort", "Subgraph", "Transpose", "register",
+    "FFT", "Callback", "Cholesky", "Comprehension", "Compress", "Contract", "Convolution", "Copy", "Dot",
+    "Elementwise", "Fill", "Fold", "Formula", "Fused", "Gemm", "Gemv", "Histogram", "Indexing", "Instruction",
+    "Inverse", "LibraryNode", "MatMul", "MatMulKind", "Reduce", "Requirement", "Routine", "Scan", "Search",
+    "Softmax", "Solve", "Sort", "SparseMatMul", "Subgraph", "Transpose", "register",
 ]  # fmt: skip

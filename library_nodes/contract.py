@@ -167,19 +167,29 @@ def _auto(node: Contract, b: Emitter, /, **operands: Container) -> None:
 def _matmul(node: Contract, b: Emitter, /, **operands: Container) -> None:
     roles, target, _ = _roles(node, b, operands)
 
-    def summable(load: Any) -> Load:
-        """An operand in which the summed axes continue each other."""
-        if all(continues(load, *pair, b.scope) for pair in pairwise(roles.summed)):
+    # A GPU is kept busy only by large matrices, and copies far faster than it multiplies.
+    rows, columns = (
+        (roles.rows, roles.columns) if b.target.kind == "cuda" and roles.rows and roles.columns else ([], [])
+    )
+
+    def merged(load: Any, *groups: list[Axis], fill: bool = True) -> Load:
+        """An element of an operand, or of a copy, in which the axes of each group continue each other."""
+        if all(continues(load, *pair, b.scope) for group in groups for pair in pairwise(group)):
             return load  # type: ignore[no-any-return]
-        own = [*(axis for axis in roles.batch if axis.name in load.symbols), *roles.summed]
+        grouped = [axis for group in groups for axis in group]
+        own = [*(x for x in roles.batch if x.name in load.symbols and x not in grouped), *grouped]
         storage = b.scope.array(load.container).storage
         copy = b.local(f"{load.container}_packed", [axis.extent for axis in own], load.dtype, storage, False)
-        b.emit(around(own, ir.Tasklet(packed := copy.at(*(axis.symbol for axis in own)), load), b.names))
+        packed = copy.at(*(axis.symbol for axis in own))
+        b.emit(*[around(own, ir.Tasklet(packed, load), b.names)] * fill)
         return packed
 
     acc = node.accumulator(roles.left.dtype, roles.right.dtype)
-    roles = roles._replace(left=summable(roles.left), right=summable(roles.right))
-    emit_product(b, roles, target, node.alpha, node.beta, acc, merge=True)
+    left, right = merged(roles.left, rows, roles.summed), merged(roles.right, columns, roles.summed)
+    result = merged(target, rows, columns, fill=node.beta != 0)
+    emit_product(b, roles._replace(left=left, right=right), result, node.alpha, node.beta, acc, merge=True)
+    if result != target:
+        b.emit(around(roles.batch, ir.Tasklet(target, result), b.names))
 
 
 @Contract.expansion("tiled", "cpu")

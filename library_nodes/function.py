@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sdfg.analysis.memory import NDArray
-from sdfg.errors import InvalidGraph
-from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode
-from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, dtypes, index
+from sdfg.errors import InvalidGraph, Refused
+from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode, Map, Scope
+from sdfg.symbolic import Expr, Index, Load, Op, Symbol, as_dtype, as_expr, dtypes, index, op, values
 from sdfg.symbolic.rewrite import parts
 
 
@@ -83,3 +85,47 @@ def named(b: Emitter, name: str, value: Index) -> Index:
 def block_size(b: Emitter, name: str, value: Index, most: int) -> Index:
     """A size that is computed once, and can be seen to lie between 1 and `most`."""
     return index.minimum(index.maximum(named(b, name, index.minimum(value, most)), 1), most)
+
+
+def in_map(scope: Scope) -> bool:
+    """Whether a place lies in a map. On a GPU that becomes a kernel, which can launch no other."""
+    return any(isinstance(loop, Map) for loop in scope.loops)
+
+
+def require_host(b: Emitter) -> None:
+    """Refuse an expansion into kernels of its own, if it stands in a map."""
+    if in_map(b.scope):
+        raise Refused("inside-kernel", why="it stands in a map, which is a kernel itself", hint='use "loops"')
+
+
+def choose(b: Emitter, options: Iterable[tuple[Expr, Callable[[], None]]]) -> None:
+    """Emit the first option whose condition holds, deciding now where the sizes are known."""
+    with ExitStack() as stack:
+        for condition, emit in options:
+            if condition == values.TRUE:
+                emit()
+                return
+            if condition != values.FALSE:
+                with b.if_(condition):
+                    emit()
+                stack.enter_context(b.else_())
+
+
+def at_most(*pairs: tuple[Index, Index]) -> Expr:
+    """The condition that in each pair the first does not exceed the second."""
+    return values.all_of(*(as_expr(op("less_equal", low, high)) for low, high in pairs))
+
+
+@contextmanager
+def scheduled(b: Emitter, schedule: Any, **extents: Index) -> Iterator[tuple[Any, ...]]:
+    """Nested pinned maps, named by the keywords. An extent of 1 gets no map, but for the first."""
+    with ExitStack() as stack:
+        yield tuple(
+            0 if extent == 1 and at else stack.enter_context(b.map(name, 0, extent, 1, schedule, True))
+            for at, (name, extent) in enumerate(extents.items())
+        )
+
+
+def either(b: Emitter, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+    """Emit one of two options."""
+    choose(b, [(condition, then), (values.TRUE, otherwise)])

@@ -115,3 +115,8 @@ def over(b: Emitter, shape: Shape, axes: Sequence[int], at: Place = (), name: st
 def placed(at: Place, axis: int, position: Index) -> Place:
     """`at` with another subscript on one axis."""
     return (*at[:axis], position, *at[axis + 1 :])
+
+
+def is_short(extent: Index, most: int) -> bool:
+    """Whether an extent is a number, and at most so large."""
+    return isinstance(extent, int) and extent <= most

@@ -67,6 +67,8 @@ WORTH_OWN_TEAM = 500_000
 BUILD, BUILD_PER_NODE = 10**9, 2 * 10**7
 # A call that is repeated natively, and one that is checked in Python.
 NATIVE_CALL, PYTHON_CALL = 1000, 200_000
+# A callback gets a warning from this many trips on, if its operands have fewer elements than the second.
+HOT_CALLBACK = 1000, 4096
 # The work from which a call lets other threads run, and from which it listens for Ctrl-C.
 WORTH_RELEASING_GIL, WORTH_INTERRUPTING = 20_000, 10**7
 # The bytes from which copying an argument to suit a build costs more than another build.
@@ -76,5 +78,13 @@ LARGE_COPY = 2**20
 WORTH_A_WARP, WORTH_A_BLOCK = 16, 1024
 # With fewer threads or blocks than these, a card is partly idle.
 FEW_THREADS, FEW_BLOCKS = 65536, 256
+# How many contributions a block, or one thread, combines before it touches a shared result.
+BLOCK_CHUNK, THREAD_CHUNK = 16384, 128
+# The work from which a kernel of one thread gives a warning.
+SERIAL_KERNEL = 10**6
+# A loop whose maps have at most this many iterations is one kernel of one block, and launches nothing.
+PERSISTENT_BLOCK = 16384
+# From this much work on, a call gets a build for its extents up to the first, and its rows up to the second.
+WORTH_FIXING, FIXED_EXTENTS = 2**22, (256, 16384)
 # The multiplications that repay a call of cuBLAS of their own.
 WORTH_CUBLAS = 2**29

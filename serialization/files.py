@@ -13,10 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from sdfg import ir
 from sdfg.analysis.races import check_races
 from sdfg.analysis.validation import validate
 from sdfg.errors import FormatError, InvalidGraph, Unsupported, suggestion
 from sdfg.ir import Graph
+from sdfg.ir.printer import subgraphs
 from sdfg.ir.validate import validate_structure
 from sdfg.serialization.document import Json, quoted
 from sdfg.serialization.foreign.overlaps import with_ordered_overlaps
@@ -116,8 +118,19 @@ def load(path: str | os.PathLike[str], schema: bool = False) -> Version:
         raise type(error)(f"{os.fspath(path)}: {error}") from None
 
 
+def require_portable(graph: ir.Graph, verb: str) -> None:
+    """Refuse a graph that holds a function of this process."""
+    for node in (node for own in (graph, *subgraphs(graph)) for node in ir.walk(own.body)):
+        if isinstance(node, ir.Call) and not node.node.is_portable:
+            what = f"the callback {getattr(node.node, 'name', '')} at {node.location}"
+            raise Unsupported(
+                f"the graph cannot be {verb}: {what} runs in Python; move it out of the function"
+            )
+
+
 def to_document(version: Version, format: str = "sdfg") -> dict[str, Any]:
     """A graph as JSON values. Only the format "sdfg" keeps the history."""
+    require_portable(version.origin or version.graph, "saved")
     return native.write(version) if format == "sdfg" else _converter(format).write(version.graph)
 
 

@@ -152,9 +152,10 @@ class TileLoad(TileOperation):
 
     def code(self, c: Site) -> Iterator[str]:
         source = c.tensor("X", is_flipped(tile_of(c.call, "Y", c.scope)), mapped=False)
+        threads = gpu.team_size(*gpu.kernel_around(c.scope))
         for panel, place in self.panels(c):
             at = ", ".join(f"(int64_t){part}" for part in place)
-            yield f"sdfg_copy_panel<{len(place)}>({panel}, {source}, {{{at}}});"
+            yield f"sdfg_copy_panel<{len(place)}, {threads}>({panel}, {source}, {{{at}}});"
 
 
 @register

@@ -13,7 +13,7 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.instruction import Instruction, Site
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import counter, variable
+from sdfg.library_nodes.function import counter, in_map, variable
 from sdfg.library_nodes.matmul.blas import PREFIXES
 from sdfg.library_nodes.shapes import check_shape
 from sdfg.symbolic import Expr, Index, as_expr, cast, dtypes, eq, index, op
@@ -58,7 +58,8 @@ class LapackRoutine(Instruction):
             )
 
         arrays = {scope.array(call.connected[name].container).name for name in self.updates}
-        return target.kind == "cpu" and len(arrays) == len(self.updates) and all(map(dense, self.updates))
+        on_host = target.kind == "cpu" or not in_map(scope)
+        return on_host and len(arrays) == len(self.updates) and all(map(dense, self.updates))
 
     def arguments(self, c: Site, *routines: str) -> str:
         """The routines, whether other threads may be calling them, the order of A, and the operands."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,11 +14,11 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import ArrayFunction
+from sdfg.library_nodes.function import ArrayFunction, at_most, either, require_host
 from sdfg.library_nodes.linalg.lapack import Gesv, LapackRoutine, Potrf
 from sdfg.library_nodes.pointwise.elementwise import Copy
 from sdfg.library_nodes.shapes import Place, check_broadcasts, check_shape, over
-from sdfg.symbolic import DType, Index, as_dtype, cast, dtypes, eq, index, where
+from sdfg.symbolic import DType, Index, as_dtype, cast, dtypes, eq, index, values, where
 
 # Emits a routine on its matrices, and the check of its outcome.
 Factor = Callable[..., None]
@@ -173,6 +174,15 @@ def _emit(node: MatrixFunction, b: Emitter, operands: dict[str, Container], inli
 @MatrixFunction.expansion("lapack", "cpu")
 def _lapack(node: MatrixFunction, b: Emitter, /, **operands: Container) -> None:
     _emit(node, b, operands, inline=False)
+
+
+@MatrixFunction.expansion("cusolver", "cuda")
+def _cusolver(node: MatrixFunction, b: Emitter, /, **operands: Container) -> None:
+    """Calls of cuSOLVER, unless the matrices are tiny, or small and so many that each can have a block."""
+    require_host(b)
+    *batch, n, _ = operands["Y"].shape
+    inline = values.any_of(at_most((n, 8)), at_most((n, 256), (n, 4 * index.multiply(*batch))))
+    either(b, inline, partial(_emit, node, b, operands, True), partial(_emit, node, b, operands, False))
 
 
 @MatrixFunction.expansion("loops")

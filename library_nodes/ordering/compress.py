@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -9,9 +10,11 @@ from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph
 from sdfg.ir import Container, Emitter, LibraryNode
 from sdfg.ir.library import register
-from sdfg.library_nodes.function import counter
-from sdfg.library_nodes.shapes import check_shape
-from sdfg.symbolic import as_dtype, as_index, cast, dtypes
+from sdfg.library_nodes.function import at_most, counter, either, require_host
+from sdfg.library_nodes.reductions.prefixes import emit_scan
+from sdfg.library_nodes.reductions.tuples import Simple
+from sdfg.library_nodes.shapes import Place, check_shape
+from sdfg.symbolic import Load, as_dtype, as_index, cast, dtypes, eq
 
 
 @register
@@ -41,6 +44,30 @@ class Compress(LibraryNode):
         chosen = dtypes.convert(arrays["X"][arrays["mask"]], as_dtype(arrays["Y"].dtype))
         arrays["Y"][...], arrays["count"][...] = 0, len(chosen)
         arrays["Y"][: len(chosen)] = chosen
+
+
+@Compress.expansion("blocks", "cuda")
+def _blocks(
+    node: Compress, b: Emitter, X: Container, mask: Container, Y: Container, count: Container
+) -> None:
+    """A running count of the mask gives each chosen element its place."""
+    require_host(b)
+    source, chosen = (b.view(f"{x.name}_flat", x, Y.shape) for x in (X, mask))
+
+    def deliver(at: Place, totals: Sequence[Load]) -> None:
+        with b.if_(chosen.at(*at)):
+            b.assign(Y.at(as_index(totals[0]) - 1), source.at(*at))
+        with b.if_(eq(at[0], Y.shape[0] - 1)):
+            b.assign(count, totals[0])
+
+    either(
+        b,
+        at_most((Y.shape[0], 0)),
+        lambda: b.assign(count, 0),
+        lambda: emit_scan(
+            b, Simple("sum", dtypes.INT64), Y.shape, 0, [], lambda at: [chosen.at(*at)], deliver
+        ),
+    )
 
 
 @Compress.expansion("loops")

@@ -33,7 +33,7 @@ def _check_vector(name: str, operand: Any) -> None:
         raise InvalidGraph(f"{name} must have one axis, not the shape {operand.shape}")
 
 
-def _bisect(b: Emitter, start: Index, stop: Index, passed: Callable[[Index], Expr]) -> Symbol:
+def bisect(b: Emitter, start: Index, stop: Index, passed: Callable[[Index], Expr]) -> Symbol:
     """The first position from `start` that is not `passed`, or else `stop`."""
     low, high = counter(b, "low", start), counter(b, "high", stop)
     with b.while_(low < high):
@@ -80,7 +80,7 @@ def _search(node: Search, b: Emitter, A: Container, X: Container, Y: Container) 
             entry = cast(A.at(position), dtype)
             return precedes(entry, value) if node.side == "left" else ~precedes(value, entry)
 
-        b.assign(Y.at(*at), _bisect(b, 0, A.shape[0], passed))
+        b.assign(Y.at(*at), bisect(b, 0, A.shape[0], passed))
 
 
 @register
@@ -147,6 +147,6 @@ def _histogram(node: Histogram, b: Emitter, /, **operands: Container) -> None:
             guess, highest = (cast(value, dtypes.FLOAT64) - origin) * scale, cast(bins - 1, dtypes.FLOAT64)
             slot = counter(b, "slot", cast(where(guess < highest, guess, highest), dtypes.INT64))
             with b.if_((value < edge(slot)) | (value >= edge(slot + 1))):
-                b.assign(slot, _bisect(b, 1, bins, lambda position: edge(position) <= value) - 1)
+                b.assign(slot, bisect(b, 1, bins, lambda position: edge(position) <= value) - 1)
             b.assign(totals.at(slot), operands["weights"].at(*at) if node.weighted else 1, "sum")
     b.copy(result, totals)

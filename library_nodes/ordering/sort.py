@@ -132,7 +132,7 @@ class SortRow(ArrayFunction, Instruction):
 
 @SortRow.expansion("loops")
 def _row_by_loops(node: SortRow, b: Emitter, X: Container, Y: Container) -> None:
-    _loops(Sort(0, node.indices), b, X, Y)
+    merge_rows(Sort(0, node.indices), b, X, Y)
 
 
 def _lane_dtype(dtype: DType) -> DType | None:
@@ -164,13 +164,13 @@ def _vector(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
             b.library(SortRow(node.indices, node.part), X=rows[0], Y=rows[1])
         if node.indices:
             with b.else_():
-                _loops(Sort(0, True), b, *rows)
+                merge_rows(Sort(0, True), b, *rows)
         if rows[1] is not given[1]:
             b.copy(given[1], rows[1])
 
 
 @Sort.expansion("loops")
-def _loops(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
+def merge_rows(node: Sort, b: Emitter, X: Container, Y: Container) -> None:
     """A merge sort without branches on data, back and forth between the two rows of a buffer."""
     (axis,) = resolve_axes([node.axis], len(X.shape))
     length = X.shape[axis]

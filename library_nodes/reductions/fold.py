@@ -14,7 +14,7 @@ from sdfg.ir import Container, Emitter, Formula, Indexing, LibraryNode
 from sdfg.ir.containers import normalise
 from sdfg.ir.library import register
 from sdfg.library_nodes.function import formula_inputs, formula_work, variable
-from sdfg.library_nodes.reductions.sweep import sweep
+from sdfg.library_nodes.reductions.prefixes import emit_scan
 from sdfg.library_nodes.reductions.tuples import Monoid, emit_reduction
 from sdfg.library_nodes.shapes import (
     Place,
@@ -23,7 +23,6 @@ from sdfg.library_nodes.shapes import (
     broadcast_shape,
     check_shape,
     element,
-    memory_order,
     resolve_axes,
 )
 from sdfg.symbolic import Expr, Index, Load, Scalar, as_dtype, as_expr, cast, dtypes, index
@@ -165,8 +164,4 @@ def _loops(node: Fold, b: Emitter, /, **operands: Container) -> None:
     if not node.prefixes:
         emit_reduction(b, monoid, shape, axes, inputs, terms, store, blocked=True)
         return
-    with sweep(b, shape, axes, memory_order(b, shape, inputs) if b.target.kind == "cpu" else None) as place:
-        totals = [place.accumulators(*pair) for pair in monoid.identity.items()]
-        with place.in_order() as at:
-            monoid.combine(b, own := [total(at) for total in totals], terms(at), True)
-            store(at, own)
+    emit_scan(b, monoid, shape, axes[0], inputs, terms, store)

@@ -24,6 +24,7 @@ from sdfg.library_nodes.shapes import (
     broadcast_shape,
     check_shape,
     element,
+    is_short,
     memory_order,
     resolve_axes,
 )
@@ -171,9 +172,11 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
         emit_reduction(b, Extreme(extreme, own), shape, axes, inputs, terms, deliver, blocked)
         return
     with sweep(b, shape, axes, memory_order(b, shape, inputs) if blocked else None) as place:
-        term = node.term_dtype(result.dtype)
+        term, count = node.term_dtype(result.dtype), index.multiply(*(shape[axis] for axis in axes))
         if operation in ("sum", "mean") and blocked:
             total = total_of(place, term, values(term))
+        elif operation in ("sum", "mean") and b.target.kind == "cuda" and is_short(count, 64):
+            total = place.fold("sum", _single(term), values(term))  # NumPy adds so few in order too.
         elif operation in ("sum", "mean"):
             total = place.fold("sum", sum_dtype(term), values(term))
         elif operation == "product" and dtypes.kind(term) in "fc":
@@ -190,7 +193,7 @@ def _emit(node: Reduce, b: Emitter, operands: dict[str, Container], blocked: boo
         with place.results() as at:
             value = total(at)
             if operation == "mean":
-                value = value / cast(index.multiply(*(shape[axis] for axis in axes)), dtypes.FLOAT64)
+                value = value / cast(count, dtypes.FLOAT64)
             store(at, value)
 
 

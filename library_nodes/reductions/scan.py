@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+from sdfg.errors import Refused
 from sdfg.ir import Container, Emitter, Indexing
 from sdfg.ir.containers import check_choice, normalise
 from sdfg.ir.library import register
 from sdfg.ir.nodes import Reduction
-from sdfg.library_nodes.function import ArrayFunction, along_axis
+from sdfg.library_nodes.function import ArrayFunction, along_axis, require_host
+from sdfg.library_nodes.reductions.prefixes import emit_scan
 from sdfg.library_nodes.reductions.sweep import sweep
+from sdfg.library_nodes.reductions.tuples import Simple
 from sdfg.library_nodes.shapes import as_axes, check_shape, memory_order, resolve_axes
 from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, eq, op, where
 from sdfg.symbolic.operations import REDUCTIONS, UFUNCS, identity
@@ -42,6 +45,21 @@ class Scan(ArrayFunction):
     def compute(self, result: Any, *arrays: Any) -> Any:
         data = dtypes.convert(arrays[0], as_dtype(result.dtype))
         return UFUNCS[REDUCTIONS[self.operation]].accumulate(data, self.axis, result.dtype)
+
+
+@Scan.expansion("blocks", "cuda")
+def _blocks(node: Scan, b: Emitter, X: Container, Y: Container) -> None:
+    require_host(b)
+    if (
+        Y.dtype in dtypes.HALF
+        or (node.operation != "sum" and dtypes.kind(Y.dtype) == "c")
+        or (node.operation, dtypes.kind(Y.dtype)) == ("product", "f")
+    ):
+        why = f"a running {node.operation} of {Y.dtype} would be far from NumPy's in another order"
+        raise Refused("unsupported-dtype", why=why, hint='use "loops"')
+    (axis,) = resolve_axes([node.axis], len(X.shape))
+    monoid = Simple(node.operation, Y.dtype)
+    emit_scan(b, monoid, X.shape, axis, [X], lambda at: [X.at(*at)], lambda at, x: b.assign(Y.at(*at), x[0]))
 
 
 @Scan.expansion("loops")

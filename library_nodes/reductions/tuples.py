@@ -17,13 +17,14 @@ from typing import Any, Literal, NamedTuple
 
 from sdfg.analysis.gpu import WARP
 from sdfg.ir import Container, Emitter
+from sdfg.ir.nodes import Reduction
 from sdfg.ir.scope import unravel
-from sdfg.library_nodes.function import variable
+from sdfg.library_nodes.function import either, variable
 from sdfg.library_nodes.reductions.sweep import Span, Sweep, is_outermost, sweep
-from sdfg.library_nodes.shapes import Place, Shape, element, memory_order, over, placed
+from sdfg.library_nodes.shapes import Place, Shape, element, is_short, memory_order, over, placed
 from sdfg.symbolic import DType, Expr, Index, Load, Symbol, as_expr, cast, dtypes, eq, index, op, where
-from sdfg.symbolic.operations import identity
-from sdfg.symbolic.values import FALSE, TRUE, all_of
+from sdfg.symbolic.operations import REDUCTIONS, identity
+from sdfg.symbolic.values import FALSE, all_of
 
 # Takes the subscripts of a result, and its tuple.
 _Deliver = Callable[[Place, Sequence[Load]], None]
@@ -66,6 +67,17 @@ class Monoid:
         return totals
 
 
+class Simple(Monoid):
+    """A sum, a product, a minimum or a maximum."""
+
+    def __init__(self, reduction: Reduction, dtype: DType) -> None:
+        super().__init__({reduction: as_expr(identity(reduction, dtype))})
+
+    def combine(self, b: Emitter, totals: Sequence[Load], terms: Sequence[Any], ascending: bool) -> None:
+        (name,), (total,) = self.identity, totals
+        b.assign(total, op(REDUCTIONS[name], total, cast(terms[0], total.dtype)))
+
+
 class Extreme(Monoid):
     """The first smallest or largest value, with its position. NaN beats all but NaN."""
 
@@ -100,16 +112,6 @@ class Extreme(Monoid):
 
 def _is_nan(value: Expr) -> Expr:
     return as_expr(op("isnan", value)) if dtypes.kind(value.dtype) in "fc" else FALSE
-
-
-def _either(b: Emitter, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
-    if condition in (TRUE, FALSE):
-        (then if condition == TRUE else otherwise)()
-        return
-    with b.if_(condition):
-        then()
-    with b.else_():
-        otherwise()
 
 
 @dataclass(frozen=True)
@@ -217,7 +219,7 @@ class _Reduction:
 
         with over(b, self.shape, self.kept) as result:
             totals = self.monoid.variables(b)
-            _either(b, as_expr(op("greater", blocks, 0)), lambda: whole_blocks(result, totals), lambda: None)
+            either(b, as_expr(op("greater", blocks, 0)), lambda: whole_blocks(result, totals), lambda: None)
             with (
                 self.rows(result, span) as (at, start, stop),
                 b.loop(f"r{last}", start + width * blocks, stop) as rest,
@@ -236,6 +238,16 @@ class _Reduction:
                     self.visit(totals, placed(result, axis, first + WARP * block))
                 self.store(lanes(lane), totals)
             deliver(result, self.monoid.merged(b, WARP, lanes))
+
+    def by_passes(self, monoid: Extreme, deliver: _Deliver) -> None:
+        """Plain reductions over a short row, which can go to threads in whatever way suits its neighbours."""
+        (axis,) = self.reduced
+        with over(self.b, self.shape, self.kept) as at:
+
+            def term(number: Index) -> Sequence[Any]:
+                return self.terms(own := placed(at, axis, number), self.position(own))
+
+            deliver(at, monoid.merged(self.b, self.shape[axis], term))
 
     def in_parts(self, method: _Method, length: Index, deliver: _Deliver) -> None:
         """Reduce parts of the first reduced axis side by side, and merge their tuples."""
@@ -268,9 +280,7 @@ class _Reduction:
         worth = all_of(as_expr(op("less", results, split.few)), as_expr(op("greater", size, split.length)))
         if not is_outermost(b, results * size):
             worth = FALSE
-        _either(
-            b, worth, lambda: self.in_parts(method, length, deliver), lambda: method((0, extent), deliver)
-        )
+        either(b, worth, lambda: self.in_parts(method, length, deliver), lambda: method((0, extent), deliver))
 
     def emit(self, columns: bool, deliver: _Deliver) -> None:
         """Reduce by the method that suits the target. With `columns`, a kept axis is the fastest."""
@@ -279,11 +289,13 @@ class _Reduction:
             self.run(*((self.by_thread, _GPU_COLUMNS) if on_gpu else (self.by_column, _CPU_COLUMNS)), deliver)
         elif not on_gpu and all(isinstance(self.shape[axis], int) for axis in self.kept):
             self.run(self.by_vector, _CPU_ROWS, deliver)
+        elif on_gpu and isinstance(self.monoid, Extreme) and is_short(self.shape[self.reduced[0]], 256):
+            self.by_passes(self.monoid, deliver)
         elif not on_gpu:
             # A branch on the number of rows would keep them from fusing with the loops that make them.
             self.by_vector((0, self.shape[self.reduced[0]]), deliver)
         else:
-            _either(
+            either(
                 self.b,
                 as_expr(op("less", self.shape[self.reduced[0]], WARP)) if self.kept else FALSE,
                 lambda: self.by_thread(None, deliver),
@@ -315,6 +327,6 @@ def emit_reduction(
     elif len(reduced) > 1 and (b.target.kind == "cuda" or reduction.is_contiguous(inputs)):
         # Stating that no axis is empty lets the quotients and remainders be proved in range.
         filled = all_of(*(as_expr(op("greater", shape[axis], 0)) for axis in reduced))
-        _either(b, filled, lambda: reduction.flattened().emit(order[-1] in kept, deliver), lambda: None)
+        either(b, filled, lambda: reduction.flattened().emit(order[-1] in kept, deliver), lambda: None)
     else:
         reduction.emit(order[-1] in kept, deliver)

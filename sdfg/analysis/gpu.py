@@ -15,8 +15,8 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import Array, Map, Node, Scope, describe
 from sdfg.ir.instruction import Instruction, Layout
 from sdfg.ir.nests import is_rectangular, perfect_nest, with_body
-from sdfg.ir.traverse import map_nodes
-from sdfg.symbolic import Index, dtypes, index
+from sdfg.ir.traverse import evaluated, map_nodes
+from sdfg.symbolic import Index, Load, dtypes, index, loads
 from sdfg.symbolic.bounds import constant_bound, outer_bound
 from sdfg.target import Target
 
@@ -194,3 +194,30 @@ def with_block_storage(kernel: Map, scope: Scope) -> Map:
     maps = nest(kernel)
     body = map_nodes(maps[-1].body, in_threads)
     return with_body(maps, ir.sequence(body, containers=moved.values())) if moved else kernel
+
+
+def is_plain(body: ir.Sequence) -> bool:
+    """Whether a body is only tasklets, with scalars of its own."""
+    scalars = all(isinstance(x, Array) and not x.shape for x in body.containers)
+    return scalars and all(
+        isinstance(x, ir.Block) and all(isinstance(y, ir.Tasklet) for y in x.body) for x in body.body
+    )
+
+
+def elements(root: Node) -> list[Load]:
+    """The single elements that a tree reads or writes."""
+    return list(dict.fromkeys(x for node in ir.walk(root) for e in evaluated(node) for x in loads(e)))
+
+
+def held_rows(kernel: Node) -> set[str]:
+    """The arrays of which each warp holds whole rows: results of RowMma, and the registers beside them."""
+    held = {name for name, layout in layouts(kernel).items() if layout == "rows"}
+    declared = (
+        x
+        for node in ir.walk(kernel, lambda x: not is_threads(x))
+        if isinstance(node, ir.Sequence)
+        for x in node.containers
+    )
+    return held and held | {
+        x.name for x in declared if isinstance(x, Array) and x.shape and x.storage == "register"
+    }

@@ -15,6 +15,7 @@ from sdfg.symbolic import Expr, Load, free_symbols, index, loads
 from sdfg.symbolic.expr import Func
 
 # So many pairs of accesses in one map are examined. A race beyond them is not reported.
+_MAX_UNDECIDED = 6
 _MAX_PAIRS = 100
 
 
@@ -73,11 +74,15 @@ def find_race(graph: ir.Graph, loop: ir.Map) -> Conflict | None:
     """Two accesses in different iterations of a map that are proved to meet."""
     dependences = Dependences(graph, loop, reorder=None)
     suspects = (found for array in dependences.accesses for found in dependences.suspects(["<"], array))
+    undecided = 0
     for first, second, pattern in islice(suspects, _MAX_PAIRS):
         if _traceable(first, loop) and _traceable(second, loop):
             conflict = dependences.examine(first, second, pattern)
             if conflict and conflict.witness and not _avoidable(dependences, first, second):
                 return conflict
+            # Where some pairs are beyond proof either way, the others are too.
+            if conflict and not conflict.witness and (undecided := undecided + 1) == _MAX_UNDECIDED:
+                break
     return None
 
 

@@ -47,6 +47,18 @@ class _Site:
     def link(self, name: str) -> str:
         return self.printer.link(name)
 
+    def in_python(self) -> str:
+        words: list[str] = []
+        for name, memlet in self.call.connected.items():
+            layout = self.scope.layout(memlet)
+            assert layout is not None
+            words += [f"(int64_t){self.pointer(name)}", *map(self.index, (*memlet.shape, *layout[2]))]
+        return self.printer.in_python(
+            self.call,
+            self.scope,
+            words + [self.printer.symbol(x) for x in sorted(self.call.node.free_symbols)],
+        )
+
     def function(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
         return self.printer.called(graph, arguments)
 
@@ -100,6 +112,10 @@ class StatementPrinter(ExpressionPrinter):
 
     def link(self, name: str) -> str:
         """As for a Site."""
+        raise NotImplementedError
+
+    def in_python(self, call: ir.Call, scope: Scope, words: list[str]) -> str:
+        """As for a Site. The words are the address, extents and strides of each operand, then the symbols."""
         raise NotImplementedError
 
     def called(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:

@@ -7,19 +7,25 @@ import operator
 import os
 import sys
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import is_dataclass
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple, overload
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from sdfg.distributed.dask import is_dask, run_lazily
-from sdfg.errors import Unsupported
+from sdfg.errors import SlowPathWarning, Unsupported
 from sdfg.frontend.python.libraries import is_library
 from sdfg.frontend.tracing.fingerprint import Fingerprint
-from sdfg.frontend.tracing.inputs import describe
+from sdfg.frontend.tracing.inputs import Hints, Same, describe
+from sdfg.frontend.tracing.instances import ASSIGNED, BY_VALUE
 from sdfg.frontend.tracing.program import Program
 from sdfg.frontend.tracing.results import assemble
-from sdfg.frontend.tracing.trace import Intricate
+from sdfg.frontend.tracing.trace import Intricate, Retrace
 from sdfg.handle import SDFG
 from sdfg.runtime import Compiled, memo, progress
 from sdfg.runtime.arrays import is_on_device
@@ -29,6 +35,7 @@ from sdfg.target import Target, as_target
 _MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
 # The traces of one kind that later processes can find.
 _MAX_KEPT = 8
+_MANY_TRACES = 10
 _lock = threading.RLock()
 
 
@@ -54,7 +61,9 @@ class Jitted:
 
     _traceable = True
 
-    def __init__(self, function: Callable[..., Any], target: Target | str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], target: Target | str | None = None, strict: bool = False
+    ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
         if target is not None:
@@ -62,7 +71,9 @@ class Jitted:
         function = function.function if isinstance(function, Jitted) else function
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] = function
-        self.target = target
+        self.target, self.strict = target, strict
+        self._variable: list[tuple[Any, str]] = []
+        self._causes: Counter[str] = Counter()
         self._programs: dict[Any, list[Program]] = {}
         self._recent: dict[Any, tuple[Program, Callable[..., Any]]] = {}
         self._compiled: WeakKeyDictionary[Program, Compiled] = WeakKeyDictionary()
@@ -75,7 +86,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._importable, self.target)
+        return Jitted, (self._importable, self.target, self.strict)
 
     @functools.cached_property
     def _importable(self) -> Callable[..., Any]:
@@ -120,7 +131,7 @@ class Jitted:
 
     def _lazily(self, call: PreparedCall) -> Any:
         program, values, leaves, sizes = call
-        graph = program.graph
+        graph = program.without_reports
         known = program.symbols(leaves, sizes) or {}
         given = {name: known[name] for name in graph.symbols}
         given |= {argument.name: value for argument, value in zip(graph.arguments, values, strict=False)}
@@ -130,23 +141,29 @@ class Jitted:
     def _compile(self, program: Program, leaves: list[Any]) -> Compiled:
         if program not in self._compiled:
             target = self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
-            self._compiled[program] = Compiled(program.graph, target)
+            on_cpu = as_target(target).kind == "cpu"
+            self._compiled[program] = Compiled(program.graph if on_cpu else program.without_reports, target)
         return self._compiled[program]
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PreparedCall:
         """Find the trace that fits a call, or make it."""
         leaves: list[Any] = []
         sizes: list[int] = []
-        kind = describe((args, kwargs), leaves, sizes)
+        kind, by_value = describe((args, kwargs), leaves, sizes), (len(BY_VALUE), len(ASSIGNED))
         with _lock:
             programs = self._programs.get(kind) or _bounded(self._programs, _MAX_KINDS).setdefault(kind, [])
             for program in programs:
                 if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
                     return PreparedCall(program, values, leaves, sizes)
+            self._note_cause(programs, kind, args)
             for program in self._candidates(args, kwargs, kind):
+                if by_value != (len(BY_VALUE), len(ASSIGNED)) and describe((args, kwargs), [], []) != kind:
+                    break
                 if program.fits_sizes(sizes) and (values := program.arguments(leaves, sizes)) is not None:
                     programs[:] = [program, *programs[: _MAX_PROGRAMS - 1]]
                     return PreparedCall(program, values, leaves, sizes)
+        if by_value != (len(BY_VALUE), len(ASSIGNED)):  # An argument is now described in another way.
+            return self.prepare(args, kwargs)
         code = getattr(self.function, "__code__", None)
         place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
         if len(leaves) == len(program.names) + len(program.aliases) and (pair := program.overlapping(leaves)):
@@ -157,9 +174,37 @@ class Jitted:
             f"{place}a global or an attribute is another object each time it is read; pass its value in"
         )
 
+    def _note_cause(self, programs: list[Program], kind: Any, args: tuple[Any, ...]) -> None:
+        """Learn from why a trace is needed again, and warn of a cause that keeps coming back."""
+        causes = []
+        for place, key, value in programs[0].changed() if programs else ():
+            if isinstance(value, float | np.floating) and key[0] is type(value):
+                self._variable.append(place)
+            else:
+                causes.append(f"{place[1]} keeps changing; pass it as an argument")
+        if programs and not any(programs[0].changed()):
+            causes.append("it needs a size or an integer argument as a constant")
+        for value in args if not programs and len(self._programs) > 1 else ():
+            if describe(value, [], []) == Same(value) and not isinstance(value, type):
+                causes.append(
+                    f"it is given a new {type(value).__name__} each time; reuse one, or pass a tuple"
+                )
+                if is_dataclass(value) and self._causes[causes[-1]]:
+                    BY_VALUE.add(type(value))
+        self._causes.update(causes)
+        for cause in (x for x in causes if self._causes[x] == _MANY_TRACES):
+            name = getattr(self.function, "__name__", "a function")
+            warnings.warn(
+                f"{name} is traced and built again and again: {cause}", SlowPathWarning, stacklevel=4
+            )
+
     def _candidates(self, args: tuple[Any, ...], kwargs: dict[str, Any], kind: Any) -> Iterator[Program]:
         """The traces that earlier processes have kept, and then new ones."""
-        key = (fingerprint := Fingerprint()).of(self.function, kind)
+        key = (
+            (fingerprint := Fingerprint()).of(self.function, (kind, self.strict))
+            if not self._variable
+            else None
+        )
         kept: list[Program] = (key and memo.recall(key)) or []
         for program in kept:
             program.sources = fingerprint.sources
@@ -167,16 +212,18 @@ class Jitted:
         for merge in (False, True):
             program = self._traced(args, kwargs, merge)
             is_plain = all(map(is_library, map(type, program.failures.values())))
-            if key and is_plain and not program.reads_arrays:
+            if key and is_plain and not (program.reads_arrays or program.has_callbacks):
                 memo.keep([program, *kept[: _MAX_KEPT - 1]], key)
             yield program
 
     def _traced(self, args: tuple[Any, ...], kwargs: dict[str, Any], merge: bool) -> Program:
-        fixed = None
+        fixed, hints = None, Hints([], self._variable)
         with progress.stage("tracing", getattr(self.function, "__name__", "")):
             while True:
                 try:
-                    return Program(self.function, args, kwargs, merge, fixed)
+                    return Program(self.function, args, kwargs, merge, fixed, hints, self.strict)
+                except Retrace:
+                    continue
                 except Intricate as found:
                     (fixed,) = found.args
 
@@ -203,9 +250,22 @@ def _bounded(cache: dict[Any, Any], limit: int) -> dict[Any, Any]:
 
 
 @overload
-def jit(function: Callable[..., Any], /, target: Target | str | None = None) -> Jitted: ...
+def jit(
+    function: Callable[..., Any], /, target: Target | str | None = None, *, strict: bool = False
+) -> Jitted: ...
 @overload
-def jit(*, target: Target | str | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(function: Callable[..., Any] | None = None, /, target: Target | str | None = None) -> Any:
-    """Compile a NumPy function, unchanged. By default it runs where its arrays are."""
-    return functools.partial(Jitted, target=target) if function is None else Jitted(function, target)
+def jit(
+    *, target: Target | str | None = None, strict: bool = False
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None, /, target: Target | str | None = None, *, strict: bool = False
+) -> Any:
+    """Compile a NumPy function, unchanged. By default it runs where its arrays are.
+
+    A call that cannot be compiled runs in Python, unless it is `strict`.
+    """
+    return (
+        functools.partial(Jitted, target=target, strict=strict)
+        if function is None
+        else Jitted(function, target, strict)
+    )

@@ -14,7 +14,7 @@ from sdfg.symbolic import Expr, Index
 from sdfg.target import Target
 
 # How the hardware wants an array: as swizzled panels in shared memory, or spread over a team's registers.
-Layout = Literal["panels", "fragments", "warpgroup fragments"]
+Layout = Literal["panels", "fragments", "warpgroup fragments", "rows"]
 
 
 class NotReady(InvalidGraph):
@@ -36,6 +36,9 @@ class Site(Protocol):
 
     def link(self, name: str) -> str:
         """On a CPU, the address of a routine of BLAS or LAPACK, such as "dgemm"."""
+
+    def in_python(self) -> str:
+        """On a CPU, the statement that has Python run the node's `evaluate`."""
 
     def function(self, graph: Any, arguments: Mapping[str, str]) -> str:
         """On a CPU, a call of a graph's code, which gives a status. `arguments` has addresses and symbols."""

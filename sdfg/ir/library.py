@@ -104,6 +104,9 @@ class LibraryNode(Node):
     may_fail: ClassVar[bool] = False
     # Whether it reads or changes something beyond its operands, so that each call must run, and in order.
     has_state: ClassVar[bool] = False
+    # Whether compiled code leaves it to `evaluate`, and whether a file can hold it.
+    runs_in_python: ClassVar[bool] = False
+    is_portable: ClassVar[bool] = True
     # Whether its expansions are tuned kernels, which the optimiser leaves whole until its last step.
     has_own_schedule: ClassVar[bool] = False
     # The inputs whose elementwise producers may be moved into the node. It reads each element about once.

@@ -17,7 +17,7 @@ from sdfg.ir.base import evaluating
 from sdfg.ir.instruction import Instruction
 from sdfg.ir.traverse import evaluated, map_nodes, rename
 from sdfg.library_nodes.instructions.tiles import TileLoad, is_flipped, is_multiple_of_8
-from sdfg.symbolic import eq, index, loads
+from sdfg.symbolic import Load, eq, index, loads
 from sdfg.target import Target
 
 
@@ -100,10 +100,13 @@ def check_limits(kernel: ir.Node, scope: Scope) -> None:
 
 
 def _check_instructions(kernel: Map, scope: Scope) -> None:
-    layouts = gpu.layouts(kernel)
+    layouts, rows = gpu.layouts(kernel), gpu.held_rows(kernel)
     sizes: dict[int, int] = {}
     for node, where in ir.walk_scoped(kernel, scope) if gpu.has_instruction(kernel) else ():
-        plain = [load.container for expr in evaluated(node) for load in loads(expr)]
+        touched = [load for expr in evaluated(node) for load in loads(expr)]
+        plain = [load.container for load in touched if load.container not in rows]
+        for load in (x for x in touched if x.container in rows):
+            _check_held(load, node, where, gpu.team_size(kernel, scope))
         if isinstance(node, Call):
             own = node.node.layouts if isinstance(node.node, Instruction) else {}
             plain += [
@@ -124,6 +127,21 @@ def _check_instructions(kernel: Map, scope: Scope) -> None:
                 raise Unsupported("the instructions of a team must all need the same number of threads")
         except Unsupported as error:
             raise Unsupported(f"{describe(node)}: {error}") from None
+
+
+def _check_held(load: Load, node: ir.Node, scope: Scope, threads: int) -> None:
+    """Require that an element of a tile in registers is used by the thread that has it."""
+    maps, shape = [x for x in scope.loops if gpu.is_threads(x)], scope[load.container].shape
+    is_own = load.indices == tuple(x.symbol for x in maps[: len(shape)]) and len(maps) <= 2
+    fits = is_own and all((x.start, x.stop, x.step) == (0, n, 1) for x, n in zip(maps, shape, strict=False))
+    nest = [x for x in ir.walk(maps[0]) if isinstance(x, ir.Tasklet)] if fits else []
+    reduced = {x.target.container for x in nest if len(x.target.indices) < len(maps)}
+    misused = load.container in reduced and not (
+        isinstance(node, ir.Tasklet) and node.reduce and node.target == load
+    )
+    is_nest = fits and [x.id for x in gpu.nest(maps[0])] == [x.id for x in maps]  # type: ignore[arg-type]
+    if not is_nest or misused or 2 * shape[0] != threads or load.dtype != "float32":
+        raise Unsupported(f"{load.container} is held in rows of registers, so {describe(node)} cannot use it")
 
 
 def _check_roles(roles: Map, scope: Scope) -> None:

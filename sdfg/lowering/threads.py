@@ -127,7 +127,9 @@ def _emit_parts(b: Emitter, nest: list[Loop], work: Index) -> None:
         with b.map("part", 0, parts, 1, "parallel") as part:
             for array in kept:
                 b.declare(array)
-            _emit_stretch(b, [*outer, _serial(inner.edit(body=body))], *_stretch(b, count, part, parts))
+            # Iterations that share a buffer must take turns, so they get no vector lanes.
+            own = inner.edit(body=body, schedule="sequential") if kept else _serial(inner)
+            _emit_stretch(b, [*outer, own], *_stretch(b, count, part, parts))
 
 
 def _emit_stretch(b: Emitter, nest: list[Loop], first: Index, last: Index) -> None:

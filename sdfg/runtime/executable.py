@@ -24,6 +24,8 @@ from sdfg.transformations.auto.pipeline import optimize, with_late_checks
 from sdfg.transformations.base import Version
 
 MAX_VARIANTS = 24
+# A GPU graph with this many builds gets no more for the lengths of its rows.
+_MAX_ON_CHIP = 6
 
 
 class Options(NamedTuple):
@@ -50,7 +52,11 @@ def _optimized(checked: Version, target: Target) -> Version:
     """
     graphs = (checked.graph, *subgraphs(checked.graph))
     nodes = (x.node for graph in graphs for x in ir.walk(graph.body) if isinstance(x, ir.Call))
-    is_ours = not checked.steps and all(node.is_trusted for node in nodes) and has_only_builtin_expansions()
+    is_ours = (
+        not checked.steps
+        and all(node.is_trusted and node.is_portable for node in nodes)
+        and has_only_builtin_expansions()
+    )
     key = (files.dumps(checked), repr(vars(target))) if is_ours else ()
     if not key or (version := memo.recall(*key)) is None:
         with progress.stage("optimising", checked.graph.name):
@@ -101,6 +107,8 @@ class Executable:
         variant, copied, _ = self.plan(args, kwargs)
         build = self.builds[variant]
         lines = [f"the build for {variant}", *(f"{name} is copied: {why}" for name, why in copied.items())]
+        calls = (x for x in ir.walk(build.graph.body) if isinstance(x, ir.Call) and not x.node.is_portable)
+        lines += [f"callback: {getattr(x.node, 'name', '')} runs in Python ({x.location})" for x in calls]
         steps = f"steps: {', '.join(map(repr, build.steps)) or 'none'}"
         return "\n".join([*lines, *serial_maps(build.graph), steps, ir.to_text(build.graph)])
 
@@ -142,6 +150,11 @@ class Executable:
         if len(self.spent) > 1000:
             self.spent.clear()
         sizes, large = self._sizes.worth_fixing(symbols) if self.options.optimize else ((), False)
+        if self.options.optimize and self.options.target.kind == "cuda":
+            on_chip = tuple(sorted({*(sizes if large else ()), *self._sizes.worth_fixing_on_chip(symbols)}))
+            repaid = len(self.builds) < _MAX_ON_CHIP and self.work(symbols) >= costs.WORTH_FIXING
+            if on_chip and self._has(variant := Variant(layouts, on_chip), repaid):
+                return Choice(variant, copied)
         own_kernels = self.options.optimize and self.options.target.kind == "cpu" and not layouts
         tiled = self._sizes.worth_tiling(symbols) if own_kernels else ()
         if sizes or tiled:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.ir import Array, Graph
 from sdfg.library_nodes.matmul.cpu.auto import beats_blas, suits
 from sdfg.library_nodes.matmul.node import product_of
@@ -153,6 +153,12 @@ class SizePolicy:
         # Short loops are unrolled and vectorised once their length is known.
         extents = (extent for array in graph.arrays.values() if not array.flat for extent in array.shape)
         self._extents = sorted(free_symbols(*extents)) if loops else []
+        self._rows = free_symbols(*(x.shape[-1] for x in graph.arrays.values() if len(x.shape) > 1))
+
+    def worth_fixing_on_chip(self, symbols: Mapping[str, int]) -> Sizes:
+        """The extents with which a kernel can keep what it works on in registers and shared memory."""
+        limits = costs.FIXED_EXTENTS
+        return tuple((x, symbols[x]) for x in self._extents if 0 < symbols[x] <= limits[x in self._rows])
 
     def worth_tiling(self, symbols: Mapping[str, int]) -> tuple[int, ...]:
         """The ids of the products for which our own kernel beats BLAS."""

@@ -217,6 +217,10 @@ REDUCTIONS = _lines("""
     np.sort({array}, {axis})
     np.argsort({array}, {axis}, kind='stable')
     {array}.argsort(kind='stable')
+    np.partition({vector}, 0)[:1]
+    {vector}.copy().partition(0)
+    np.argpartition(np.arange(len({vector})), 0)[:1]
+    np.arange(len({vector})).argpartition(0)[:1]
     np.searchsorted(np.sort({vector}), {operand}, {side})
     np.sort({vector}).searchsorted({operand})
 """)

@@ -19,7 +19,15 @@ FIRST_FUNCTION = ("__attribute__((noinline)) static int sdfg_", 'extern "C" __gl
 def without_helpers(source):
     """The code from the program's first function on. The helpers before it are those of the headers."""
     lines = source.splitlines()
-    return "\n".join(lines[next(at for at, line in enumerate(lines) if line.startswith(FIRST_FUNCTION)) :])
+    return "\n".join(
+        lines[
+            next(
+                at
+                for at, line in enumerate(lines)
+                if line.startswith(FIRST_FUNCTION) or line.endswith("== SDFG_UNIT")
+            ) :
+        ]
+    )
 
 
 def stages(name):

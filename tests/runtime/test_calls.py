@@ -262,6 +262,7 @@ def test_repeated_calls_are_native_and_leak_nothing(monkeypatch):
 def test_calls_work_without_the_native_dispatcher(monkeypatch):
     monkeypatch.setattr(dispatch.sys, "byteorder", "other")
     dispatch.native.cache_clear()
+    dispatch._library.cache_clear()
     with pytest.warns(sdfg.SlowPathWarning, match="checked in Python"):
         function = product_graph().compile()
     assert_close(function(A, B), A @ B)

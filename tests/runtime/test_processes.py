@@ -157,7 +157,7 @@ def test_products_fall_back_to_scipys_blas():
 def test_sixteen_processes_race_on_an_empty_cache(folder):
     for process in [start("works(build())") for _ in range(16)]:
         finish(process)
-    assert [path.suffix for path in folder.iterdir()] == [".so", ".so"]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".pickle", ".so", ".so"]
     assert folder.stat().st_mode & 0o777 == 0o700
 
 
@@ -229,7 +229,8 @@ def test_an_interrupted_build_leaves_nothing(folder, tmp_path):
     time.sleep(0.2)
     process.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in process.communicate(timeout=60)[0]
-    assert not list(scratch.iterdir()) + cache.entries()
+    assert not list(scratch.iterdir())
+    assert {path.suffix for path, _ in cache.entries()} <= {".pickle"}
     for pid in marker.read_text().split():
         with pytest.raises(ProcessLookupError):
             os.kill(int(pid), 0)

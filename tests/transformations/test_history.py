@@ -100,7 +100,7 @@ def test_what_a_users_transformation_returns_is_checked(registry):
 
 def test_the_manual_shows_what_its_examples_print(capsys):
     page = (ROOT / "docs" / "transformations.md").read_text(encoding="utf-8")
-    examples, names = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL), {}
+    examples, names = re.findall(r"```python\n([^`]*?)```\n\n```text\n(.*?)```", page, re.DOTALL), {}
     assert len(examples) > 15
     for code, shown in examples:
         exec(code, names)

@@ -27,7 +27,9 @@ def test_each_step_keeps_the_meaning():
                 assert_same(run(graph, given, Backwards), wanted, graph)
             applied.add(type(graph.history[-1]).__name__)
     primitives = {name for name, cls in TRANSFORMATIONS.items() if issubclass(cls, LoopStep)}
-    assert primitives - applied <= {"FuseMultiplyAdd", "GpuTile"}
+    # These need programs of their own kind, which test_straightening.py makes.
+    special = {"Reorder", "Reroll", "Split", "TimeTile", "Unswitch", "Wavefront"}
+    assert primitives - applied <= {"FuseMultiplyAdd", "GpuTile", *special}
 
 
 @pytest.mark.parametrize("seed", range(110, 122))

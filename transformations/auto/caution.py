@@ -19,6 +19,8 @@ def cautious(step: Transformation, graph: ir.Graph) -> Transformation | None:
     if not isinstance(step, Reordering):
         return step
     nodes = [node for id in step.subjects(graph) for node in ir.walk(graph.node(id))]
+    if any(isinstance(x, ir.Call) and x.node.has_state for x in nodes):
+        return None
     # Threads and lanes report the failure of the earliest iteration.
     if not isinstance(step, Parallelize | Vectorize) and len(set(map(_failure, nodes)) - {None}) > 1:
         return None

@@ -20,7 +20,7 @@ _MAX_PAIRS = 400
 
 
 class Fuser:
-    """With `whole`, only perfect nests that can be fused at every level are, as suits a GPU."""
+    """With `whole`, nests are fused at all the levels that they share, or at none, as suits a GPU."""
 
     def __init__(self, run: Run, whole: bool) -> None:
         self.run, self.whole, self.regions = run, whole, Regions()
@@ -76,12 +76,13 @@ class Fuser:
         if not self.whole:
             return self._aligned([first], [second], scope)
         ours, theirs = perfect_nest(first), perfect_nest(second)
-        return (
-            [(x.count, x.step) for x in ours] == [(x.count, x.step) for x in theirs]
-            and is_straight(ours[-1])
-            and is_straight(theirs[-1])
-            and self._aligned(ours, theirs, scope)
-        )
+        # A nest that works on whole rows takes in the others at the level of those rows.
+        if rows := [len(nest) for nest in (ours, theirs) if not is_straight(nest[-1])]:
+            ours, theirs = ours[: min(rows)], theirs[: min(rows)]
+            if not all(isinstance(x, ir.Map) for x in (*ours, *theirs)):
+                return False
+        same = [(x.count, x.step) for x in ours] == [(x.count, x.step) for x in theirs]
+        return same and self._aligned(ours, theirs, scope)
 
     def _aligned(self, ours: list[Loop], theirs: list[Loop], scope: Scope) -> bool:
         """Whether like iterations of two nests share some elements, and unlike ones none that is written."""

@@ -105,8 +105,9 @@ def _gather_products(run: Run, target: Target) -> None:
         for call in _calls(run.graph)
         if call.node.has_scaling or call.node.takes_prologue
     }
-    if target.kind == "cpu" and len(kinds) == 2:
-        run.apply_checking(FuseReductions, products=True)
+    if len(kinds) == 2:
+        tiles = {"rows": 128, "length": 64, "target": "cuda"} if target.kind == "cuda" else {}
+        run.apply_checking(FuseReductions, products=True, **tiles)
     products = {call.id: product_of(call.node) for call in filter(None, map(as_producer, _calls(run.graph)))}
     # The result of a product with a vector is small beside its operands, so nothing is gained there.
     large = [id for id, node in products.items() if not node or 1 not in (node.m, node.n)]
@@ -125,7 +126,8 @@ def _open_nodes(run: Run, target: Target) -> bool:
     """Expand the nodes that become plain loops, so that those can fuse with their neighbours."""
     calls = _calls(run.graph)
     if target.kind == "cuda":
-        return False
+        rows = [x for x in calls if x.node.takes_prologue and not x.node.has_own_schedule]
+        return sum(run.attempt(Expand(call.id, target=target)) for call in rows) > 0
     if calls and not any(call.node.has_own_schedule for call in calls):
         return run.apply(Expand(target=target))
     steps = [Expand(call.id, target=target) for call in calls if not call.node.has_own_schedule]

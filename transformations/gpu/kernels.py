@@ -13,29 +13,27 @@ from typing import Any
 
 from sdfg import costs, ir
 from sdfg.analysis import gpu
-from sdfg.ir import Array, Map, Node, Scope, Tasklet
-from sdfg.ir.nests import perfect_nest, scope_inside, with_body
-from sdfg.ir.scope import unravel
-from sdfg.ir.traverse import evaluated, map_loads, map_nodes, rebuild, substitute_symbols
+from sdfg.ir import Array, Map, Node, Scope
+from sdfg.ir.nests import outer_loops, scope_inside, with_body
+from sdfg.ir.traverse import map_loads, map_nodes, rebuild, scoped_children
+from sdfg.library_nodes.shapes import is_short
 from sdfg.symbolic import (
     Expr,
     Index,
-    Load,
     Symbol,
     as_expr,
     free_symbols,
     index,
     loads,
     op,
-    substitute,
     values,
 )
 from sdfg.symbolic.bounds import outer_bound
-from sdfg.symbolic.operations import identity
-from sdfg.transformations.loops.edits import guarded
+from sdfg.transformations.gpu.nests import box_of, count_of, guarded_iteration, locality
+from sdfg.transformations.gpu.partials import with_partial_results
+from sdfg.transformations.gpu.transposes import through_tiles
+from sdfg.transformations.gpu.wide import in_packs, shared_row
 
-# How many contributions a block, or one thread, combines before it touches the shared result.
-_BLOCK_CHUNK, _THREAD_CHUNK = 16384, 128
 _ELEMENTS_PER_THREAD = 4
 
 
@@ -49,43 +47,10 @@ def without_cpu_schedules(root: Any) -> Any:
     return map_nodes(root, change)
 
 
-def _box(outer: Map) -> tuple[list[Map], ir.Sequence]:
-    """The maps that span a box of iterations, and their body. Views between them move into the body."""
-    maps = perfect_nest(outer, lambda maps, x: gpu.spans_box(maps, x) and not loads(x.start), (ir.View,))
-    return maps, maps[-1].body
-
-
-def _count(loop: Map, scope: Scope) -> Index:
-    return loop.count if scope.facts.nonnegative(loop.count) else index.maximum(loop.count, 0)
-
-
-def _at(maps: list[Map], flat: Index, body: ir.Sequence) -> ir.Sequence:
-    """The body in the iteration number `flat` of a nest, if there is one."""
-    counts = tuple(loop.count for loop in maps)
-    places: dict[str, Index] = {}
-    for loop, position in zip(maps, unravel(flat, counts), strict=True):
-        places[loop.index] = substitute(loop.start + position * loop.step, places)
-    # Stating that no map is empty lets the quotients and remainders be proved in range.
-    filled = [count - 1 for count in counts if len(counts) > 1]
-    return guarded([*filled, index.multiply(*counts) - 1 - flat], substitute_symbols(body, places))
-
-
-def _locality(names: set[str], root: Node, scope: Scope) -> tuple[int, int]:
-    """How well symbols suit neighbouring threads: few accesses jump as they grow, and many move by one."""
-    jumping = adjacent = 0
-    for node, where in ir.walk_scoped(root, scope):
-        for load in (load for expr in evaluated(node) for load in loads(expr)):
-            address = where.address(load.container, load.indices)[1]
-            for name in names & free_symbols(address):
-                near = index.collect(address, Symbol(name))[0] in (1, -1)
-                jumping, adjacent = jumping + (not near), adjacent + near
-    return -jumping, adjacent
-
-
 def _inner_maps(node: Node) -> Iterator[Map]:
     """The outermost maps in a tree that have enough iterations for a warp."""
     if isinstance(node, Map):
-        size = index.multiply(*(loop.count for loop in _box(node)[0]))
+        size = index.multiply(*(loop.count for loop in box_of(node)[0]))
         if not isinstance(size, int) or size >= costs.WORTH_A_WARP:
             yield node
             return
@@ -106,6 +71,10 @@ class KernelMaker:
         """A kernel of one block."""
         return self._map("once", 1, "gpu_grid").edit(body=ir.sequence(*statements))
 
+    def persistent(self, loop: Node, scope: Scope) -> Map:
+        """A kernel of one block that runs a whole loop, and whose threads share the maps in it."""
+        return self.single(self._spread(without_cpu_schedules(loop), scope, "gpu_block"))
+
     def kernel(self, outer: Map, scope: Scope) -> Node:
         """The kernel for a map, or a choice between two by the sizes at run time."""
         if any(isinstance(x, Expr) and x.reads for x in (outer.start, outer.stop, outer.step)):
@@ -116,8 +85,8 @@ class KernelMaker:
             held = {name: symbol for name, symbol in held.items() if isinstance(getattr(outer, name), Expr)}
             reads = [ir.Assign(symbol.name, getattr(outer, name)) for name, symbol in held.items()]
             return ir.sequence(*reads, self.kernel(outer.edit(**held), scope))
-        maps, body = _box(outer)
-        fused = self._dealt(*self._with_partial_results(maps, body, scope), scope)
+        maps, body = box_of(outer)
+        fused = self._staged(maps, body, scope)
         length = self._longest(maps, body, scope)
         if length is None or not _can_distribute(maps, body):
             return fused
@@ -126,7 +95,7 @@ class KernelMaker:
         rows = index.multiply(*(loop.count for loop in maps))
         few = values.all_of(
             as_expr(op("less", rows, costs.FEW_THREADS if across else costs.FEW_BLOCKS)),
-            as_expr(op("greater", length, 2 * _THREAD_CHUNK if across else 2 * _BLOCK_CHUNK)),
+            as_expr(op("greater", length, 2 * costs.THREAD_CHUNK if across else 2 * costs.BLOCK_CHUNK)),
         )
         if few == values.FALSE:
             return fused
@@ -134,10 +103,12 @@ class KernelMaker:
         return steps if few == values.TRUE else ir.IfElse(few, steps, ir.sequence(fused))
 
     def _distributed(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> ir.Sequence:
-        """A kernel for each statement of a body, whose scalars become arrays over the nest."""
-        shape, at = tuple(_count(loop, scope) for loop in maps), [loop.symbol for loop in maps]
+        """A kernel for each statement of a body, whose transients become arrays over the nest."""
+        shape, at = tuple(count_of(loop, scope) for loop in maps), [loop.symbol for loop in maps]
         arrays = {
-            x.name: Array(self.names.fresh(f"{x.name}_all"), shape, x.dtype, None, "gpu_global", x.zeroed)
+            x.name: Array(
+                self.names.fresh(f"{x.name}_all"), shape + x.shape, x.dtype, None, "gpu_global", x.zeroed
+            )
             for x in body.containers
             if isinstance(x, Array)
         }
@@ -145,17 +116,16 @@ class KernelMaker:
         kernels = []
         for _, run in groupby(body.body, lambda node: id(node) if isinstance(node, Map) else None):
             step = map_loads(
-                ir.sequence(*run), lambda x: arrays[x.container].at(*at) if x.container in arrays else x
+                ir.sequence(*run),
+                lambda x: arrays[x.container].at(*at, *x.indices) if x.container in arrays else x,
             )
-            kernels.append(
-                self._dealt(*self._with_partial_results(*_box(with_body(maps, step)), inner), inner)
-            )
+            kernels.append(self._staged(*box_of(with_body(maps, step)), inner))
         return ir.sequence(*kernels, containers=arrays.values())
 
     @staticmethod
     def _longest(maps: list[Map], body: ir.Sequence, scope: Scope) -> Index | None:
         """A bound, known before the launch, on the iterations of the maps in a body."""
-        lengths = [index.multiply(*(m.count for m in _box(x)[0])) for x in _inner_maps(body)]
+        lengths = [index.multiply(*(m.count for m in box_of(x)[0])) for x in _inner_maps(body)]
         facts, unknown = scope_inside(maps, scope).facts, gpu.inner_symbols(with_body(maps, body))
         return outer_bound(index.maximum(*lengths), facts, unknown) if lengths else None
 
@@ -163,23 +133,33 @@ class KernelMaker:
     def _runs_across(maps: list[Map], body: ir.Sequence, scope: Scope) -> bool:
         """Whether neighbours in memory belong to iterations of the nest, and not of the maps in it."""
         inside = scope_inside(maps, scope)
-        along = {_box(m)[0][-1].index for m in _inner_maps(body)}
-        return _locality({maps[-1].index}, body, inside) > _locality(along, body, inside)
+        along = {box_of(m)[0][-1].index for m in _inner_maps(body)}
+        return locality({maps[-1].index}, body, inside) > locality(along, body, inside)
 
     def _dealt(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Node:
         """Each iteration for a thread, a warp or a block."""
         if not any(True for _ in _inner_maps(body)) or self._runs_across(maps, body, scope):
             return self._thread_each(maps, body, scope)
+        if _is_table(maps, body):
+            rows = index.multiply(*(loop.count for loop in maps))
+            many = ir.sequence(self._thread_each(maps, body, scope))
+            return ir.IfElse(
+                values.nonnegative(rows - costs.FEW_THREADS // 4),
+                many,
+                ir.sequence(self._warp_each(maps, body, scope)),
+            )
         longest = self._longest(maps, body, scope)
         if all(loop.count == 1 for loop in maps) or (
             isinstance(longest, int) and longest > costs.WORTH_A_BLOCK
         ):
-            return self._block_each(maps, body)
+            return self._block_each(maps, body, scope)
         by_warps = self._warp_each(maps, body, scope)
         if not isinstance(longest, Expr):
             return by_warps
         shared = ir.IfElse(
-            longest <= costs.WORTH_A_BLOCK, ir.sequence(by_warps), ir.sequence(self._block_each(maps, body))
+            longest <= costs.WORTH_A_BLOCK,
+            ir.sequence(by_warps),
+            ir.sequence(self._block_each(maps, body, scope)),
         )
         if scope.facts.nonnegative(longest - costs.WORTH_A_WARP):
             return shared
@@ -189,57 +169,12 @@ class KernelMaker:
             ir.sequence(shared),
         )
 
-    def _with_partial_results(
-        self, maps: list[Map], body: ir.Sequence, scope: Scope
-    ) -> tuple[list[Map], ir.Sequence]:
-        """The nest with the maps that reduce into one element split into chunks, each with its own total."""
-        inside = scope_inside(maps, scope)
-        local = {item.name for item in body.containers} | gpu.inner_symbols(body)
-        certain = {id(task) for block in body.body if isinstance(block, ir.Block) for task in block.body}
-        targets: dict[Load, Tasklet] = {}
-        for node, where in ir.walk_scoped(body, inside):
-            if (
-                isinstance(node, Tasklet)
-                and node.reduce
-                and scope.get(where.array(node.target.container).name)
-            ):
-                target = where.resolve(node.target)
-                # The final update is unconditional, so it must be an access that is made anyway.
-                safe = not target.indices or (id(node) in certain and not _may_stop(body))
-                fixed = not any(isinstance(i, Expr) and i.reads for i in target.indices)
-                if safe and fixed and not target.symbols & local:
-                    targets[target] = node
-        used = free_symbols(*targets)
-        reduced = [loop for loop in maps if loop.index not in used]
-        kept = [loop for loop in maps if loop.index in used]
-        rectangular = not any(free_symbols(m.start, m.step) & {x.index for x in maps} for m in maps)
-        if not targets or not reduced or not rectangular or not _only_reduced(targets, body, inside):
-            return maps, body
-        partials = {
-            t: Array(self.names.fresh("partial"), (), t.dtype, None, "register", False) for t in targets
-        }
-
-        def redirect(node: Node, where: Scope) -> Node:
-            if isinstance(node, Tasklet) and node.reduce and (t := where.resolve(node.target)) in partials:
-                return node.edit(target=partials[t].at())
-            return node
-
-        across = kept and _locality({kept[-1].index}, body, inside) > _locality(
-            {reduced[-1].index}, body, inside
-        )
-        size = _THREAD_CHUNK if across else _BLOCK_CHUNK
-        total = index.multiply(*(_count(loop, scope) for loop in reduced))
-        chunk = self._map("chunk", index.ceil_divide(total, size), "sequential")
-        first, flat = size * chunk.symbol, Symbol(self.names.fresh("item"))
-        work = _at(reduced, flat, ir.rewrite(body, inside, redirect))
-        if len(reduced) == 1 and len(work.body) == 1 and isinstance(guard := work.body[0], ir.IfElse):
-            work = guard.then  # The bounds of the chunk imply the guard.
-        statements = [
-            *(Tasklet(p.at(), identity(str(targets[t].reduce), t.dtype)) for t, p in partials.items()),
-            Map(flat.name, first, index.minimum(first + size, total), 1, work),
-            *(Tasklet(t, p.at(), targets[t].reduce) for t, p in partials.items()),
-        ]
-        return [chunk, *kept], ir.sequence(*statements, containers=partials.values())
+    def _staged(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Node:
+        """The kernels for a nest, with those that finish its reductions."""
+        nests, arrays = with_partial_results(maps, body, scope, self.names)
+        inner = Scope({array.name: array for array in arrays}, scope)
+        kernels = [self._dealt(*nest, inner) for nest in nests]
+        return ir.sequence(*kernels, containers=arrays) if arrays else kernels[0]
 
     def _thread_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
         """A thread for each iteration."""
@@ -249,15 +184,19 @@ class KernelMaker:
         ]
         if looping and (len(wide) == 2 or len(maps) == 1) and all(loop.step == 1 for loop in wide):
             return self._tiled(maps, body)
+        if not looping and (turned := through_tiles(maps, body, scope, self.names)):
+            return turned
         repeats = 1 if looping else _ELEMENTS_PER_THREAD
-        total = index.multiply(*(_count(loop, scope) for loop in maps))
+        if not looping and (packed := in_packs(maps, body, scope, self.names)):
+            (maps, body), repeats = packed, 1
+        total = index.multiply(*(count_of(loop, scope) for loop in maps))
         block = self._map("block", index.ceil_divide(total, self.threads * repeats), "gpu_grid")
         levels = [block, self._map("thread", self.threads, "gpu_block")]
         flat = block.symbol * self.threads * repeats + levels[1].symbol
         if repeats > 1:
             levels.append(self._map("repeat", repeats, "unroll"))
             flat += self.threads * levels[2].symbol
-        return with_body(levels, _at(maps, flat, body)).edit(location=maps[0].location)
+        return with_body(levels, guarded_iteration(maps, flat, body)).edit(location=maps[0].location)
 
     def _tiled(self, maps: list[Map], body: ir.Sequence) -> Map:
         """Blocks that cover a tile of the last two maps, so that their threads can share what they read."""
@@ -282,32 +221,49 @@ class KernelMaker:
             threads.append(loop.edit(start=first, stop=stop, schedule="gpu_block", pinned=True))
         return with_body([*grid, *threads], body)
 
-    def _spread(self, node: Node, schedule: Any) -> list[Node]:
+    def _spread(self, node: Node, scope: Scope, schedule: Any) -> list[Node]:
         """The tree with its outermost long maps given a schedule."""
         if isinstance(node, Map) and next(_inner_maps(node), None) is node:
-            maps, body = _box(node)
-            return [with_body([loop.edit(schedule=schedule, pinned=True) for loop in maps], body)]
-        return rebuild(node, [self._spread(child, schedule) for child in node.children])
+            maps, body = box_of(node)
+            size = gpu.WARP if schedule == "gpu_warp" else self.threads
+            wide = shared_row(node, scope, self.names, schedule, size) if len(maps) == 1 else None
+            return [wide or with_body([loop.edit(schedule=schedule, pinned=True) for loop in maps], body)]
+        return rebuild(node, [self._spread(*child, schedule) for child in scoped_children(node, scope)])
 
-    def _block_each(self, maps: list[Map], body: ir.Sequence) -> Map:
+    def _block_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
         """A block for each iteration, whose threads share the maps inside."""
         grid = [loop.edit(schedule="gpu_grid", pinned=True) for loop in maps]
-        return with_body(grid, ir.sequence(*self._spread(body, "gpu_block")))
+        return with_body(grid, ir.sequence(*self._spread(body, scope_inside(maps, scope), "gpu_block")))
 
     def _warp_each(self, maps: list[Map], body: ir.Sequence, scope: Scope) -> Map:
         """A warp for each iteration, whose lanes share the maps inside."""
         warps = self.threads // gpu.WARP
-        total = index.multiply(*(_count(loop, scope) for loop in maps))
+        total = index.multiply(*(count_of(loop, scope) for loop in maps))
         block = self._map("block", index.ceil_divide(total, warps), "gpu_grid")
         warp = self._map("warp", warps, "gpu_block")
         flat = block.symbol * warps + warp.symbol
-        work = _at(maps, flat, ir.sequence(*self._spread(body, "gpu_warp")))
+        work = guarded_iteration(
+            maps, flat, ir.sequence(*self._spread(body, scope_inside(maps, scope), "gpu_warp"))
+        )
         return with_body([block, warp], work)
 
 
+def _is_table(maps: list[Map], body: ir.Sequence) -> bool:
+    """Whether each iteration goes through a small table of rows, which a thread's neighbours read too."""
+    inner = [node for node in ir.walk(body) if isinstance(node, ir.Loop | ir.While)]
+    if not all(isinstance(x, Map) and is_short(x.count, costs.FIXED_EXTENTS[0]) for x in inner):
+        return False
+    deep = [x for outer in inner for x in outer_loops(outer) if is_short(x.count, 2 * gpu.WARP)]
+    own = {loop.index for loop in maps}
+    return any(len(x.symbols) > 1 and own.isdisjoint(x.symbols) for loop in deep for x in gpu.elements(loop))
+
+
 def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:
-    """Whether a body is maps and tasklets that hand each other scalars."""
-    scalars = body.containers and all(isinstance(x, Array) and not x.shape for x in body.containers)
+    """Whether a body is maps and tasklets that hand each other transients of one size."""
+    varying = {loop.index for loop in maps}
+    scalars = body.containers and all(
+        isinstance(x, Array) and not free_symbols(*x.shape) & varying for x in body.containers
+    )
     nested = (node for node in ir.walk(body) if isinstance(node, ir.Sequence) and node is not body)
     viewed = any(isinstance(x, ir.View) for node in nested for x in node.containers)
     plain = all(isinstance(node, Map | ir.Block) for node in body.body) and not body.effects.assigns
@@ -319,19 +275,3 @@ def _can_distribute(maps: list[Map], body: ir.Sequence) -> bool:
         and not viewed
         and all((m.start, m.step) == (0, 1) for m in maps)
     )
-
-
-def _may_stop(body: ir.Sequence) -> bool:
-    return bool(body.effects.jumps) or any(isinstance(node, ir.Assert) for node in ir.walk(body))
-
-
-def _only_reduced(targets: dict[Load, Tasklet], body: ir.Sequence, scope: Scope) -> bool:
-    """Whether the arrays of these elements are touched by nothing but reductions of one kind."""
-    kinds = {target.container: task.reduce for target, task in targets.items()}
-    for node, where in ir.walk_scoped(body, scope):
-        touched = [load for expr in evaluated(node) for load in loads(expr)]
-        if isinstance(node, Tasklet) and kinds.get(where.array(node.target.container).name) == node.reduce:
-            touched.remove(node.target)
-        if any(where.array(load.container).name in kinds for load in touched):
-            return False
-    return True

@@ -12,14 +12,16 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from sdfg import ir
+from sdfg import costs, ir
 from sdfg.analysis import gpu
 from sdfg.analysis.regions import filled_arrays
 from sdfg.errors import Refused
-from sdfg.ir import Array, Graph, Map, Node, Scope
+from sdfg.ir import Array, Graph, Map, Node, Scope, Tasklet
 from sdfg.ir.traverse import rebuild, scoped_children
 from sdfg.library_nodes.expansion import expand
+from sdfg.library_nodes.function import at_most
 from sdfg.lowering.kernels import check_limits
+from sdfg.symbolic import Expr, index, loads, values
 from sdfg.symbolic.bounds import outer_bound
 from sdfg.target import Target
 from sdfg.transformations.base import Transformation, register
@@ -65,9 +67,10 @@ def offload(graph: Graph, threads: int = 256, implementation: str | None = None)
         lambda call: not call.node.is_trusted,
     )
     graph = expand(KeepOrder().apply(graph), Target("cuda"), implementation)
-    written = graph.body.effects.writes
+    calls = (x for x in ir.walk(graph.body) if isinstance(x, ir.Call) and x.node.runs_in_python)
+    written = graph.body.effects.writes.union(*(call.effects.reads for call in calls))
     arguments = [
-        # A scalar that is only read is passed to kernels by value.
+        # A scalar that only kernels read is passed to them by value.
         _on_device(item)
         if isinstance(item, Array) and (item.shape or item.name in written or item.result)
         else item
@@ -100,6 +103,7 @@ def _is_launch(node: Node, scope: Scope) -> bool:
 class _Offloader:
     def __init__(self, graph: Graph, threads: int) -> None:
         self.maker = KernelMaker(ir.Names(graph.names), threads)
+        self.large = KernelMaker(self.maker.names, max(threads, 512))
         self.graph = graph
 
     def host(self, node: Node, scope: Scope) -> list[Node]:
@@ -119,7 +123,43 @@ class _Offloader:
             return [node]
         if isinstance(node, ir.Loop) and node.schedule != "sequential":
             node = node.edit(schedule="sequential")
-        return rebuild(node, [self.host(*child) for child in scoped_children(node, scope)])
+        small = self.is_small(node, scope) if isinstance(node, ir.For | ir.While) else values.FALSE
+        once = self.large.persistent(node, scope) if small != values.FALSE else None
+        if once and small == values.TRUE:
+            return [once]
+        launches = rebuild(node, [self.host(*child) for child in scoped_children(node, scope)])
+        return [ir.IfElse(small, ir.sequence(once), ir.sequence(*launches))] if once else launches
+
+    def is_small(self, loop: ir.For | ir.While, scope: Scope) -> Expr:
+        """The condition that one block does the maps of a loop sooner than they could be launched."""
+        effects, unknown = loop.effects, gpu.inner_symbols(loop)
+        if (
+            effects.jumps
+            or not self.fits_kernel(loop, scope)
+            or gpu.has_schedule(loop, *ir.nodes.GPU_SCHEDULES)
+        ):
+            return values.FALSE
+        if any(self.escapes(name, loop) for name in effects.assigns):
+            return values.FALSE
+        sizes = []
+        for node, where in ir.walk_scoped(loop, scope):
+            if isinstance(node, Tasklet) and (
+                maps := [x for x in where.loops[len(scope.loops) :] if isinstance(x, Map)]
+            ):
+                inner = where.loops[where.loops.index(maps[0]) :]
+                counts = [outer_bound(x.count, where.facts, unknown) for x in inner]
+                known = [index.maximum(x, 0) for x in counts if x is not None and not loads(x)]
+                # Threads would add floats to a shared element in any order.
+                if len(known) < len(counts) or (
+                    node.reduce and scope.get(where.array(node.target.container).name)
+                ):
+                    return values.FALSE
+                sizes.append(index.multiply(*known))
+        return (
+            at_most(*((size, costs.PERSISTENT_BLOCK) for size in dict.fromkeys(sizes)))
+            if sizes
+            else values.FALSE
+        )
 
     def series(self, node: ir.Sequence | ir.Block, scope: Scope) -> list[Node]:
         if isinstance(node, ir.Sequence):

@@ -118,6 +118,8 @@ def _growth(value: Index) -> tuple[int, int]:
     """A factor and a degree that bound an index, and all its parts, in the largest of its symbols."""
     if isinstance(value, int | Symbol):
         return (abs(value), 0) if isinstance(value, int) else (1, 1)
+    if not isinstance(value, IndexExpr):
+        return _LARGEST, 1
     if isinstance(value, Func):
         own = list(map(_growth, value.args))
         return max(x for x, _ in own), max(x for _, x in own)
@@ -134,7 +136,8 @@ def _exact(value: Expr) -> Index | None:
         x.label == "index" for x in parts(whole) if isinstance(x, Func)
     ):
         return None
-    return found if abs(index.terms(found := as_index(whole)).get((), 0)) <= _LARGEST else None
+    found = as_index(whole)
+    return found if all(abs(c) <= _LARGEST for c in index.terms(found).values()) else None
 
 
 def _at_most(limit: int, part: Expr) -> Expr:

@@ -18,6 +18,7 @@ from sdfg.ir.nodes import Reduction
 from sdfg.ir.traverse import items
 from sdfg.library_nodes.operators import UNIT, Axis, over, weights
 from sdfg.symbolic import Expr, Index, Load, Symbol, as_expr, as_index, loads, substitute, transform
+from sdfg.transformations.products.corrections import NoCorrection
 from sdfg.transformations.products.subscripts import element, shape_of
 from sdfg.transformations.simplify.stages import stage_of
 
@@ -232,3 +233,26 @@ def is_anchor(link: Link | None) -> bool:
         return False
     kept: list[Index] = [axis.symbol for axis in link.axes if axis.name in link.target.symbols]
     return len(link.axes) == len(kept) + 1 and all(x in link.target.indices for x in kept)
+
+
+def sliced(link: Link, shapes: Mapping[str, tuple[Index, ...]]) -> ir.LibraryNode:
+    """The node of a link, for operands of other shapes."""
+    assert isinstance(link.node, Call)
+    whole, parts = (
+        {name: Array(name, shape(name), x.element.dtype) for name, x in link.operands.items()}
+        for shape in (lambda name: tuple(x.extent for x in link.operands[name].axes), shapes.__getitem__)
+    )
+    return link.node.node.for_slices(whole, parts)
+
+
+def term_of(link: Link, swept: Axis) -> Expr:
+    """What a reduction takes in. That of a mean is divided by the count."""
+    shapes = {
+        k: tuple(x.symbol if x == swept else x.extent for x in own.axes) for k, own in link.operands.items()
+    }
+    node, read = sliced(link, shapes), link.reads
+    if not node.is_trusted or not (link.is_product or len(node.takes_prologue) == 1):
+        raise NoCorrection(f"the terms of {ir.describe(link.node)} are not known")
+    if link.is_product:
+        return as_expr(read[0] * read[1])
+    return fused[0](*read) if (fused := node.fused(node.takes_prologue[0])) else read[0]

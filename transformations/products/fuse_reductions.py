@@ -26,6 +26,7 @@ from sdfg.ir import Array, Call, Emitter, Graph, Names, Scope, Sequence
 from sdfg.ir.nests import is_pinned
 from sdfg.ir.traverse import items, map_bodies, with_items
 from sdfg.library_nodes.function import block_size
+from sdfg.library_nodes.instructions.tiles import PANEL
 from sdfg.library_nodes.operators import Axis, around
 from sdfg.library_nodes.reductions.sweep import sum_dtype
 from sdfg.symbolic import (
@@ -43,8 +44,10 @@ from sdfg.symbolic import (
     transform,
 )
 from sdfg.symbolic.operations import REDUCTIONS, identity
+from sdfg.target import Target, as_target
 from sdfg.transformations.base import Transformation, register
-from sdfg.transformations.products.chains import Chain, Link, is_anchor, link_of
+from sdfg.transformations.gpu.attention import TensorChain
+from sdfg.transformations.products.chains import Chain, Link, is_anchor, link_of, sliced, term_of
 from sdfg.transformations.products.corrections import Factor, NoCorrection, Term, factors
 from sdfg.transformations.simplify.driver import checked_rewrite, simplified
 
@@ -58,13 +61,15 @@ class FuseReductions(Transformation):
 
     A sum that needs the result of another reduction is corrected as that changes. Where no correction is
     known, a chain with a product gets tiles of whole rows. With `products`, other chains are left as they
-    are. Sums may be reordered. `checked` is as for Simplify.
+    are. Sums may be reordered. On a GPU, a chain between two products of half precision becomes a kernel
+    of tile operations. `checked` is as for Simplify.
     """
 
     rows: int = 192
     length: int = 512
     products: bool = False
     checked: bool = False
+    target: Target | str = "cpu"
 
     def apply(self, graph: Graph) -> Graph:
         if not all(type(size) is int and 0 < size <= 2**24 for size in (self.rows, self.length)):
@@ -111,6 +116,8 @@ class _Fuser:
         has_product = any(link.is_product for link in chain.links.values())
         if self.step.products and not any(map(chain.is_spanned_by, chain.links.values())):
             return None
+        if as_target(self.step.target).kind == "cuda":
+            return self.on_tensor_cores(chain, anchor)
         tiles = _Tiles(chain, Emitter(chain.scope, self.names))
         plan = None
         try:
@@ -136,6 +143,24 @@ class _Fuser:
         # A correction divides by what may be a sum of nothing.
         given = ir.sequence(*(link.node for link in chain.links.values()))
         return ir.sequence(ir.IfElse(as_expr(chain.swept.extent > 0), tiles.b.result(), given))
+
+    def on_tensor_cores(self, chain: Chain, anchor: Call) -> Sequence | None:
+        b = Emitter(chain.scope, self.names, as_target(self.step.target))
+        b.location = anchor.location
+        sizes = (
+            min(-(-size // PANEL), most) * PANEL
+            for size, most in ((self.step.rows, 4), (self.step.length, 2))
+        )
+        try:
+            kernel = TensorChain(chain, b, *sizes)
+        except NoCorrection as error:
+            why = f"the chain around {ir.describe(anchor)} cannot run on tensor cores: {error}"
+            self.refusal = self.refusal or Refused("no-correction", anchor.id, why)
+            return None
+        if not chain.is_never_empty():
+            return None
+        kernel.emit()
+        return b.result()
 
 
 @dataclass(frozen=True)
@@ -217,14 +242,6 @@ class _Tiles:
         value = cast(self.moved(as_expr(value), others or {}), target.dtype)
         self.b.emit(around(self.local(axes), ir.Tasklet(self.moved(target, {}), value, how), self.b.names))
 
-    def sliced(self, link: Link, shapes: Mapping[str, tuple[Index, ...]]) -> ir.LibraryNode:
-        assert isinstance(link.node, Call)
-        whole, parts = (
-            {name: Array(name, shape(name), x.element.dtype) for name, x in link.operands.items()}
-            for shape in (lambda name: tuple(x.extent for x in link.operands[name].axes), shapes.__getitem__)
-        )
-        return link.node.node.for_slices(whole, parts)
-
     def emit(self, link: Link, others: Mapping[str, Load] | None = None, into: Load | None = None) -> None:
         self.b.location = link.node.location
         if link.value is not None or not isinstance(call := link.node, Call):
@@ -242,7 +259,7 @@ class _Tiles:
                 self.b.names.fresh(f"{name}_tile"), shape, load.dtype, load.container, load.indices
             )
             views[name] = self.b.declare(view)
-        node = self.sliced(link, {name: view.shape for name, view in views.items()})
+        node = sliced(link, {name: view.shape for name, view in views.items()})
         self.b.emit(ir.emit.connect(node, views).edit(implementation=call.implementation))
 
 
@@ -286,7 +303,7 @@ class _Plan:
                     link.target if link.value is None else cast(inlined(link.value), link.target.dtype)
                 )
             elif link.has(swept):
-                term = inlined(self._term(link))
+                term = inlined(term_of(link, swept))
                 if link.reduce == "max" and term.dtype == link.target.dtype:
                     largest[name] = term
                 self.terms[name] = found = Term.of(term, results, largest)
@@ -311,19 +328,6 @@ class _Plan:
                 along and not link.has(swept)
             ):
                 raise NoCorrection(f"{load} is not the element that was just computed")
-
-    def _term(self, link: Link) -> Expr:
-        """What a reduction takes in. That of a mean is divided by the count."""
-        shapes = {
-            k: tuple(x.symbol if x == self.chain.swept else x.extent for x in own.axes)
-            for k, own in link.operands.items()
-        }
-        node, read = self.tiles.sliced(link, shapes), link.reads
-        if not node.is_trusted or not (link.is_product or len(node.takes_prologue) == 1):
-            raise NoCorrection(f"the terms of {ir.describe(link.node)} are not known")
-        if link.is_product:
-            return as_expr(read[0] * read[1])
-        return fused[0](*read) if (fused := node.fused(node.takes_prologue[0])) else read[0]
 
     def _note(self, link: Link, term: Term) -> None:
         precise = link.target.dtype in ("float32", "float64")

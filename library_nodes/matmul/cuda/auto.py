@@ -9,15 +9,17 @@ from itertools import pairwise
 from sdfg import costs
 from sdfg.analysis.gpu import in_kernel
 from sdfg.ir import Container, Emitter, Map
+from sdfg.library_nodes.function import at_most, choose
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cuda import small, tensor_core
 from sdfg.library_nodes.matmul.cuda.cublas import emit_cublas
-from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, launched_problem
+from sdfg.library_nodes.matmul.cuda.layouts import launched_problem
 from sdfg.library_nodes.matmul.cuda.tiled import emit_tiled
 from sdfg.library_nodes.matmul.loops import emit_loops
 from sdfg.library_nodes.matmul.problem import Problem, strides_of
 from sdfg.library_nodes.matmul.product import Product
-from sdfg.symbolic import Expr, Index, dtypes, index, values
+from sdfg.symbolic import Expr, Index, Op, dtypes, index, values
+from sdfg.symbolic.rewrite import parts
 
 _TINY = 16
 # The most terms and multiplications of a product that is over before the host can launch the next.
@@ -96,7 +98,9 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
         small.emit_small(b, problem)
     elif _at_most(2, k):
         emit_loops(b, problem)
-    elif 1 in (m, n) and not (library and _is_one_batch(b, problem) and problem.A.dtype == problem.B.dtype):
+    elif 1 in (m, n) and (
+        b.scope.loops or not (library and _is_one_batch(b, problem) and problem.A.dtype == problem.B.dtype)
+    ):
         _emit_reductions(b, problem)
     else:
         own = tensor_core.emit_tensor_core if cores else emit_tiled
@@ -108,6 +112,11 @@ def _auto(node: Product, b: Emitter, **operands: Container) -> None:
             # Fusing saves a pass over the result. Long sums make up for that, above all for few results.
             results = index.multiply(*problem.Y.shape)
             call = at_most((2048, k), (results, 2**19)) if cores else at_most((128, k))
+            # The few threads that finish a tile would hold up the tensor cores with a function.
+            if any(
+                isinstance(x, Op) and x.name not in costs.OPERATIONS for x in parts(problem.epilogue.value)
+            ):
+                call = values.any_of(call, at_most((1024, k)))
         else:
             call = values.TRUE
         tiny = at_most((m, _TINY), (n, _TINY), (k, _TINY))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
+from sdfg import costs
 from sdfg.analysis.gpu import in_kernel
 from sdfg.analysis.memory import NDArray
 from sdfg.errors import InvalidGraph, Refused
 from sdfg.ir import Call, Container, Emitter, Scope
 from sdfg.ir.library import register
+from sdfg.library_nodes.function import at_most, choose
 from sdfg.library_nodes.matmul.blas import BLAS_DTYPES
 from sdfg.library_nodes.matmul.cuda import layouts
 from sdfg.library_nodes.matmul.problem import Problem, strides_of
 from sdfg.library_nodes.matmul.product import Product, flops
-from sdfg.symbolic import Index, as_dtype, as_expr, dtypes, ne, values
+from sdfg.symbolic import Index, as_dtype, as_expr, cast, dtypes, index, ne, values, where
 from sdfg.target import Target
 
 
@@ -82,14 +85,34 @@ def emit_cublas(b: Emitter, problem: Problem, tf32: bool = False) -> None:
     def directly() -> None:
         b.library(replace(node, alpha=problem.alpha, beta=problem.beta), A=left, B=right, Y=problem.Y)
 
-    def through_sums() -> None:
+    def through_sums(left: Container = left, right: Container = right, shape: Any = problem.Y.shape) -> None:
         rounded = problem.alpha == 1 and problem.beta == 0 and problem.product_dtype == dtype
-        sums = b.local("sums", problem.Y.shape, dtype if rounded else problem.acc, "gpu_global", zeroed=False)
+        sums = b.local("sums", shape, dtype if rounded else problem.acc, "gpu_global", zeroed=False)
         b.library(node, A=left, B=right, Y=sums)
-        with b.maps("i", sums.shape) as at:
+        with b.maps("i", problem.Y.shape) as at:
             problem.store(b, at, sums.at(*at))
+
+    def padded() -> None:
+        through_sums(_padded(b, left), _padded(b, right), _padded_shape(problem.Y))
 
     suits = problem.epilogue is None and problem.Y.dtype in (dtype, problem.acc) and strides_of(b, problem.Y)
     # If alpha is 0, cuBLAS skips the product, and with it any NaN.
     direct = as_expr(ne(problem.alpha, 0)) if suits else values.FALSE
-    layouts.choose(b, [(direct, directly), (values.TRUE, through_sums)])
+    steps = [step for x in (left, right, problem.Y) for step in (strides_of(b, x) or ())[-2:] if step != 1]
+    aligned = at_most(*((step % 8, 0) for step in steps))
+    large = at_most((costs.WORTH_CUBLAS, problem.m * problem.n * problem.k))
+    ragged = values.all_of(~aligned, large) if half and dtype in dtypes.HALF else values.FALSE
+    choose(b, [(ragged, padded), (direct, directly), (values.TRUE, through_sums)])
+
+
+def _padded_shape(x: Container) -> tuple[Index, ...]:
+    return (*x.shape[:-2], *(index.ceil_divide(extent, 8) * 8 for extent in x.shape[-2:]))
+
+
+def _padded(b: Emitter, x: Container) -> Container:
+    """A copy whose matrices are filled up with zeros, so that tensor cores can read their lines."""
+    copy = b.local(f"{x.name}_padded", _padded_shape(x), x.dtype, "gpu_global", zeroed=False)
+    with b.maps("i", copy.shape) as at:
+        inside = at_most(*((i + 1, n) for i, n in zip(at[-2:], x.shape[-2:], strict=True)))
+        b.assign(copy.at(*at), where(inside, x.at(*at), cast(0, x.dtype)))
+    return copy

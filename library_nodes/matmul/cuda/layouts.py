@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from sdfg.analysis.gpu import in_kernel
 from sdfg.errors import Refused
 from sdfg.ir import Container, Emitter
+from sdfg.library_nodes.function import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.problem import Problem, fold_batch, strides_of, transposed
 from sdfg.library_nodes.matmul.product import MAX_SMALL, Product
-from sdfg.symbolic import Expr, Index, as_expr, index, loads, op, values
+from sdfg.symbolic import Expr, Index, index, loads, values
 
 # Blocks that keep a large card busy. With fewer, a smaller tile is better.
 ENOUGH_BLOCKS = 96
@@ -61,34 +61,6 @@ def tile_count(problem: Problem, rows: int, columns: int) -> Index:
     return index.multiply(
         *problem.batch, index.ceil_divide(problem.m, rows), index.ceil_divide(problem.n, columns)
     )
-
-
-def at_most(*pairs: tuple[Index, Index]) -> Expr:
-    """The condition that in each pair the first does not exceed the second."""
-    return values.all_of(*(as_expr(op("less_equal", low, high)) for low, high in pairs))
-
-
-def choose(b: Emitter, options: Iterable[tuple[Expr, Callable[[], None]]]) -> None:
-    """Emit the first option whose condition holds, deciding now where the sizes are known."""
-    with ExitStack() as stack:
-        for condition, emit in options:
-            if condition == values.TRUE:
-                emit()
-                return
-            if condition != values.FALSE:
-                with b.if_(condition):
-                    emit()
-                stack.enter_context(b.else_())
-
-
-@contextmanager
-def scheduled(b: Emitter, schedule: Any, **extents: Index) -> Iterator[tuple[Any, ...]]:
-    """Nested pinned maps, named by the keywords. An extent of 1 gets no map, but for the first."""
-    with ExitStack() as stack:
-        yield tuple(
-            0 if extent == 1 and at else stack.enter_context(b.map(name, 0, extent, 1, schedule, True))
-            for at, (name, extent) in enumerate(extents.items())
-        )
 
 
 def batch_extents(problem: Problem) -> dict[str, Index]:

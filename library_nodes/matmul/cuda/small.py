@@ -10,8 +10,8 @@ from sdfg.errors import Refused
 from sdfg.ir import Container, Emitter
 from sdfg.ir.containers import broadcast_subscripts
 from sdfg.ir.scope import unravel
+from sdfg.library_nodes.function import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.cuda import layouts
-from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.loops import emit_loops
 from sdfg.library_nodes.matmul.problem import Problem, fused
 from sdfg.symbolic import Expr, Index, cast, dtypes, index, values

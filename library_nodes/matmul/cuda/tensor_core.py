@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from sdfg.errors import Refused
 from sdfg.ir import Array, Container, Emitter
 from sdfg.ir.containers import broadcast_subscripts
+from sdfg.library_nodes.function import at_most, choose, scheduled
 from sdfg.library_nodes.instructions.tiles import MAX_RANK, PANEL, TileLoad, TileMma, TileStore
 from sdfg.library_nodes.matmul.cuda import layouts
-from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.problem import Problem, strides_of
 from sdfg.symbolic import Index, Symbol, dtypes, index, values
 
@@ -52,7 +52,7 @@ def emit_tensor_core(b: Emitter, problem: Problem) -> None:
     if 0 in problem.Y.shape:
         return
     problem = layouts.with_row_major_result(b, problem)
-    sources = [_Source.of(b, x) for x in (problem.A, problem.B)]
+    sources = [Source.of(b, x) for x in (problem.A, problem.B)]
     narrow = _staged_dtype(problem) in dtypes.HALF
     options = []
     for tiling in (_LARGE, _MEDIUM) if narrow else (_MEDIUM._replace(result_stages=1),):
@@ -73,7 +73,7 @@ def _staged_dtype(problem: Problem) -> str:
     return problem.product_dtype if plain else "float32"
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     """An operand as a bulk copy can read it: evenly spaced, and without the axes along which it repeats."""
 
     container: Container
@@ -83,13 +83,13 @@ class _Source(NamedTuple):
     column_major: bool
 
     @staticmethod
-    def of(b: Emitter, x: Container) -> _Source:
+    def of(b: Emitter, x: Container) -> Source:
         batch, strides = x.shape[:-2], strides_of(b, x)
         kept = [axis for axis in range(len(batch)) if strides and strides[axis] != 0]
         if strides is None or len(kept) + 2 > MAX_RANK:
             copy = layouts.dense_copy(b, x, x.dtype)
             flat = b.view(f"{x.name}_stack", copy, (index.multiply(*batch), *x.shape[-2:]))
-            return _Source(flat, batch, (index.dense_strides(batch),), False)
+            return Source(flat, batch, (index.dense_strides(batch),), False)
         weights = tuple(tuple(int(axis == own) for axis in range(len(batch))) for own in kept)
         if len(kept) < len(batch):
 
@@ -101,20 +101,28 @@ class _Source(NamedTuple):
 
             shape = (*(batch[axis] for axis in kept), *x.shape[-2:])
             x = b.view(f"{x.name}_stack", x, shape, subscripts=subscripts)
-        return _Source(x, batch, weights, layouts.is_column_major(b, x))
+        return Source(x, batch, weights, layouts.is_column_major(b, x))
 
-    def load(self, b: Emitter, batch: Any, corner: tuple[Index, Index], shape: Any, stages: int) -> Array:
+    def tile(self, b: Emitter, shape: Any) -> Array:
+        """A shared tile that lies as the operand does."""
         strides = (1, shape[0]) if self.column_major else None
-        tile = b.local(
+        return b.local(
             f"{self.container.name}_tile", shape, self.container.dtype, "gpu_shared", False, strides
         )
+
+    def fill(self, b: Emitter, tile: Array, batch: Any, corner: tuple[Index, Index], stages: int = 1) -> None:
+        """Emit the copy of a part of one matrix."""
         own = tuple(broadcast_subscripts(self.batch, tuple(batch)))
         origin = (*(index.dot(own, weight) for weight in self.weights), *corner)
         b.library(TileLoad(origin, stages), X=self.container, Y=tile)
+
+    def load(self, b: Emitter, batch: Any, corner: tuple[Index, Index], shape: Any, stages: int) -> Array:
+        """A new tile, filled."""
+        self.fill(b, tile := self.tile(b, shape), batch, corner, stages)
         return tile
 
 
-def emit_kernel(b: Emitter, problem: Problem, sources: list[_Source], tiling: Tiling) -> None:
+def emit_kernel(b: Emitter, problem: Problem, sources: list[Source], tiling: Tiling) -> None:
     """Emit one kernel with the given tiling."""
     rows, columns = tiling.rows, tiling.columns
     down, across = index.ceil_divide(problem.m, rows), index.ceil_divide(problem.n, columns)

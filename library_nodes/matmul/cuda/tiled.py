@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from sdfg.ir import Array, Emitter
+from sdfg.library_nodes.function import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.cuda import layouts
-from sdfg.library_nodes.matmul.cuda.layouts import at_most, choose, scheduled
 from sdfg.library_nodes.matmul.problem import Problem, fused
 from sdfg.symbolic import Expr, Index, Symbol, cast, dtypes, index, values, where
 

@@ -17,7 +17,7 @@ from sdfg.symbolic import Index, Op, dtypes, index, loads
 from sdfg.target import Target
 
 _HEADERS = (ARITHMETIC, INCLUDE / "cpu.h", INCLUDE / "blas.h", INCLUDE / "lapack.h", INCLUDE / "sort.h")
-_PREAMBLE = """\
+PREAMBLE = """\
 #include <stdint.h>
 #define SDFG_INLINE static inline __attribute__((always_inline))
 #define SDFG_MATH(name) __builtin_##name
@@ -26,6 +26,7 @@ _PREAMBLE = """\
 """
 
 
+_SERVER = "$server"
 _FUNCTION = "__attribute__((noinline)) static int"
 # From this many bytes on, a source can be compiled in units, side by side.
 _LARGE_SOURCE = 30_000
@@ -42,6 +43,8 @@ class CSource(NamedTuple):
     source: str
     routines: tuple[str, ...]
     failures: tuple[Failure, ...]
+    # The calls that it leaves to Python, by their numbers. A further symbol is the function that serves them.
+    calls: tuple[tuple[ir.Call, Scope], ...] = ()
 
 
 class _Parameter(NamedTuple):
@@ -55,6 +58,7 @@ def generate(graph: ir.Graph, target: Target) -> CSource:
     """The program of a lowered graph."""
     printer = _CpuPrinter(target)
     slots = {name: f"data[{at}]" for at, name in enumerate(graph.arrays)}
+    slots[_SERVER] = f"symbols[{len(graph.symbols)}]"
     run = printer.called(graph, slots | {name: f"symbols[{at}]" for at, name in enumerate(graph.symbols)})
     entry = f"int sdfg_run(void **data, const int64_t *symbols) {{\n    return {run};\n}}"
     links = f"void *sdfg_links[{len(printer.routines) + 1}];"
@@ -62,8 +66,8 @@ def generate(graph: ir.Graph, target: Target) -> CSource:
         code = "\n\n".join([*printer.functions, entry])
     else:
         code, links = _in_units([*printer.functions, entry]), f"{_UNITS}__attribute__((weak)) {links}"
-    source = "\n".join([_PREAMBLE + links, definitions(code, _HEADERS), "", code, ""])
-    return CSource(source, tuple(printer.routines), tuple(printer.failures))
+    source = "\n".join([PREAMBLE + links, definitions(code, _HEADERS), "", code, ""])
+    return CSource(source, tuple(printer.routines), tuple(printer.failures), tuple(printer.calls))
 
 
 def _in_units(functions: list[str]) -> str:
@@ -83,6 +87,14 @@ def _in_units(functions: list[str]) -> str:
     return "\n\n".join(texts)
 
 
+def allocated_bytes(printer: StatementPrinter, array: ir.Array, scope: Scope) -> str:
+    """The size of a transient, which is negative if it overflows."""
+    (strides, length), total = array.allocation, str(dtypes.itemsize(array.dtype))
+    for extent in array.shape if strides == index.dense_strides(array.shape) else (length,):
+        total = f"sdfg_times({total}, {printer.index(extent, scope)})"
+    return total
+
+
 class _CpuPrinter(StatementPrinter):
     """Each parallel map becomes a function of its own, whose `restrict` parameters let it be vectorised."""
 
@@ -91,6 +103,7 @@ class _CpuPrinter(StatementPrinter):
         self.target = target
         self.functions: list[str] = []
         self.routines: list[str] = []
+        self.calls: list[tuple[ir.Call, Scope]] = []
         self._cutter, self._is_cut = Cutter(ir.Sequence()), False
         self._graphs: dict[ir.Graph, tuple[str, list[_Parameter]]] = {}
         # The scalars that are C variables in the current function, and the symbols that it has used.
@@ -101,6 +114,12 @@ class _CpuPrinter(StatementPrinter):
         if name not in self.routines:
             self.routines.append(name)
         return f"sdfg_links[{self.routines.index(name) + 1}]"
+
+    def in_python(self, call: ir.Call, scope: Scope, words: list[str]) -> str:
+        self.calls.append((call, scope))
+        server, given = f"((int (*)(int, int64_t *)){self.symbol(_SERVER)})", ", ".join([*words, "0"])
+        run = f"{server}({len(self.calls) - 1}, (int64_t[]){{{given}}})"
+        return f"{{ const int status = {run}; if (status) return status; }}"
 
     def called(self, graph: ir.Graph, arguments: Mapping[str, str]) -> str:
         def body() -> None:
@@ -117,6 +136,8 @@ class _CpuPrinter(StatementPrinter):
             self._graphs[graph][1].extend(self.function(name, graph.body, graph.scope, body))
             self._symbols = saved
         (name, parameters), given = self._graphs[graph], {c_name(x): text for x, text in arguments.items()}
+        if any(x.name == c_name(_SERVER) for x in parameters) and _SERVER not in arguments:
+            given[c_name(_SERVER)] = self.symbol(_SERVER)
         arrays = {c_name(x.name) for x in graph.arrays.values()}
         texts = (
             f"*({t} *){given[x]}" if x in arrays and "*" not in t else given[x] for t, x, _ in parameters
@@ -170,7 +191,7 @@ class _CpuPrinter(StatementPrinter):
         return parameters
 
     def allocate(self, array: ir.Array, scope: Scope) -> None:
-        name, kind, (strides, length) = c_name(array.name), storage_type(array.dtype), array.allocation
+        name, kind, length = c_name(array.name), storage_type(array.dtype), array.allocation[1]
         self._values.discard(array.name)
         if not array.shape:
             self._values.add(array.name)
@@ -178,9 +199,7 @@ class _CpuPrinter(StatementPrinter):
         elif array.storage == "register":
             self.line(f"{kind} {name}[{length or 1}] __attribute__((aligned(64))){' = {0}' * array.zeroed};")
         else:
-            total = str(dtypes.itemsize(array.dtype))
-            for extent in array.shape if strides == index.dense_strides(array.shape) else (length,):
-                total = f"sdfg_times({total}, {self.index(extent, scope)})"
+            total = allocated_bytes(self, array, scope)
             held, memory = self.temporary("memory"), f"sdfg_allocate({total}, {int(array.zeroed)})"
             status = self.status(f"the transient {array.name} does not fit in memory", MemoryError)
             self.line(f"void *{held} __attribute__((cleanup(sdfg_release))) = {memory};")

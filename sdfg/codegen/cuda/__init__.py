@@ -1,4 +1,4 @@
-"""Kernels as CUDA. The runtime interprets the host code around them."""
+"""Kernels as CUDA, and the host side around them as C."""
 
 from sdfg.codegen.cuda.program import generate, source, unit
 

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple
 from sdfg import ir
 from sdfg.analysis import gpu
 from sdfg.codegen.cuda.device import DevicePrinter, Kernel
+from sdfg.codegen.cuda.rows import print_rows
 from sdfg.codegen.cuda.vectors import print_vectors
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
@@ -60,6 +61,7 @@ class KernelPrinter(DevicePrinter):
         self.team: Team | None = None
         self._barrier = ""
         self._layouts, self._sums = gpu.layouts(root), 0
+        self._rows, self._held, self._most_held = gpu.held_rows(root), 0, 0
 
     def kernel(self, name: str) -> Kernel:
         """The kernel, under a name."""
@@ -76,6 +78,10 @@ class KernelPrinter(DevicePrinter):
         )
         if gpu.has_schedule(body, "gpu_role"):
             resident = gpu.resident_blocks(self.threads, self._sums + gpu.OTHER_REGISTERS, self.shared_bytes)
+        if self._rows:
+            resident = gpu.resident_blocks(
+                self.threads, self._most_held + gpu.OTHER_REGISTERS // 2, self.shared_bytes
+            )
         return self.finished(name, index.multiply(*extents), resident)
 
     @contextmanager
@@ -152,7 +158,15 @@ class KernelPrinter(DevicePrinter):
         shared = team and (
             loop.schedule == "gpu_warp" or (loop.schedule == "gpu_block" and team.kind != "warp")
         )
-        if team and shared and isinstance(loop, Map):
+        if (
+            team
+            and shared
+            and isinstance(loop, Map)
+            and self._rows & (loop.effects.reads | loop.effects.writes)
+        ):
+            with self.acting_as(None):
+                print_rows(self, gpu.nest(loop), scope, self._rows)
+        elif team and shared and isinstance(loop, Map):
             self._share(gpu.nest(loop), scope, team)
         elif isinstance(loop, Map) and gpu.is_roles(loop):
             self._roles(loop, scope)
@@ -255,6 +269,13 @@ class KernelPrinter(DevicePrinter):
             super().allocate(array, scope)
             return
         assert isinstance(scope.owner, ir.Sequence)
+        if array.name in self._rows:
+            count = index.constant(array.size) // team.size if len(array.shape) > 1 else 2
+            self._held += count
+            self._most_held = max(self._most_held, self._held)
+            self.private.add(array.name)
+            self.line(f"float {c_name(array.name)}[{count}] = {{}};")
+            return
         if self._layouts.get(array.name, "panels") != "panels":
             self._sums = index.constant(array.size) // team.size
             self.line(f"float {c_name(array.name)}[{self._sums}] = {{}};")
@@ -287,7 +308,9 @@ class KernelPrinter(DevicePrinter):
             self.line(team.sync)
 
     def contents(self, node: ir.Sequence, scope: Scope) -> None:
+        held = self._held
         super().contents(node, scope)
+        self._held = held
         if self.team:
             self.team.scalars.difference_update(item.name for item in node.containers)
 

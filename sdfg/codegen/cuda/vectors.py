@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from sdfg import ir
+from sdfg.analysis import gpu
 from sdfg.codegen.cuda.device import DevicePrinter
 from sdfg.codegen.expressions import c_name
 from sdfg.codegen.helpers import storage_type
@@ -40,11 +41,8 @@ def print_vectors(printer: DevicePrinter, loop: ir.Loop, scope: Scope) -> bool:
     vector = loop.body.body[0] if grouped else loop
     if not (isinstance(vector, ir.Map) and _counts_from_zero(vector, "vector") and vector.count in _WIDTHS):
         return False
-    statements = [node for node in ir.walk(vector.body) if not isinstance(node, ir.Sequence | ir.Block)]
-    tasks = [node for node in statements if isinstance(node, ir.Tasklet) and not node.reduce]
-    if len(tasks) < len(statements) or any(
-        isinstance(n, ir.Sequence) and n.containers for n in ir.walk(vector)
-    ):
+    tasks = [node for node in ir.walk(vector.body) if isinstance(node, ir.Tasklet)]
+    if not gpu.is_plain(vector.body) or any(task.reduce and task.target.indices for task in tasks):
         return False
     outer = scope.inside(loop) if grouped else scope
     inner = outer.inside(vector)
@@ -107,8 +105,10 @@ def _accesses(
     targets = [task.target for task in tasks]
 
     def wide(load: Load) -> _WideAccess | None:
-        array = scope.array(load.container)
-        same = {other for other in (*targets, *(x for x, _ in read)) if scope.array(other.container) == array}
+        if not load.indices:
+            return None
+        array, used = scope.array(load.container), (x for x in (*targets, *(x for x, _ in read)) if x.indices)
+        same = {other for other in used if scope.array(other.container) == array}
         # An array that is written must be touched at one element only, which is then held in the pack.
         if array.name in printer.private or (len(same) > 1 and same & set(targets)):
             return None

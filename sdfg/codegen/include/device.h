@@ -6,8 +6,16 @@ SDFG_INLINE $T sdfg_${op}_$t($T a) { return $c$f(a); }
 SDFG_INLINE $T sdfg_${op}_$t($T a, $T b) { return $c$f(a, b); }
 
 // CUDA's library bounds the errors of these by one to four units, and promises no exact results.
-//@ exp2 f
-SDFG_INLINE $T sdfg_exp2_$t($T a) { return a == rint$f(a) && fabs$f(a) < 2000 ? ldexp$f(($T)1, (int)a) : exp2$f(a); }
+//@ exp2 float32
+// The instruction is exact for whole numbers. It flushes subnormal results, so those are scaled.
+SDFG_INLINE float sdfg_exp2_float32(float a) {
+    const bool tiny = a < -126;
+    if (tiny) a += 24;
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(a));
+    return tiny ? a * 0x1p-24f : a;
+}
+//@ exp2 float64
+SDFG_INLINE double sdfg_exp2_float64(double a) { return a == rint(a) && fabs(a) < 2000 ? ldexp(1.0, (int)a) : exp2(a); }
 //@ log2 f
 SDFG_INLINE $T sdfg_log2_$t($T a) {
     int exponent;

@@ -12,7 +12,7 @@ SDFG_INLINE uint32_t sdfg_chunk(uint32_t panel, int line, int chunk) { return pa
 
 //@ copy_panel
 // All threads copy a panel. It has arrived after cp.async.wait_all.
-template <int rank> SDFG_INLINE void sdfg_copy_panel(uint32_t panel, const sdfg_tensor &source, const int64_t (&at)[rank]) {
+template <int rank, int threads> SDFG_INLINE void sdfg_copy_panel(uint32_t panel, const sdfg_tensor &source, const int64_t (&at)[rank]) {
     const uint16_t *matrix = source.data;
     bool exists = true;
 #pragma unroll
@@ -20,6 +20,17 @@ template <int rank> SDFG_INLINE void sdfg_copy_panel(uint32_t panel, const sdfg_
         exists &= 0 <= at[axis] && at[axis] < source.extents[axis];
         matrix += at[axis] * source.strides[axis];
     }
+    if (threads % 64 == 0 && exists && (at[0] | at[1]) >= 0 && at[0] + 64 <= source.extents[0] && at[1] + 64 <= source.extents[1]) {
+        const uint16_t *own = matrix + (at[1] + threadIdx.x / 8) * source.strides[1] + at[0] + threadIdx.x % 8 * 8;
+#pragma unroll
+        for (int line = 0; line < 64; line += threads / 8)
+            if (512 % threads == 0 || line + threadIdx.x / 8 < 64)
+                asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+                             :: "r"(sdfg_chunk(panel, threadIdx.x / 8, threadIdx.x % 8) + 128 * line),
+                             "l"(own + line * source.strides[1]) : "memory");
+        return;
+    }
+#pragma unroll 1
     for (int item = threadIdx.x; item < 512; item += blockDim.x) {
         const int64_t line = at[1] + item / 8, first = at[0] + item % 8 * 8, left = source.extents[0] - first;
         const bool inside = exists && 0 <= line && line < source.extents[1] && 0 <= first && left > 0;
@@ -116,4 +127,75 @@ template <int pending, int count> SDFG_INLINE void sdfg_wait_for_products(float 
     if (pending == 0)
 #pragma unroll
         for (int at = 0; at < count; at++) asm volatile("" : "+f"(total[at]) :: "memory");
+}
+
+// Products whose results stay with the warp that has their rows.
+//@ row_step
+// One wgmma of 64 by 64 by 16. A comes from registers if it is `held`.
+template <bool brain, bool held, bool a_along_terms, bool b_along_terms>
+SDFG_INLINE void sdfg_row_step(float *d, uint64_t a, const uint32_t *own, uint64_t b, int adds) {
+#define SDFG_FOUR(at) "+f"(d[at]), "+f"(d[at + 1]), "+f"(d[at + 2]), "+f"(d[at + 3])
+#define SDFG_WGMMA(type, rest, ...) asm volatile("{ .reg .pred p; setp.ne.b32 p, %32, 0; " \
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32." type "." type " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, " \
+        "%11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, " rest \
+        : SDFG_FOUR(0), SDFG_FOUR(4), SDFG_FOUR(8), SDFG_FOUR(12), SDFG_FOUR(16), SDFG_FOUR(20), SDFG_FOUR(24), SDFG_FOUR(28) \
+        : "r"(adds), "l"(b), "n"((int)!b_along_terms), __VA_ARGS__)
+#define SDFG_HELD(type) SDFG_WGMMA(type, "{%35, %36, %37, %38}, %33, p, 1, 1, %34; }", "r"(own[0]), "r"(own[1]), "r"(own[2]), "r"(own[3]))
+#define SDFG_SHARED(type) SDFG_WGMMA(type, "%35, %33, p, 1, 1, %36, %34; }", "l"(a), "n"((int)!a_along_terms))
+    if constexpr (held && brain) SDFG_HELD("bf16");
+    else if constexpr (held) SDFG_HELD("f16");
+    else if constexpr (brain) SDFG_SHARED("bf16");
+    else SDFG_SHARED("f16");
+}
+//@ row_mma
+// A is the tile at `a`, or else `sums`. No thread goes on before all have read B.
+template <bool brain, bool adds, bool held, bool a_along_terms, bool b_along_terms, int terms, int columns>
+SDFG_INLINE void sdfg_row_mma(float *total, uint32_t a, const float *sums, uint32_t b) {
+    uint32_t own[terms / 16][4];
+    if constexpr (held)
+#pragma unroll
+        for (int at = 0; at < terms / 4; at++)
+            own[at / 4][at % 4] = (brain ? sdfg_pair_bfloat16 : sdfg_pair_float16)(sums[2 * at], sums[2 * at + 1]);
+    a += __shfl_sync(~0u, threadIdx.x / 128, 0) * (terms / 64 * 8192);
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+#pragma unroll
+    for (int at = 0; at < columns / 2; at++) asm volatile("" : "+f"(total[at]) :: "memory");
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int term = 0; term < terms; term += 16)
+#pragma unroll
+        for (int j = 0; j < columns; j += 64)
+            sdfg_row_step<brain, held, a_along_terms, b_along_terms>(
+                total + j / 2, sdfg_descriptor<a_along_terms>(a + term / 64 * 8192, term % 64), own[term / 16],
+                sdfg_descriptor<b_along_terms>(b + (term / 64 * columns + j) * 128, term % 64), adds || term);
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+    sdfg_wait_for_products<0, columns / 2>(total);
+#else
+    __syncthreads();
+    const int group = threadIdx.x % 32 / 8;
+#pragma unroll
+    for (int at = 0; at < (adds ? 0 : columns / 2); at++) total[at] = 0;
+#pragma unroll
+    for (int term = 0; term < terms; term += 16) {
+        uint32_t right[4];
+        if constexpr (!held)
+            sdfg_fragment<a_along_terms>(own[term / 16], a + term / 64 * 8192, threadIdx.x / 32 % 4 * 16 + group % 2 * 8, term % 64 + group / 2 * 8);
+#pragma unroll
+        for (int j = 0; j < columns; j += 16) {
+            sdfg_fragment<b_along_terms>(right, b + term / 64 * columns * 128, j + group / 2 * 8, term % 64 + group % 2 * 8);
+#pragma unroll
+            for (int i = 0; i < 2; i++) sdfg_mma_step<brain>(total + j / 2 + 4 * i, own[term / 16], right + 2 * i);
+        }
+    }
+#endif
+    __syncthreads();
+}
+//@ row_total
+// Combines the values of the four lanes that share a row.
+template <typename Combine> SDFG_INLINE float sdfg_row_total(float value, Combine combine) {
+    value = combine(value, __shfl_xor_sync(~0u, value, 1));
+    return combine(value, __shfl_xor_sync(~0u, value, 2));
 }

@@ -476,11 +476,13 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @implements(np.pad)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     held = as_array(array)
     if mode not in ("constant", "edge", "wrap") or traced(constant_values).ndim:
-        raise Unsupported(
-            "numpy.pad is compiled for one constant, 'edge' and 'wrap'; assign the borders by slices"
+        return FUNCTIONS[None](
+            np.pad,
+            (array, pad_width, mode),
+            {"constant_values": constant_values} if mode == "constant" else {},
         )
     pairs = pad_width if isinstance(pad_width, tuple | list) else (pad_width,)
     pairs = pairs if isinstance(pairs[0], tuple | list) else (pairs,)

@@ -18,7 +18,7 @@ from sdfg.frontend.numpy.reductions import reduction
 from sdfg.frontend.numpy.statistics import squared_magnitude
 from sdfg.frontend.numpy.views import expand_dims, library, some_axes
 from sdfg.frontend.tracing.trace import current
-from sdfg.frontend.tracing.values import Array, as_array, call, implements, whole
+from sdfg.frontend.tracing.values import FUNCTIONS, Array, as_array, call, implements, whole
 from sdfg.library_nodes import Cholesky, Inverse, Solve
 from sdfg.symbolic import DType, as_dtype, eq
 from sdfg.symbolic.dtypes import FLOAT64
@@ -102,9 +102,7 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         result = apply(np.sqrt, reduction("sum", squared_magnitude(array), axes))
     elif len(axes) == 2:
         if ord not in (1, -1, math.inf, -math.inf):
-            raise Unsupported(
-                f"the matrix norm {ord!r} needs singular values; compute it outside the function"
-            )
+            return FUNCTIONS[None](np.linalg.norm, (array,), {"ord": ord, "axis": axis, "keepdims": keepdims})
         inner, outer = axes if ord in (1, -1) else axes[::-1]
         sums, outer = reduction("sum", abs(array), inner), outer - (outer > inner)
         result = reduction("max", sums, outer, initial=0) if ord > 0 else reduction("min", sums, outer)

@@ -118,7 +118,12 @@ def conditional(test: Any, yes: Thunk, no: Thunk) -> Any:
     makers = []
 
     def side(thunk: Thunk) -> State:
+        attributes = [{name: x for name, x in dict.items(own) if name[0] == "."} for own in trace.frames[-1:]]
         value = thunk()
+        if any(trace.frames[-1].get(name) is not x for own in attributes for name, x in own.items()):
+            raise Unsupported(
+                "an attribute is assigned in a part of an expression that may be skipped; use `if`"
+            )
         if is_scalar(value):
             makers.append(rebuilt(scalar_of(value)))
             value = makers[-1]() if isinstance(value, Scalar) else value

@@ -79,3 +79,9 @@ def check(code: CodeType, is_unique: Callable[[list[str]], bool]) -> None:
             if why:
                 lines = (x.positions.lineno for x in steps[at:] if x.positions and x.positions.lineno)
                 raise Unsupported(f"{inner.co_filename}:{next(lines, inner.co_firstlineno)}: {why}")
+
+
+def global_names(code: CodeType) -> set[str]:
+    """The names that some code, or code inside it, looks up outside itself."""
+    own = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
+    return own.union(*(global_names(x) for x in code.co_consts if isinstance(x, CodeType)))

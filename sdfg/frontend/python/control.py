@@ -15,10 +15,12 @@ from typing import Any
 import numpy as np
 
 from sdfg import ir
-from sdfg.errors import Unsupported
+from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.frontend.numpy.composites import Flat
 from sdfg.frontend.numpy.masks import Selection
 from sdfg.frontend.python import bytecode, source, syntax
 from sdfg.frontend.python.branches import DeadEnd, both_ways, conditional, known_truth
+from sdfg.frontend.python.callbacks import GrowingList, held, report
 from sdfg.frontend.python.iteration import MAX_LISTED, Counted, counted
 from sdfg.frontend.python.libraries import wrapped
 from sdfg.frontend.python.loops import Loop, forever
@@ -26,7 +28,7 @@ from sdfg.frontend.python.merging import Path, Slots, State, join, restore, stat
 from sdfg.frontend.python.namespaces import Namespace, is_unique, look_up
 from sdfg.frontend.python.snapshots import Snapshot
 from sdfg.frontend.python.syntax import DONE, NEXT, VALUE
-from sdfg.frontend.python.text import cleaned, for_error
+from sdfg.frontend.python.text import Message, cleaned, for_error
 from sdfg.frontend.tracing.inputs import Inputs
 from sdfg.frontend.tracing.outsiders import MISSING, is_container_method
 from sdfg.frontend.tracing.regions import Buffer, Region, contents
@@ -38,6 +40,8 @@ from sdfg.symbolic import as_expr
 from sdfg.symbolic.values import FALSE
 
 _MAX_CALL_DEPTH = 24
+# A loop that appends to a list is written out up to this length.
+_MAX_APPENDED = 16
 _SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Delete, ast.Import, ast.ImportFrom)
 _PREPARED: weakref.WeakKeyDictionary[CodeType, dict[str, syntax.ParsedFunction]] = weakref.WeakKeyDictionary()
 
@@ -145,6 +149,9 @@ class Frame:
         self.variables.update(arguments)
         self.variables[DONE] = False
         self._name(arguments)
+        # Attributes that are assigned are variables of whichever function is running.
+        caller = trace.frames[-1] if trace.frames else self.inputs.attributes
+        self.variables.update({name: caller.get(name) for name in self.inputs.attributes})
         trace.frames.append(self.variables)
         try:
             self.block(self.function.body)
@@ -152,6 +159,7 @@ class Frame:
             pass
         finally:
             trace.frames.pop()
+            caller.update({name: self.variables.get(name) for name in self.inputs.attributes})
         result = self.variables[VALUE]
         trace.location = location
         return result
@@ -206,11 +214,20 @@ class Frame:
                 self.branch(self.evaluate(node.test), node.body, node.orelse, self.function.live[node])
             case ast.For():
                 items = self.evaluate(node.iter)
-                if (own := counted(items)) is not None:
+                own = counted(items.as_traced() if isinstance(items, GrowingList | Flat) else items)
+                if (
+                    own is not None
+                    and self._lists(node)
+                    and self.trace.guards.holds(as_expr(own.count) <= _MAX_APPENDED)
+                ):
+                    self.unrolled(node, own.listed(None))
+                elif own is not None:
+                    self._grow(node)
                     self.counted_loop(node, own)
                 else:
                     self.unrolled(node, items)
             case ast.While():
+                self._grow(node)
                 self.loop(node, None, self._checkpoint())
             case ast.Break() | ast.Continue():
                 self.jump(type(node))
@@ -225,6 +242,8 @@ class Frame:
                 conditional(self.evaluate(node.test), lambda: None, partial(self._fail, node))
             case ast.FunctionDef():
                 self.define(node)
+            case ast.Try():
+                self.attempt(node)
             case ast.With() if all(
                 isinstance(self.evaluate(x.context_expr), np.errstate) for x in node.items
             ):
@@ -234,6 +253,58 @@ class Frame:
             case _ if not isinstance(node, ast.Pass | ast.Global | ast.Nonlocal):
                 word = type(node).__name__.lower().removesuffix("def")
                 raise Unsupported(f"`{word}` cannot be compiled; move it out of the function, or use `if`")
+
+    def _lists(self, *nodes: ast.AST) -> list[list[Any]]:
+        """The lists in variables to which some statements append."""
+        methods = (x for x in syntax.own_nodes(nodes) if isinstance(x, ast.Attribute) and x.attr == "append")
+        held = (self.variables.get(x.value.id) for x in methods if isinstance(x.value, ast.Name))
+        return list({id(x): x for x in held if type(x) is list and not self.inputs.is_copy(x)}.values())
+
+    def _grow(self, *nodes: ast.AST) -> None:
+        """Hand the lists that grow under a condition of the run over to Python, unless others hold them."""
+        for items in (
+            [] if self.trace.strict or self.trace.here.region is not self.region else self._lists(*nodes)
+        ):
+            names = [name for name, value in dict.items(self.variables) if value is items]
+            others = {name: value for name, value in dict.items(self.variables) if name not in names}
+            if not Snapshot(others, *self.trace.frames[:-1]).holds(items):
+                grown = GrowingList(held(list, "list", [], items).handle, [])
+                for item in items[-1:]:
+                    grown.note(item)
+                self.variables.update(dict.fromkeys(names, grown))
+
+    def attempt(self, node: ast.Try) -> None:
+        """A `try`.
+
+        Its handlers get what tracing raises; an exception of the run that they would is refused.
+        """
+        kinds = [original(self.evaluate(x.type)) if x.type else BaseException for x in node.handlers]
+        self.trace.handled += [BaseException] if node.finalbody else kinds
+        region, frames = self.trace.here.region, len(self.trace.frames)
+        if node.finalbody and any(
+            isinstance(x, ast.Return | ast.Break | ast.Continue) for x in syntax.own_nodes([node])
+        ):
+            raise Unsupported(
+                "a `try` with `finally` that is left by a jump cannot be compiled; jump after it"
+            )
+        try:
+            with self.inputs.catching():
+                self.block(node.body)
+        except Exception as error:
+            handler = next(
+                (x for x, kind in zip(node.handlers, kinds, strict=True) if isinstance(error, kind)), None
+            )
+            is_ours = isinstance(real_error(error), Unsupported | InvalidGraph) or isinstance(
+                error, TypeError
+            )
+            if handler is None or is_ours or region is not self.trace.here.region:
+                raise
+            del self.trace.frames[frames:]
+            self.variables.update({handler.name: error} if handler.name else {})
+            self.block(handler.body)
+        else:
+            self.block(node.orelse)
+        self.block(node.finalbody)
 
     def _fail(self, node: ast.Assert) -> None:
         with for_error():
@@ -253,7 +324,15 @@ class Frame:
             given = bind(*args, **kwargs) | {"<enclosing>": self.variables}
             return Frame(inner, self.variables.__getitem__, self.inputs).call(given)
 
-        self.variables[node.name] = Routine(call, FunctionType, node.name, bind)
+        def definition() -> tuple[FunctionType, Namespace]:
+            module = compile(ast.Module([node], []), self.function.file, "exec", dont_inherit=True)
+            made = FunctionType(
+                next(x for x in module.co_consts if getattr(x, "co_name", None) == node.name), {}
+            )
+            made.__defaults__, made.__kwdefaults__ = bind.__defaults__, bind.__kwdefaults__
+            return made, self.variables
+
+        self.variables[node.name] = Routine(call, FunctionType, node.name, bind, definition)
 
     def leave(self) -> None:
         """Return. Inside a branch the path goes on, doing nothing, until it meets the others."""
@@ -309,7 +388,9 @@ class Frame:
         if (known := known_truth(condition)) is not None:
             self.block(then if known else otherwise)
             return
+        self._grow(*then, *otherwise)
         changed = syntax.stored(*then, *otherwise) | ({DONE, VALUE} if resume else set())
+        changed, live = changed.union(self.inputs.attributes), live.union(self.inputs.attributes)
         outside, names = dict(dict.items(self.variables)), changed & (live | {DONE, VALUE})
 
         def side(statements: list[ast.stmt]) -> State:
@@ -430,7 +511,7 @@ class Frame:
         return runs
 
     def _loop(self, node: ast.For | ast.While, items: Counted | None) -> Loop:
-        names = self.function.carried[node]
+        names = self.function.carried[node].union(self.inputs.attributes)
         if node.orelse:
             names |= {_finished(node)}
             self.variables[_finished(node)] = True
@@ -487,8 +568,10 @@ def _raise(error: Any, has_handler: bool = False) -> None:
         raise Unsupported("only an exception that the function makes can be raised; make it here")
     trace = current()
     is_first = trace.here.region is trace.root and not any(True for _ in contents(trace.root.items))
+    is_first &= not any(isinstance(x, Message) for x in error.args)
     if is_first or (has_handler and isinstance(error, AttributeError | LookupError)):
         raise error
     # The run raises it, since what comes before may fail first or write to the caller's arrays.
+    report(error)
     trace.fail(FALSE, cleaned(error), is_users=True)
     raise DeadEnd

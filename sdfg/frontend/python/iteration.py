@@ -248,6 +248,8 @@ def _ndindex(*shape: Any) -> Any:
 
 @implements(len)
 def _len(value: Any) -> Any:
+    if hasattr(type(value), "length"):
+        return value.length()
     if isinstance(value, Traced) and not value.ndim:
         raise TypeError("len() of unsized object")
     if isinstance(value, Array):

@@ -25,8 +25,11 @@ import numpy as np
 from sdfg.errors import Unsupported
 from sdfg.frontend.numpy import creation, graphs, indexing, linalg, numerics, products, statistics  # noqa: F401 (fill the table)
 from sdfg.frontend.numpy.broadcasting import converted
+from sdfg.frontend.numpy.composites import Flat, concatenated
 from sdfg.frontend.numpy.elementwise import apply, astype, erf
 from sdfg.frontend.python import python_math  # noqa: F401 (fills the table)
+from sdfg.frontend.python.callbacks import GrowingList, Opaque
+from sdfg.frontend.python.fallback import fall_back
 from sdfg.frontend.python.iteration import Counted
 from sdfg.frontend.python.snapshots import items_of
 from sdfg.frontend.python.text import composed
@@ -155,7 +158,7 @@ def _is_open(value: Any) -> bool:
     """Whether a value is, or may hold, something that only a run can tell."""
     if isinstance(value, list | tuple):
         return any(map(_is_open, value))
-    return isinstance(value, Traced | Counted | Iterator)
+    return isinstance(value, Traced | Counted | Iterator | Opaque)
 
 
 def _plain(value: Any) -> Any:
@@ -222,6 +225,8 @@ class Library(StandIn):
     def __getitem__(self, key: Any) -> Any:
         if _package(self._original) == "typing":
             return Library(self._original[original(key)])
+        if self._original is np.r_ or self._original is np.c_:
+            return concatenated(self._original is np.c_, key)
         if self._original is not np.mgrid and self._original is not np.ogrid:
             self._refuse()
         return creation.Grid(self._original is np.ogrid)[key]
@@ -235,6 +240,8 @@ class Library(StandIn):
         found = getattr(thing, name)
         is_code = callable(found) or isinstance(found, ModuleType)
         is_fixed = any(f"{_package(thing)}.".startswith(f"{module}.") for module in _FIXED)
+        if thing is sys and name in ("stdout", "stderr"):
+            return _Stream(name)
         if not (
             is_library(found)
             if is_code or isinstance(found, type(np.mgrid) | type(np.ogrid) | type(np.r_) | type(np.c_))
@@ -258,11 +265,23 @@ class Library(StandIn):
             return composed(thing, *args, **kwargs)
         if thing not in _GENERIC:
             args, kwargs = _plain(args), {key: _plain(x) for key, x in kwargs.items()}
+        if (
+            thing in (np.stack, np.vstack, np.hstack, np.concatenate)
+            and args
+            and isinstance(args[0], GrowingList)
+        ):
+            return args[0].joined(thing, *args[1:], **kwargs)
+        if _is_numpys(thing):
+            args = tuple(x.as_traced() if isinstance(x, GrowingList | Flat) else x for x in args)
         given = (*args, *kwargs.values())
         is_open = _is_open(given)
         is_recorded = thing in FUNCTIONS and thing not in _OPERATORS
         if is_recorded and (
-            is_open or thing in _ALWAYS or is_ours(thing) or not (thing in _GENERIC or is_constant(given))
+            is_open
+            or thing in _ALWAYS
+            or thing is print
+            or is_ours(thing)
+            or not (thing in _GENERIC or is_constant(given))
         ):
             result = call(thing, *args, **kwargs)
             return _guarded(_with_class(result, thing, given) if _is_numpys(thing) else result, thing)
@@ -285,9 +304,20 @@ class Library(StandIn):
             raise Unsupported("compiled code reports no floating-point errors; test with numpy.isfinite")
         if _takes_constants(thing) and is_constant(given):
             return _known(thing(*args, **kwargs), thing)
-        raise Unsupported(
-            f"{title(thing)} cannot be compiled; call it outside the function and pass the result in"
+        is_stateful = _package(thing).startswith("numpy") and getattr(thing, "__name__", "").startswith(
+            _STATEFUL
         )
+        return fall_back(thing, args, kwargs, is_stateful)
+
+
+class _Stream(Sealed):
+    """`sys.stdout` or `sys.stderr`, whichever object that is in a run."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def as_real(self) -> tuple[Any, Any]:
+        return (lambda _, name=self.name: getattr(sys, name)), ()
 
 
 def _guarded(value: Any, thing: Any) -> Any:
@@ -304,11 +334,13 @@ _library = cache(Library)
 
 def wrapped(thing: Any) -> Any:
     """Something that belongs to a library, as traced code sees it."""
-    if thing is np.r_ or thing is np.c_:
-        raise Unsupported("numpy.r_ and numpy.c_ cannot be compiled; use numpy.concatenate")
     if isinstance(thing, type) and (
         issubclass(thing, BaseException | tuple) or thing in (list, dict, set, str, slice)
     ):
         return thing
-    is_code = callable(thing) or isinstance(thing, ModuleType) or thing is np.mgrid or thing is np.ogrid
+    is_code = (
+        callable(thing)
+        or isinstance(thing, ModuleType)
+        or any(thing is x for x in (np.mgrid, np.ogrid, np.r_, np.c_))
+    )
     return _library(thing) if is_code else thing

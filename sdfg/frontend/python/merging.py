@@ -114,8 +114,11 @@ def state_of(variables: Mapping[str, Any], names: Iterable[str]) -> State:
         elif name.isidentifier() and variables.get(DONE) is not True:
             pending.append(((name, BOUND), False))
     for path, value in pending:
-        state[path] = _Items(type(value), len(value)) if isinstance(value, tuple) else value
-        if isinstance(value, tuple):
+        kind, value = value.unpacked() if hasattr(type(value), "unpacked") else (type(value), value)
+        state[path] = (
+            _Items(kind, len(value)) if isinstance(value, tuple) or kind is not type(value) else value
+        )
+        if isinstance(state[path], _Items):
             pending += [((*path, at), item) for at, item in enumerate(value)]
     return state
 
@@ -129,7 +132,11 @@ def restore(variables: dict[str, Any], names: Iterable[str], state: State) -> No
             return own
         items = [value((*path, at)) for at in range(own.count)]
         conflict = next((item for item in items if isinstance(item, Conflict)), None)
-        return conflict or (own.type(*items) if hasattr(own.type, "_fields") else tuple(items))
+        return conflict or (
+            own.type(*items)
+            if hasattr(own.type, "_fields") or not isinstance(own.type, type)
+            else tuple(items)
+        )
 
     for name in names:
         variables.pop(name, None)
@@ -282,7 +289,7 @@ class Slots:
         # For a view, the slot of each of its numbers that has one.
         self.bounds: dict[Path, dict[int, Buffer]] = {}
         for path, plan in plans.items():
-            name = "_".join(map(str, path)).replace("<", "").replace(">", "")
+            name = "_".join(map(str, path)).replace("<", "").replace(">", "").rpartition(".")[2]
             if isinstance(plan, ArrayPlan):
                 self.buffers[path] = current().allocate(plan.shape, plan.dtype, name)
                 self.buffers[path].row_major = plan.row_major

@@ -40,6 +40,8 @@ def _parts(value: Any) -> list[Any]:
         return [vars(value), *gc.get_referents(value)] if is_users else []
     if own is GeneratorType:
         return list(value.gi_frame.f_locals.values()) if value.gi_frame else []
+    if hasattr(own, "unpacked"):
+        return [value.attributes]
     if own is Routine:
         return [value.scope]
     if issubclass(own, BaseException):
@@ -64,6 +66,9 @@ class Snapshot:
     def add(self, holder: Any) -> list[Any]:
         self._held.append((holder, items := items_of(holder)))
         return items
+
+    def holds(self, container: Any) -> bool:
+        return any(holder is container for holder, _ in self._held)
 
     def changed(self) -> type | None:
         """The class of the first container that has changed, if any has."""

@@ -234,6 +234,12 @@ class ParsedFunction:
                     head |= inner
                 self.carried[node] = (head | live) & stored(first, *node.body)
                 live = head | loaded(getattr(node, "iter", first))
+            elif isinstance(node, ast.Try):
+                after = self._flow(node.finalbody, live, broken, continued)
+                paths = (node.body + node.orelse, *(x.body for x in node.handlers))
+                live = loaded(node).union(
+                    *(self._flow(x, after | loaded(node), broken, continued) for x in paths)
+                )
             elif isinstance(node, ast.With):
                 live = self._flow(node.body, live, broken, continued) | loaded(*node.items)
             elif isinstance(node, ast.Break | ast.Continue):

@@ -1,12 +1,13 @@
 """Text that is made from values of the run.
 
 An integer that the arguments decide is pinned by a guard, so its text is exact. Any other value leaves a
-blank, and text with a blank is a `Message`, which is good for nothing but an exception.
+blank, and text with a blank is a `Message`, which is good only for an exception or a callback.
 """
 
 from __future__ import annotations
 
 import dis
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,12 +23,14 @@ _BLANKS: ContextVar[list[str] | None] = ContextVar("blanks", default=None)
 _FOR_ERROR: ContextVar[bool] = ContextVar("for_error", default=False)
 # How the instructions begin that put a message together and make an exception of it.
 _BUILDING = ("LOAD_", "FORMAT_", "CONVERT_", "BUILD_", "BINARY_OP", "PRECALL", "CALL", "EXTENDED_ARG")
+# A blank for a value, between two code points that are no characters: its number, and its text.
+_MARKED = re.compile("\ufdd0([0-9]+):(.*?)\ufdd1", re.DOTALL)
 _CONVERSIONS: dict[int, Callable[[Any], str]] = {ord("s"): str, ord("r"): repr, ord("a"): ascii}
 
 
 def _refuse_text(*_: Any, **__: Any) -> NoReturn:
     raise NotConstant(
-        "text that holds a value of the run can only be the message of `raise` or `assert`; "
+        "text that holds a value of the run can only be printed, or be the message of an exception; "
         "make the text outside the function"
     )
 
@@ -57,9 +60,12 @@ def _is_raising(frame: FrameType | None) -> bool:
     return between.count("CALL") <= 1 and all(name.startswith(_BUILDING) for name in between)
 
 
-def blank(text: str, caller: FrameType | None) -> str:
+def blank(text: str, caller: FrameType | None, value: Any = None, show: Any = None) -> str:
     """Some text in place of a value that is not known, if it cannot be taken for that value."""
     if (blanks := _BLANKS.get()) is not None:
+        if show:
+            current().blanks.append((value, show))
+            text = f"\ufdd0{len(current().blanks) - 1}:{text}\ufdd1"
         blanks.append(text)
     elif ACTIVE.get(None) and not _is_raising(caller):
         _refuse_text()
@@ -77,6 +83,21 @@ class Message(Sealed):
 
     def _attribute(self, name: str) -> Any:
         _refuse_text()
+
+    @property
+    def has_values(self) -> bool:
+        return bool(_MARKED.search(self._text))
+
+    def finisher(self) -> tuple[Callable[[list[Any]], str], list[Any]]:
+        """The values that the blanks stand for, and the function that makes the text of those."""
+        text, blanks = self._text, [current().blanks[int(x[1])] for x in _MARKED.finditer(self._text)]
+        shows = [show for _, show in blanks]
+
+        def finish(values: list[Any]) -> str:
+            shown = (show(value) for show, value in zip(shows, values, strict=True))
+            return _MARKED.sub(lambda _: next(shown), text)
+
+        return finish, [value for value, _ in blanks]
 
     def __repr__(self) -> str:
         return blank(self._text, None)
@@ -126,7 +147,8 @@ def remainder(left: Any, right: Any) -> Any:
     try:
         return composed(left.__mod__, right)
     except NotConstant:  # a field such as %d, which has no room for a blank
-        return Message(left)
+        current().blanks.append((right, left.__mod__))
+        return Message(f"\ufdd0{len(current().blanks) - 1}:{left}\ufdd1")
 
 
 class _Blank(str):
@@ -147,7 +169,8 @@ def quoted(value: Any) -> Any:
     with for_error():
         text = composed(str, value)
     if isinstance(text, Message):
-        return text._text if isinstance(value, Message) else _Blank(text._text)
+        shown = _MARKED.sub(r"\2", text._text)
+        return shown if isinstance(value, Message) else _Blank(shown)
     known = value._pinned() if isinstance(value, Sealed) else None
     return text if known is None else known
 

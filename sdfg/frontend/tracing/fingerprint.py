@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from sdfg.frontend.python.bytecode import global_names
 from sdfg.frontend.python.libraries import is_library
 from sdfg.frontend.tracing.inputs import Source, describe
 from sdfg.frontend.tracing.outsiders import MISSING
@@ -90,13 +91,8 @@ class Fingerprint:
         cells = (partial(getattr, cell, "cell_contents") for cell in function.__closure__ or ())
         used = (
             partial(function.__globals__.get, name, MISSING)
-            for name in sorted(_global_names(function.__code__))
+            for name in sorted(global_names(function.__code__))
         )
         own = lambda: (function.__code__, function.__defaults__, function.__kwdefaults__)  # noqa: E731
         getters: list[Callable[[], Any]] = [own, *cells, *used]
         return repr([self._read(get) for get in getters])
-
-
-def _global_names(code: CodeType) -> set[str]:
-    own = {x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
-    return own.union(*(_global_names(x) for x in code.co_consts if isinstance(x, CodeType)))

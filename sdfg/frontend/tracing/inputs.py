@@ -7,6 +7,7 @@ that every later call can check that it is still alike.
 
 from __future__ import annotations
 
+import copy
 import gc
 import math
 import operator
@@ -14,6 +15,7 @@ import weakref
 from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import partial, singledispatch
 from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -23,9 +25,13 @@ import numpy as np
 from sdfg import ir
 from sdfg.distributed.dask import is_dask
 from sdfg.errors import InvalidGraph, Unsupported
+from sdfg.frontend.python.callbacks import GrowingList, Opaque, held
 from sdfg.frontend.python.libraries import is_library, wrapped
 from sdfg.frontend.python.properties import Properties
 from sdfg.frontend.python.snapshots import Snapshot, has_changed
+from sdfg.frontend.python.sparse import Sparse, sparse_parts
+from sdfg.frontend.tracing.instances import Made, fields_of
+from sdfg.frontend.tracing.objects import Held, is_generator
 from sdfg.frontend.tracing.outsiders import (
     MISSING,
     Outsider,
@@ -37,8 +43,8 @@ from sdfg.frontend.tracing.outsiders import (
 )
 from sdfg.frontend.tracing.regions import Buffer
 from sdfg.frontend.tracing.sealed import ATOMS, INQUIRIES, Routine, Sealed, original
-from sdfg.frontend.tracing.trace import current
-from sdfg.frontend.tracing.values import FOREIGN, FUNCTIONS, Array, Scalar, is_number, traced, whole
+from sdfg.frontend.tracing.trace import Retrace, current
+from sdfg.frontend.tracing.values import FOREIGN, FUNCTIONS, Array, Scalar, as_array, is_number, traced, whole
 from sdfg.handle import SDFG
 from sdfg.runtime import Compiled
 from sdfg.runtime.arrays import host_array, is_on_device
@@ -81,7 +87,12 @@ def as_leaf(value: Any) -> Any:
         raise ValueError("the shape of a Dask array is unknown; call .compute_chunk_sizes() on it")
     if is_on_device(value) or is_dask(value):
         return value
-    return host_array(value, "an array") if hasattr(type(value), "__dlpack__") else None
+    if hasattr(type(value), "__dlpack__"):
+        return host_array(value, "an array")
+    has_interface = hasattr(type(value), "__array_interface__") or "__array_interface__" in getattr(
+        value, "__dict__", ()
+    )
+    return np.asarray(value) if has_interface and not isinstance(value, np.generic) else None
 
 
 def dtype_of(array: Any) -> DType:
@@ -174,6 +185,11 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
         return own, describe(value.__reduce__()[1], leaves, None)
     if own is BuiltinFunctionType:
         return value
+    if is_generator(value):
+        leaves.append(Held(value))
+        return own
+    if (parts := sparse_parts(value) or fields_of(value)) is not None:
+        return own, describe(parts, leaves, sizes)
     if (leaf := as_leaf(value)) is None:
         return Same(value)
     if isinstance(leaf, np.ndarray):
@@ -237,6 +253,34 @@ class Source(NamedTuple):
 
     get: Callable[[], Any]
     key: Any
+    place: tuple[Any, str] | None = None
+
+
+class Variable(NamedTuple):
+    """The key of a number or a list whose value is left to the run: any of this type will do."""
+
+    type: type
+
+    def leaf(self, value: Any) -> Any:
+        """The leaf for a value, or None if it does not fit."""
+        if type(value) is not self.type:
+            return None
+        return (
+            Held(value) if self.type is list else value if _is_variable(value) or self.type is bool else None
+        )
+
+
+@dataclass
+class Hints:
+    """What earlier traces of a function have learnt. Each is an object with the name of a value in it."""
+
+    assigned: list[tuple[Any, str]] = field(default_factory=list)
+    # Floats that have changed between calls, and lists that the function appends to.
+    variable: list[tuple[Any, str]] = field(default_factory=list)
+
+
+def _among(places: list[tuple[Any, str]], origin: Any, name: str) -> bool:
+    return any(origin is own and name == other for own, other in places)
 
 
 class Inputs:
@@ -245,8 +289,11 @@ class Inputs:
     With `merge`, an array that is given twice becomes one buffer.
     """
 
-    def __init__(self, enter: Callable[..., Any], merge: bool = False) -> None:
-        self.enter, self.merge = enter, merge
+    def __init__(self, enter: Callable[..., Any], merge: bool = False, hints: Hints | None = None) -> None:
+        self.enter, self.merge, self.hints = enter, merge, hints or Hints()
+        # The values of the attributes that the function assigns, by the names of their hidden variables.
+        self.attributes: dict[str, Any] = {}
+        self._lists: list[tuple[list[Any], int, tuple[Any, str]]] = []
         self.leaves: list[Any] = []
         # For each leaf, its argument of the graph, or the number of an earlier leaf that is the same array.
         self.arguments: list[Buffer | Symbol | int] = []
@@ -289,21 +336,54 @@ class Inputs:
         finally:
             self.handlers -= 1
 
+    def attribute_variable(self, origin: Any, name: str) -> str | None:
+        """The hidden variable for an attribute that is assigned."""
+        found = (at for at, (own, other) in enumerate(self.hints.assigned) if own is origin and other == name)
+        return next((f".{at}.{name}" for at in found), None)
+
+    def read_attributes(self) -> dict[str, Any]:
+        """Give the attributes that will be assigned their first values."""
+        for origin, name in self.hints.assigned:
+            value = self.read(origin, name, partial(getattr, origin, name, MISSING), True)
+            self.attributes[str(self.attribute_variable(origin, name))] = value
+        return dict(self.attributes)
+
+    def is_copy(self, container: Any) -> bool:
+        """Whether a container stands for one of the caller."""
+        return self._copies.holds(container)
+
     def check_copies(self) -> None:
         """Refuse a change that Python would have made to a container of the caller."""
         if changed := self._copies.changed():
+            for items, count, place in self._lists:
+                if len(items) > count and not current().strict:
+                    self.hints.variable.append(place)
+                    raise Retrace
             raise Unsupported(
                 f"changing a {changed.__name__} from outside the function cannot be compiled; "
                 "return the value, or write into an array"
             )
 
-    def read(self, origin: Any, name: str, get: Callable[[], Any]) -> Any:
+    def read(self, origin: Any, name: str, get: Callable[[], Any], varies: bool = False) -> Any:
         """The stand-in for what `get` gives: the variable or attribute `name` of `origin`."""
         key = Same(origin), name
         if key not in self._read:
             value = get()
-            self.sources.append(Source(get, describe(value, [], None)))
-            self._read[key] = self.stand_in(value, name.strip("_<>") or "value", False)
+            stem, is_hinted = name.strip("_<>") or "value", _among(self.hints.variable, origin, name)
+            if ((varies or is_hinted) and (_is_variable(value) or type(value) is bool)) or (
+                is_hinted and type(value) is list
+            ):
+                self.sources.append(Source(get, Variable(type(value))))
+                self._read[key] = (
+                    GrowingList(self._handle(value), [])
+                    if type(value) is list
+                    else self._number(value, stem, True)
+                )
+                return self._read[key]
+            self.sources.append(Source(get, describe(value, [], None), (origin, name)))
+            self._read[key] = self.stand_in(value, stem, False)
+            if type(value) is list:
+                self._lists.append((self._read[key], len(value), (origin, name)))
         return self._read[key]
 
     def stand_in(self, value: Any, name: str, is_argument: bool) -> Any:
@@ -323,6 +403,14 @@ class Inputs:
             made = self._container(value, name, is_argument)
             if not isinstance(made, tuple | frozenset):
                 self._copies.add(made)
+            return made
+        if is_generator(value):
+            return Opaque(self._handle(value), copy.deepcopy(value))
+        if parts := sparse_parts(value):
+            return Sparse(own.__name__, *self.stand_in(parts, name, is_argument))
+        if (fields := fields_of(value)) is not None:
+            made = Made(own, self, {key: self.stand_in(x, key, is_argument) for key, x in fields.items()})
+            made.is_argument = True
             return made
         if (leaf := as_leaf(value)) is None:
             return self._object(value)
@@ -362,7 +450,7 @@ class Inputs:
             run = Outsider(function, self) if is_container_method(function) else self._object(function)
             owner = value.__self__
             owner = self.stand_in(owner, "self", False) if _is_sequence(owner) else self._object(owner)
-            return Routine(partial(run, owner), MethodType, name)
+            return Routine(partial(run, owner), MethodType, name, method=(run, owner))
         if own is partial:
             function, args, keywords = self.stand_in((value.func, value.args, value.keywords), "bound", False)
             return partial(function, *args, **keywords)
@@ -376,13 +464,23 @@ class Inputs:
         if isinstance(value, type) and _is_plain_error(value):
             return value
         is_code = callable(value) or isinstance(value, ModuleType)
-        if is_code and not hasattr(own, "_traceable") and is_library(value):
+        if (
+            is_code
+            and not own.__module__.startswith("scipy")
+            and not hasattr(own, "_traceable")
+            and is_library(value)
+        ):
             if callable(value) and _hides_state(value):
                 raise Unsupported(
                     f"a {own.__name__} object may change unseen, and cannot be compiled; call a plain "
                     "function, or pass in the values that it gives"
                 )
             return wrapped(value)
+        if type(value).__module__.startswith("scipy"):
+            if Same(value) not in self._read:
+                with current().at(current().start):
+                    self._read[Same(value)] = held(lambda: value, own.__name__, value)
+            return self._read[Same(value)]
         if any(value is x for x in (np.mgrid, np.ogrid, np.r_, np.c_)):
             return wrapped(value)
         return self._read.setdefault(Same(value), Outsider(value, self))
@@ -404,10 +502,22 @@ class Inputs:
             raise Unsupported("a key whose hash is computed from an array cannot be compiled; use text")
         return key
 
-    def _number(self, value: Any, name: str) -> Scalar:
+    def _handle(self, value: Any) -> Array:
+        handle = self._number(np.int64(0), "handle", True)
+        self.leaves[-1] = Held(value)
+        del current().guards.hints[self.arguments[-1].container.name]  # type: ignore[union-attr]
+        with current().at(current().start):
+            return as_array(handle)
+
+    def _number(self, value: Any, name: str, as_data: bool = False) -> Scalar:
+        """The stand-in for a number, which is good from the start of the trace on."""
+        with current().at(current().start):
+            return self._scalar(value, name, as_data)
+
+    def _scalar(self, value: Any, name: str, as_data: bool) -> Scalar:
         trace, sample = current(), traced(value)
         assert isinstance(sample, Scalar)
-        if _is_symbol(value):
+        if _is_symbol(value) and not as_data:
             argument: Any = Symbol(trace.names.fresh(name))
             trace.guards.hints[argument.name] = value = int(value)
             formula = coerce(

@@ -11,6 +11,8 @@ import operator
 import sys
 from collections import namedtuple
 from collections.abc import Callable, Iterator
+from dataclasses import FrozenInstanceError
+from enum import Enum
 from functools import cached_property, lru_cache, partial
 from types import DynamicClassAttribute, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -22,7 +24,8 @@ from sdfg.frontend.python.libraries import is_constant, is_library, union
 from sdfg.frontend.python.properties import refuse_early
 from sdfg.frontend.python.text import Message, Raised, blank, quoted
 from sdfg.frontend.tracing.sealed import ARITHMETIC, INQUIRIES, Routine, Sealed, StandIn, as_user, original
-from sdfg.frontend.tracing.values import PLACEHOLDER, Traced, is_number, is_python
+from sdfg.frontend.tracing.trace import Retrace, current
+from sdfg.frontend.tracing.values import FUNCTIONS, PLACEHOLDER, Traced, is_number, is_python
 
 if TYPE_CHECKING:
     from sdfg.frontend.tracing.inputs import Inputs
@@ -148,18 +151,23 @@ class Instance(Sealed):
         return self._data(name, found)
 
     def _assign(self, name: str, value: Any) -> None:
-        """Allow the assignment with which `self.x += 1` ends, for an array."""
         found = defined(self._class, name)
         has_setter = is_users(defined(type(found), "__set__"))
         if isinstance(found, property) and is_users(found.fset) and not has_setter:
             self._run(self._defined(name).fset, self, value)
-        elif (
-            isinstance(found, property | _FIELD)
-            or is_users(defined(self._class, "__setattr__"))
-            or has_setter
-            or not (isinstance(value, Traced) and value.ndim and value is self._data(name, found))
-        ):
+        elif isinstance(found, property | _FIELD) or has_setter:
             super()._assign(name, value)
+        elif getattr(getattr(self._class, "__dataclass_params__", None), "frozen", False):
+            raise FrozenInstanceError(f"cannot assign to field {name!r}")
+        elif defined(self._class, "__setattr__") is not vars(object)["__setattr__"]:
+            super()._assign(name, value)
+        # `self.x += 1` ends with such an assignment, for an array.
+        elif not (isinstance(value, Traced) and value.ndim and value is self._data(name, found)):
+            self._store(name, value)
+
+    def _store(self, name: str, value: Any) -> None:
+        """Assign an attribute that the object itself holds."""
+        Sealed._assign(self, name, value)
 
     def _special(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         found = self._defined(name)
@@ -244,6 +252,9 @@ class Outsider(Instance, StandIn):
 
     def _data(self, name: str, found: Any) -> Any:
         value, properties = self._original, self._inputs.properties
+        if (variable := self._inputs.attribute_variable(value, name)) is not None:
+            frames = current().frames
+            return frames[-1][variable] if frames else self._inputs.attributes[variable]
         if isinstance(value, type):
             self._check_class_attribute(name)
         elif name == "__dict__" and isinstance(value, ModuleType):
@@ -264,7 +275,19 @@ class Outsider(Instance, StandIn):
             if get() is MISSING:
                 self._inputs.watch(value, f"<static {name}>", get)
                 return self._run(hook, name) if isinstance(value, ModuleType) else MISSING
-        return self._inputs.read(value, name, partial(getattr, value, name, MISSING))
+        is_field = not isinstance(value, type | ModuleType | Enum) and type(getattr(value, name, None)) in (
+            float,
+            np.float64,
+            np.float32,
+        )
+        return self._inputs.read(value, name, partial(getattr, value, name, MISSING), is_field)
+
+    def _store(self, name: str, value: Any) -> None:
+        if (variable := self._inputs.attribute_variable(self._original, name)) is None:
+            self._inputs.hints.assigned.append((self._original, name))
+            raise Retrace
+        frames = current().frames
+        (frames[-1] if frames else self._inputs.attributes)[variable] = value
 
     def _check_class_attribute(self, name: str) -> None:
         found = defined(self._original, name)
@@ -337,6 +360,8 @@ class Outsider(Instance, StandIn):
             self._inputs.watch(cls, name, partial(defined, cls, name)) for name in ("__new__", "__init__")
         )
         scope = getattr(getattr(make, "__func__", None), "__globals__", {})
+        if not issubclass(cls, tuple):
+            return FUNCTIONS[object.__new__](self, args, kwargs)
         if not (is_record(cls) and "_tuple_new" in scope and init is object.__init__):
             raise Unsupported(
                 f"an object of the class {cls.__name__} cannot be made in compiled code; make it outside, "

@@ -6,9 +6,9 @@ import copy
 import inspect
 import linecache
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from types import FunctionType
 from typing import Any
 
@@ -21,13 +21,15 @@ from sdfg.frontend.python.branches import DeadEnd
 from sdfg.frontend.python.control import enter
 from sdfg.frontend.python.growth import needless_checks
 from sdfg.frontend.python.libraries import is_library, is_ours
-from sdfg.frontend.python.merging import check_aliases
+from sdfg.frontend.python.merging import Conflict, check_aliases
 from sdfg.frontend.python.text import cleaned
 from sdfg.frontend.tracing.guards import reader
-from sdfg.frontend.tracing.inputs import Inputs, Same, describe, identical
-from sdfg.frontend.tracing.regions import Buffer, build, unread
-from sdfg.frontend.tracing.results import Result, Results, assemble
+from sdfg.frontend.tracing.inputs import Hints, Inputs, Same, Variable, describe, identical
+from sdfg.frontend.tracing.objects import Held, handle_of, holding
+from sdfg.frontend.tracing.regions import Buffer, build, related, unread
+from sdfg.frontend.tracing.results import Built, Result, Results, assemble
 from sdfg.frontend.tracing.trace import ACTIVE, Trace, UserGlobals, gathers
+from sdfg.frontend.tracing.unwrapping import real_result
 from sdfg.frontend.tracing.values import is_number
 from sdfg.ir.traverse import evaluated, rename
 from sdfg.runtime.arrays import is_on_device
@@ -72,8 +74,11 @@ class Program:
         kwargs: dict[str, Any],
         merge: bool = False,
         fixed: frozenset[str] | None = None,
+        hints: Hints | None = None,
+        strict: bool = False,
     ) -> None:
-        trace, inputs = Trace(fixed), Inputs(enter, merge)
+        trace, inputs = Trace(fixed), Inputs(enter, merge, hints or Hints())
+        trace.strict = strict
         token = ACTIVE.set(trace)
         try:
             results = self._record(trace, inputs, function, args, kwargs)
@@ -105,10 +110,11 @@ class Program:
             if isinstance(function, FunctionType) and is_ours(function)
             else inputs.stand_in(function, "function", False)
         )
+        first = inputs.read_attributes()
         try:
             value = callee(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
         except DeadEnd:
-            value = None
+            value, first = None, inputs.attributes
         except Exception as error:
             if isinstance(error, TypeError) and re.search(r"'(Outsider|Library|Counted)'", str(error)):
                 raise Unsupported(
@@ -118,9 +124,23 @@ class Program:
             if not _may_be_overtaken(error, trace):
                 raise
             trace.fail(FALSE, cleaned(error))
-            value = None
-        results = Results(trace, inputs)
-        self.template = results.of(value)
+            value, first = None, inputs.attributes
+        results, places, last = Results(trace, inputs), [], []
+        for place, (name, now) in zip(inputs.hints.assigned, inputs.attributes.items(), strict=True):
+            if isinstance(now, Conflict):
+                raise Unsupported(f"the attribute {place[1]} {now.why}")
+            if now is not first[name]:
+                places.append(place)
+                last.append(real_result(now))
+        if places and trace.calls_user:
+            raise Unsupported(
+                f"a callback would not see the attribute {places[0][1]} change; assign it outside"
+            )
+        self.template = (
+            Built(partial(_assigned, places), results.of((value, *last))) if places else results.of(value)
+        )
+        self._handled, self._calls_user = tuple(trace.handled), trace.calls_user
+        _check_kept(trace)
         check_aliases(trace.aliases)
         trace.check_gathers()
         self._extras = [results.buffers.index(x) for x in results.extras]
@@ -187,15 +207,29 @@ class Program:
         self._written = [at for at in arrays if self.names[at] in writes]
         self._pairs = [(a, b) for a in self._written for b in arrays if b not in self._written or b < a]
         self._passed = list(own) if self.aliases else None
+        calls = (x for x in ir.walk(self.graph.body) if isinstance(x, ir.Call))
+        self.has_callbacks = not all(x.node.is_portable for x in calls) or any(
+            type(x) is Held for x in inputs.leaves
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """The sources belong to this process. Whoever loads a program gives it new ones."""
         return vars(self) | {"sources": []}
 
     @cached_property
+    def without_reports(self) -> ir.Graph:
+        """The graph without the callbacks that only put values into the messages of exceptions."""
+
+        def change(node: ir.Node, _: ir.Scope) -> list[ir.Node]:
+            return [] if isinstance(node, ir.Call) and getattr(node.node, "reports", False) else [node]
+
+        graph = self.graph
+        return graph.edit(ir.rewrite(graph.body, graph.scope, change)) if self.has_callbacks else graph
+
+    @cached_property
     def standalone(self) -> ir.Graph:
         """The graph for other callers. It asserts all guards, and gives only what the function returns."""
-        graph = _guarded(self.graph, self._on_scalars) if self._on_scalars else self.graph
+        graph = _guarded(self.without_reports, self._on_scalars) if self._on_scalars else self.without_reports
         if not (extras := {self.results[at] for at in self._extras}):
             return graph
         local = (replace(x, result=False) for name, x in graph.arrays.items() if name in extras)
@@ -254,6 +288,25 @@ class Program:
 
     def run(self, compiled: Callable[..., Any], values: list[Any], leaves: list[Any]) -> Any:
         """Call the graph, and return what the function would."""
+        if not (self.has_callbacks or self._handled):
+            return self._run(compiled, values, leaves)
+        with holding():
+            try:
+                result = self._run(
+                    compiled, [handle_of(x.value) if type(x) is Held else x for x in values], leaves
+                )
+            except self._handled as error:
+                if not isinstance(error, Exception) or isinstance(error, Unsupported):
+                    raise
+                raise Unsupported(
+                    f"the run raised {type(error).__name__}: {error}. A `try` in compiled code cannot handle "
+                    "that; test for it with `if`, or catch it outside the function"
+                ) from error
+        if self._calls_user and not self._reads_alike([]):
+            raise Unsupported("a callback has changed a global or an attribute that the compiled code reads")
+        return result
+
+    def _run(self, compiled: Callable[..., Any], values: list[Any], leaves: list[Any]) -> Any:
         try:
             results = compiled(*values)
         except ValueError as error:
@@ -275,20 +328,55 @@ class Program:
 
         Its leaves are added to `leaves`.
         """
-        for get, key in self.sources:
+        for get, key, _ in self.sources:
             value = get()
-            if (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
+            if type(key) is Variable:
+                leaves.append(key.leaf(value))
+                if leaves[-1] is None:
+                    return False
+            elif (type(key) is not Same or key.value is not value) and describe(value, leaves, None) != key:
                 return False
         return True
+
+    def changed(self) -> Iterator[tuple[Any, Any, Any]]:
+        """The place, the key and the present value of each source that is no longer as it was traced."""
+        for get, key, place in self.sources:
+            if place and describe(value := get(), [], None) != key:
+                yield place, key, value
 
     @cached_property
     def is_direct(self) -> bool:
         """Whether a call is just a call of the graph on its leaves, while `sources` stay as they are."""
-        return self._is_plain and not (self.aliases or self._needs_values or self.failures or self.constants)
+        return self._is_plain and not (
+            self.aliases
+            or self._needs_values
+            or self.failures
+            or self.constants
+            or self.has_callbacks
+            or self._handled
+        )
 
     @cached_property
     def _is_plain(self) -> bool:
         return bool(self.template == Result(0)) or self.template is None
+
+
+def _assigned(places: list[tuple[Any, str]], result: Any, *values: Any) -> Any:
+    for (owner, name), value in zip(places, values, strict=True):
+        setattr(owner, name, value)
+    return result
+
+
+def _check_kept(trace: Trace) -> None:
+    """Refuse a write to an array of which a list in Python has only a copy."""
+    for buffer, since, region in trace.kept:
+        loops = {x for x in region.chain() if x.is_loop}
+        for own in related(buffer, trace.aliases):
+            for time, where, location in own.writes:
+                if time > since or not (loops - set(own.place.region.chain())).isdisjoint(where.chain()):
+                    raise Unsupported(
+                        f"{location}: this writes to an array that a list holds; append a .copy()"
+                    )
 
 
 def _shares(first: Any, second: Any) -> bool:

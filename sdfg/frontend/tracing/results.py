@@ -19,15 +19,20 @@ from sdfg.distributed.dask import is_dask
 from sdfg.errors import Unsupported
 from sdfg.frontend.numpy.broadcasting import assign
 from sdfg.frontend.numpy.views import copy_of, reshaped
+from sdfg.frontend.python.callbacks import Opaque, held
 from sdfg.frontend.python.merging import layout
 from sdfg.frontend.python.mixed import Kind
+from sdfg.frontend.python.text import Message
 from sdfg.frontend.tracing.guards import reader
 from sdfg.frontend.tracing.inputs import Inputs
+from sdfg.frontend.tracing.instances import BY_VALUE, Made, Recipe
+from sdfg.frontend.tracing.objects import object_of
 from sdfg.frontend.tracing.origins import Origins
 from sdfg.frontend.tracing.regions import Buffer, related
 from sdfg.frontend.tracing.sealed import StandIn, original
 from sdfg.frontend.tracing.trace import Trace
-from sdfg.frontend.tracing.values import Array, Scalar, is_number, whole
+from sdfg.frontend.tracing.unwrapping import real_result
+from sdfg.frontend.tracing.values import Array, Scalar, is_number, scalar_of, whole
 from sdfg.symbolic import (
     Index,
     Load,
@@ -126,6 +131,17 @@ class Chosen:
         return new if view is None else view
 
 
+@dataclass(frozen=True)
+class Built:
+    """What a function makes of the values of some templates."""
+
+    make: Callable[..., Any]
+    parts: tuple[Any, ...]
+
+    def of(self, results: Any, leaves: list[Any]) -> Any:
+        return self.make(*assemble(self.parts, results, leaves))
+
+
 def _has_views(array: Any) -> bool:
     return isinstance(array, np.ndarray) or type(array).__module__.partition(".")[0] in ("torch", "cupy")
 
@@ -166,7 +182,7 @@ def assemble(template: Any, results: Any, leaves: Any) -> Any:
             if template.form == "scalar"
             else value.item()
         )
-    if own is Part or own is Chosen:
+    if own is Part or own is Chosen or own is Built:
         return template.of(results, leaves)
     if own is Typed:
         value = assemble(template.value, results, leaves)
@@ -206,7 +222,7 @@ class Results:
         """The template of all that the function returns."""
         pending = [value]
         for item in pending:
-            _mapped(item, pending.append, None)
+            _mapped(item.attributes if isinstance(item, Made) else item, pending.append, None)
         counts = Counter(x.buffer for x in {id(x): x for x in pending if isinstance(x, Array)}.values())
         self._shared = {buffer for buffer, count in counts.items() if count > 1}
         return self.template(value)
@@ -214,6 +230,15 @@ class Results:
     def template(self, value: Any) -> Any:
         if isinstance(value, Scalar):
             return self._number(value)
+        if isinstance(value, Made):
+            if hasattr(value._class, "__dataclass_fields__"):
+                BY_VALUE.add(value._class)
+            parts = self.template(real_result(tuple(value.attributes.values())))
+            return Built(Recipe(value._class, tuple(value.attributes)), parts)
+        if isinstance(value, Message) or (isinstance(value, Array) and self._room(value) is None):
+            value = held(lambda x: x, "a result whose size depends on data", None, value)
+        if isinstance(value, Opaque):
+            return Built(object_of, (self._number(scalar_of(value.handle)),))
         if isinstance(value, Array):
             own = next((at for at, array in self.inputs.arrays.items() if array is value), None)
             return self._view(value, self._array(value)) if own is None else Given(own)
@@ -298,21 +323,23 @@ class Results:
         return self._add(self.trace.pending((), element))
 
     def _array(self, value: Array) -> Result:
-        closed = self.trace.guards.closed
         if self._is_closed(value.extents):
             own = value.is_whole and not value.buffer.is_argument
             return Result(self._add(value.buffer if own else copy_of(value).buffer))
-        size = index.multiply(*value.extents)
+        size, room = index.multiply(*value.extents), self._room(value)
+        assert room is not None
+        store = whole(self.trace.allocate((room,), value.type))
+        assign(reshaped(store.viewed((size,), ir.axes(1)), value.extents), value)
+        return Result(self._add(store.buffer), "array", tuple(map(self._index, value.extents)))
+
+    def _room(self, value: Array) -> Index | None:
+        """A bound on the size of an array that the arguments decide, if there is one."""
+        size, closed = index.multiply(*value.extents), self.trace.guards.closed
+        if self._is_closed(value.extents):
+            return size
         bounds = (
             [substitute(size, self.trace.limits)] if all(c > 0 for c in index.terms(size).values()) else []
         )
         if value.writable:  # and so no element is repeated
             bounds.append(index.multiply(*value.buffer.shape))
-        room = next((bound for bound in bounds if closed(bound) is not None), None)
-        if room is None:
-            raise Unsupported(
-                "the shape of a result depends on array data; return a larger array and the length used"
-            )
-        store = whole(self.trace.allocate((room,), value.type))
-        assign(reshaped(store.viewed((size,), ir.axes(1)), value.extents), value)
-        return Result(self._add(store.buffer), "array", tuple(map(self._index, value.extents)))
+        return next((bound for bound in bounds if closed(bound) is not None), None)

@@ -120,12 +120,20 @@ def original(value: Any) -> Any:
 class Routine(Sealed):
     """A method or an inner function, of the class `kind`. It can be called, and asked for its name.
 
-    `scope` leads to the variables and defaults that it can see.
+    `scope` leads to the variables and defaults that it can see. For a callback, `definition` gives an inner
+    function with its variables, and `method` is a function with its owner.
     """
 
     def __init__(
-        self, run: Callable[..., Any], kind: type, name: str | None = None, scope: Any = None
+        self,
+        run: Callable[..., Any],
+        kind: type,
+        name: str | None = None,
+        scope: Any = None,
+        definition: Any = None,
+        method: Any = None,
     ) -> None:
+        self.definition, self.method = definition, method
         self._run, self._kind, self._name, self.scope = run, kind, name, scope or run
 
     def _classes(self) -> tuple[type, ...]:

@@ -8,7 +8,7 @@ made. Whether operators are fused is for the optimiser to decide.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -61,6 +61,10 @@ def current() -> Trace:
     if trace is None:
         raise Unsupported("a traced value is used after its function was compiled; return it instead")
     return trace
+
+
+class Retrace(BaseException):
+    """Tracing has learnt something that it must know from the start."""
 
 
 class Intricate(BaseException):
@@ -116,6 +120,13 @@ class Trace:
         # Arrays that were computed while tracing, and the variables of the functions that are running.
         self.constants: list[tuple[Buffer, Any]] = []
         self.frames: list[dict[str, Any]] = []
+        # Whether callbacks are refused, and whether one runs code of the user.
+        self.strict = self.calls_user = False
+        # The arrays that lists in Python hold, and since when; the exceptions that a `try` is ready for.
+        self.kept: list[tuple[Buffer, int, Region]] = []
+        self.handled: list[type[BaseException]] = []
+        # The values of the run that blanks in text stand for, each with the function that shows it.
+        self.blanks: list[tuple[Any, Callable[[Any], str]]] = []
         self._gathers: list[Buffer] = []
         self._symbols: dict[Expr, tuple[Symbol, Place]] = {}
 

@@ -10,8 +10,10 @@ from types import FunctionType
 from typing import Any
 
 from sdfg.errors import Unsupported
+from sdfg.frontend.python.callbacks import Opaque
 from sdfg.frontend.python.inquiries import classes
-from sdfg.frontend.python.text import Raised, cleaned
+from sdfg.frontend.python.text import Message, Raised, cleaned
+from sdfg.frontend.tracing.instances import Made
 from sdfg.frontend.tracing.outsiders import Record
 from sdfg.frontend.tracing.sealed import Sealed, StandIn, original
 from sdfg.frontend.tracing.trace import UserGlobals
@@ -37,7 +39,7 @@ def real_result(value: Any) -> Any:
         for key, item in value.items():
             made[_real_key(key)] = real_result(item)
         return made
-    if isinstance(value, Sealed | dict) and not isinstance(value, Traced | StandIn):
+    if isinstance(value, Sealed | dict) and not isinstance(value, Traced | StandIn | Made | Opaque | Message):
         raise Unsupported(
             f"this {classes(value)[0].__name__} cannot be returned; return arrays, numbers, and tuples, "
             "lists or dicts of them"

@@ -48,10 +48,14 @@ PLACEHOLDER = "run-time"
 FOREIGN: WeakKeyDictionary[Trace, set[type]] = WeakKeyDictionary()
 # The attributes that a stand-in has in common with an array, besides the methods in the table.
 _SHOWN = {"shape", "dtype", "ndim", "size", "itemsize", "nbytes"}
+_OTHER_METHODS = {"tolist", "choose", "compress", "put"}
 _ARRAY_METHODS = {f"__{x}__" for x in (*ARITHMETIC, *ORDERINGS, "eq", "ne", "neg", "getitem", "setitem")}
 
 
-# What to do, while tracing, in place of a function of NumPy or Python. Methods are listed by name.
+# These depend on an array's memory, or write files.
+_IN_PLACE_METHODS = ("view", "resize", "setflags", "setfield", "getfield", "byteswap", "tofile", "dump")
+# What to do, while tracing, in place of a function of NumPy or Python. Methods are listed by name, and None
+# stands for all other functions.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
@@ -85,9 +89,11 @@ def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call of a function of NumPy or Python."""
     function = FUNCTIONS.get(original)
     if function is None:
-        raise Unsupported(
-            f"{title(original)} cannot be compiled; call it outside the function, or write it as a loop"
-        )
+        if (
+            isinstance(original, str) and not callable(getattr(np.ndarray, original, None))
+        ) or original in _IN_PLACE_METHODS:
+            raise Unsupported(f"{title(original)} cannot be compiled; use it outside the function")
+        return FUNCTIONS[None](original, args, kwargs)
     try:
         if current().tags and (mixed := _mixed_in([*args, *kwargs.values()])):
             return mixed.call(original, function, args, kwargs)
@@ -96,6 +102,12 @@ def call(original: Any, /, *args: Any, **kwargs: Any) -> Any:
         try:
             inspect.signature(function).bind(*args, **kwargs)
         except TypeError as mismatch:
+            if (
+                getattr(original, "__module__", "").startswith("numpy")
+                and not current().strict
+                and "out" not in kwargs
+            ):
+                return FUNCTIONS[None](original, args, kwargs)
             raise Unsupported(
                 f"{title(original)} cannot be compiled with these arguments ({mismatch}); leave that one out"
             ) from None
@@ -132,7 +144,12 @@ class Operators:
     __mod__, __rmod__ = _forward(operator.mod), _forward(operator.mod, True)
     __divmod__, __rdivmod__ = _forward(divmod), _forward(divmod, True)
     __pow__, __rpow__ = _forward(operator.pow), _forward(operator.pow, True)
-    __matmul__, __rmatmul__ = _forward(np.matmul), _forward(np.matmul, True)
+    __rmatmul__ = _forward(np.matmul, True)
+
+    def __matmul__(self, other: Any) -> Any:
+        declines = getattr(type(other), "__array_ufunc__", 0) is None
+        return NotImplemented if declines else self._call(np.matmul, self, other)
+
     __and__, __rand__ = _forward(operator.and_), _forward(operator.and_, True)
     __or__, __ror__ = _forward(operator.or_), _forward(operator.or_, True)
     __xor__, __rxor__ = _forward(operator.xor), _forward(operator.xor, True)
@@ -146,7 +163,7 @@ class Operators:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not (name in FUNCTIONS or hasattr(np.ndarray, name)):
             raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
-        if name in ("T", "mT", "real", "imag") or name not in FUNCTIONS:
+        if name in ("T", "mT", "real", "imag", "flat") or not callable(getattr(np.ndarray, name, len)):
             return self._call(name, self)
         return lambda *args, **kwargs: self._call(name, self, *args, **kwargs)
 
@@ -163,7 +180,12 @@ class Traced(Operators, Sealed):
             raise AttributeError(f"{own[0].__name__!r} object has no attribute {name!r}")
         if name in _SHOWN and callable(getattr(own[0], name, None)):  # as `size` is for PyTorch
             return Sealed._attribute(self, name)
-        if name in _SHOWN or name in FUNCTIONS or (name in _ARRAY_METHODS and isinstance(self, Array)):
+        if (
+            name in _SHOWN
+            or name in FUNCTIONS
+            or name in _OTHER_METHODS
+            or (name in _ARRAY_METHODS and isinstance(self, Array))
+        ):
             is_bool = self.type == BOOL and is_python(self)  # whose parts are integers
             value = getattr(call(int, self) if is_bool else self, name)
             return Routine(value, BuiltinMethodType, name) if callable(value) else value
@@ -273,7 +295,13 @@ class Traced(Operators, Sealed):
     def _text(self, show: Callable[[Any], str]) -> str:
         if (known := self._pinned()) is not None:
             return show(known)
-        return blank(f"<{PLACEHOLDER} {self.type}{' array' * isinstance(self, Array)}>", sys._getframe(2))
+        text = f"<{PLACEHOLDER} {self.type}{' array' * isinstance(self, Array)}>"
+        return blank(
+            text,
+            sys._getframe(2),
+            self.copy() if isinstance(self, Array) and ACTIVE.get(None) is not None else self,
+            show,
+        )
 
     def __repr__(self) -> str:
         return self._text(repr)

@@ -45,7 +45,9 @@ class CpuExecutable(Executable):
             super().__init__(signature, checked, options)
             self._library(Variant())
         self._open_ended = bool(self.checked.body.effects.assigns) or any(
-            isinstance(node, ir.While) or (isinstance(node, ir.Loop) and loads(node.count))
+            isinstance(node, ir.While)
+            or (isinstance(node, ir.Call) and node.node.runs_in_python)
+            or (isinstance(node, ir.Loop) and loads(node.count))
             for node in ir.walk(self.checked.body)
         )
         try:

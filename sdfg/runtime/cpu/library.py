@@ -16,7 +16,7 @@ from sdfg.ir.printer import subgraphs
 from sdfg.lowering import lower
 from sdfg.lowering.interrupts import interruptible
 from sdfg.lowering.timing import timed
-from sdfg.runtime.cpu import blas, dispatch, process, toolchain
+from sdfg.runtime.cpu import blas, dispatch, process, python, toolchain
 from sdfg.target import Target
 
 
@@ -33,12 +33,15 @@ class SharedLibrary:
         needs_blas = self._program.routines and not blas.serial_library.cache_info().currsize
         with toolchain.alongside(blas.serial_library) if needs_blas else nullcontext():
             self._library = toolchain.build_kernel(self._program.source, has_loops, target)
+        self._server = python.Server(self._program.calls)
         process.link(self._library, self._program.routines)
         self.address = ctypes.cast(self._library.sdfg_run, ctypes.c_void_p).value or 0
 
     def symbol_values(self, symbols: Mapping[str, int]) -> list[int]:
         """The program's table of symbols."""
-        return [symbols.get(name, 0) for name in self._symbols]
+        return [symbols.get(name, 0) for name in self._symbols] + [self._server.address] * bool(
+            self._program.calls
+        )
 
     def run(self, arrays: Mapping[str, NDArray], symbols: Mapping[str, int]) -> dict[int, float]:
         """Run it, without the GIL. Returns the seconds by node id if it was built to profile."""
@@ -55,6 +58,6 @@ class SharedLibrary:
     def fail(self, status: int) -> NoReturn:
         """Raise the exception that a status stands for."""
         if status < 0:
-            raise KeyboardInterrupt
+            raise python.error_of(status)
         kind, message = self._program.failures[status - 1]
         raise kind(message)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from sdfg import ir
@@ -12,27 +11,24 @@ from sdfg.errors import SlowPathWarning
 from sdfg.interpreter.core import Environment
 from sdfg.runtime.cuda.arrays import DeviceArray
 from sdfg.runtime.cuda.driver import Device
-from sdfg.runtime.cuda.launch import STREAM, Launch
 from sdfg.symbolic import Index, Symbol, dtypes, evaluate
-from sdfg.symbolic.rewrite import evaluator
 from sdfg.transformations.gpu.offload import offload
 
 _LARGE_COPY = 2**20
+# The key of the stream in an environment, where an array on the device is its address.
+STREAM = "$stream"
 
 
 def _symbols(stem: str, rank: int) -> tuple[Symbol, ...]:
     return tuple(Symbol(f"{stem}{axis}") for axis in range(rank))
 
 
-@cache
-def _copier(device: Device, rank: int, dtype: Any) -> Launch:
+def copy_graph(rank: int, dtype: Any) -> ir.Graph:
+    """The offloaded graph that copies x to y, whatever their strides."""
     source, target = (ir.Array(name, _symbols("n", rank), dtype, _symbols(name, rank)) for name in ("x", "y"))
     b = ir.Emitter(ir.Scope({"x": source, "y": target}))
     b.copy(target, source)
-    graph = offload(ir.Graph.of("copy", (source, target), b.result()))
-    (kernel,) = graph.body.body
-    assert isinstance(kernel, ir.Map)
-    return Launch(kernel, graph.scope, device, evaluator)
+    return offload(ir.Graph.of("copy", (source, target), b.result()))
 
 
 def placed(array: ir.Array, offset: Index, shape: Any, strides: Any, env: Environment) -> DeviceArray:
@@ -44,10 +40,10 @@ def placed(array: ir.Array, offset: Index, shape: Any, strides: Any, env: Enviro
 
 
 class Workspace:
-    """Memory that lasts to the end of a `with`, in the order of a stream."""
+    """Memory that lasts to the end of a `with`, in the order of a stream. `copier` runs a `copy_graph`."""
 
-    def __init__(self, device: Device, stream: int) -> None:
-        self.device, self.stream = device, stream
+    def __init__(self, device: Device, stream: int, copier: Callable[[int, str, Environment], None]) -> None:
+        self.device, self.stream, self._copier = device, stream, copier
         self._addresses: list[int] = []
 
     def __enter__(self) -> Workspace:
@@ -73,7 +69,7 @@ class Workspace:
         env: Environment = {"x": source.pointer, "y": target.pointer, STREAM: self.stream}
         env.update(_numbered("n", source.shape, 1), **dict(_numbered("x", source.strides, size)))
         env.update(_numbered("y", target.strides, size))
-        _copier(self.device, max(source.ndim, 1), source.dtype)(env)
+        self._copier(max(source.ndim, 1), source.dtype, env)
 
     def packed(
         self, source: DeviceArray, what: str, why: str, multiple: int = 1, whole: bool = False

@@ -9,7 +9,6 @@ from contextlib import suppress
 from ctypes import byref, c_int, c_int64, c_void_p
 from functools import cache
 from itertools import product
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +19,7 @@ from sdfg.interpreter.core import Environment
 from sdfg.library_nodes.matmul.cuda.cublas import CublasGemm
 from sdfg.runtime.cuda import driver
 from sdfg.runtime.cuda.arrays import DeviceArray
-from sdfg.runtime.cuda.copies import Workspace, placed
-from sdfg.runtime.cuda.launch import STREAM
+from sdfg.runtime.cuda.copies import STREAM, Workspace, placed
 from sdfg.symbolic import Expr, dtypes, free_symbols
 from sdfg.symbolic.rewrite import Evaluator
 
@@ -182,10 +180,15 @@ class GemmCall:
     """Runs a CublasGemm in an environment."""
 
     def __init__(
-        self, call: ir.Call, scope: ir.Scope, device: driver.Device, value: Callable[[Any], Evaluator]
+        self,
+        call: ir.Call,
+        scope: ir.Scope,
+        device: driver.Device,
+        value: Callable[[Any], Evaluator],
+        workspace: Callable[[int], Workspace],
     ) -> None:
         assert isinstance(call.node, CublasGemm)
-        self.device, self.tf32 = device, call.node.tf32
+        self.device, self.tf32, self._workspace = device, call.node.tf32, workspace
         self._layouts: list[Any] = [(*(scope.layout(m) or ()), m.shape) for m in call.memlets]
         self._arrays = [layout[0] for layout in self._layouts]
         self._accumulator = call.node.accumulator(self._arrays[0].dtype, self._arrays[1].dtype)
@@ -200,14 +203,6 @@ class GemmCall:
         return [
             np.asarray(dtypes.convert(factor(env), self._accumulator)).tobytes() for factor in self._factors
         ]
-
-    def fixed(self, known: Environment) -> Callable[[Environment], None]:
-        """A quicker form of this call, for environments that have the `known` values."""
-        run, factors = self._prepared.get(tuple(known.get(name) for name in self._symbols)), self._fixed
-        if run is None or factors is None:
-            return self
-        bases = itemgetter(*(array.name for array in self._arrays))
-        return lambda env: run(bases(env), factors, env[STREAM])
 
     def __call__(self, env: Environment) -> None:
         key, stream = tuple([env[name] for name in self._symbols]), env[STREAM]
@@ -225,7 +220,7 @@ class GemmCall:
             self._prepared = {key: run} | (self._prepared if len(self._prepared) < _MAX_PLANS else {})
             run(bases, factors, stream)
             return
-        with Workspace(self.device, stream) as space:
+        with self._workspace(stream) as space:
             pairs = zip(given, self._arrays, strict=True)
             used = [x if is_expressible(x) else space.packed(x, array.name, _WHY) for x, array in pairs]
             self._prepare(used, [0, 0, 0])([0, 0, 0], factors, stream)

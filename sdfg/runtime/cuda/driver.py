@@ -1,7 +1,6 @@
 """The CUDA driver: devices, their memory, and errors that say what to do.
 
-It is reached through `cuda-bindings`. Only what each launch calls goes through ctypes, which is quicker
-there.
+It is reached through `cuda-bindings`. Only what each call needs goes through ctypes, which is quicker.
 """
 
 from __future__ import annotations
@@ -42,6 +41,7 @@ def from_extra(module: str) -> Any:
         ) from None
 
 
+@cache
 def nvidia_library(name: str) -> ctypes.CDLL:
     """A library of the CUDA toolkit, from the extra `cuda` or from the system."""
     finder = from_extra("cuda.pathfinder")
@@ -129,9 +129,9 @@ class Device:
         pushed, pool = self.enter(), cu.CUmemPoolProps()
         pool.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
         pool.location.type, pool.location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, ordinal
-        self._pool = call(cu.cuMemPoolCreate, pool)
+        self.pool = int(call(cu.cuMemPoolCreate, pool))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        call(cu.cuMemPoolSetAttribute, self._pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
+        call(cu.cuMemPoolSetAttribute, self.pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
         self.leave(pushed)
 
     @property
@@ -164,7 +164,7 @@ class Device:
         """The address of new memory."""
         status, address = _OUT_OF_MEMORY, 0
         if size < 2**46:
-            status, address = self._cu.cuMemAllocFromPoolAsync(size // 16 * 16 + 16, self._pool, stream)
+            status, address = self._cu.cuMemAllocFromPoolAsync(size // 16 * 16 + 16, self.pool, stream)
         if int(status) == _OUT_OF_MEMORY:
             _, free, total = self._cu.cuMemGetInfo()
             raise MemoryError(

@@ -19,9 +19,8 @@ from sdfg.runtime import pytorch
 from sdfg.runtime.arrays import device_of, is_immutable
 from sdfg.runtime.cuda import arrays, driver
 from sdfg.runtime.cuda.arrays import LIBRARIES, DeviceArray, Library
-from sdfg.runtime.cuda.copies import Workspace
-from sdfg.runtime.cuda.host import SECONDS, Host
-from sdfg.runtime.cuda.launch import STREAM
+from sdfg.runtime.cuda.copies import STREAM, Workspace
+from sdfg.runtime.cuda.host import Host, workspace
 from sdfg.runtime.cuda.plans import Plan, Repeater, outline
 from sdfg.runtime.executable import Choice, Executable, Options
 from sdfg.runtime.signature import Signature
@@ -163,7 +162,7 @@ class CudaExecutable(Executable):
             pytorch.note_write(call.given.get(name))
         pushed = call.device.enter()
         try:
-            with Workspace(call.device, call.stream) as space:
+            with workspace(call.device, call.stream) as space:
                 return self._run(call, space, key, [*self.signature.names[: len(args)], *kwargs])
         finally:
             call.device.leave(pushed)
@@ -195,11 +194,10 @@ class CudaExecutable(Executable):
             self._hosts[variant, device] = Host(
                 lower(self.builds[variant].graph, device.target(self.options.target)),
                 device,
-                self.options.profile,
+                self.seconds if self.options.profile else None,
             )
         host = self._hosts[variant, device]
         self.seconds.clear()
-        env[SECONDS] = self.seconds
         with np.errstate(all="ignore"):
             host.run(env)
         for name in outputs:
@@ -214,7 +212,7 @@ class CudaExecutable(Executable):
             # A plan knows addresses only, so each array must be on the device and used there.
             arrays_given = {name for name, value in call.given.items() if type(value) in LIBRARIES}
             if arrays_given == call.on_device.keys() == used.keys() - results.keys():
-                self._remember(key, call, own, order, host.fixed(constants), constants)
+                self._remember(key, call, own, order, host.run, constants)
         return tuple(results.values()) if len(results) > 1 else next(iter(results.values()), None)
 
     def _provide(

@@ -1,136 +1,177 @@
-"""Runs the host code of an offloaded graph: the interpreter's control flow around launches."""
+"""Runs the compiled host side of an offloaded graph, and serves its requests."""
 
 from __future__ import annotations
 
-import copy
+import ctypes
+import struct
 import time
-from collections.abc import Mapping
-from functools import partial
+import warnings
+from collections.abc import Callable
+from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from sdfg import ir
-from sdfg.analysis import gpu
-from sdfg.analysis.memory import NDArray
-from sdfg.errors import Unsupported
-from sdfg.interpreter.core import Environment, Interpreter, Locator, Runner
-from sdfg.ir import Scope, describe
-from sdfg.library_nodes.matmul.cuda.cublas import CublasGemm
-from sdfg.runtime.cuda.copies import Workspace
-from sdfg.runtime.cuda.cublas import GemmCall
-from sdfg.runtime.cuda.driver import Device
-from sdfg.runtime.cuda.launch import STREAM, Launch
-from sdfg.runtime.cuda.tensors import TensorLaunch
-from sdfg.symbolic import Index, dtypes, evaluate, free_symbols, loads, numpy_dtype
-from sdfg.symbolic.rewrite import Evaluator
+from sdfg.codegen.cuda.host import Request, host_program
+from sdfg.errors import SlowPathWarning, Unsupported
+from sdfg.interpreter.core import Environment
+from sdfg.runtime.cpu import toolchain
+from sdfg.runtime.cuda import driver, kernels
+from sdfg.runtime.cuda.arrays import DeviceArray
+from sdfg.runtime.cuda.copies import STREAM, Workspace, copy_graph
+from sdfg.runtime.cuda.libraries import library_call
+from sdfg.symbolic import numpy_dtype
 
-# The key in an environment of the seconds by node id, when a run is profiled.
-SECONDS = "$seconds"
+# It is called with the GIL, so that the exception of a request comes through, and runs without.
+_ENTRY = """
+void *PyEval_SaveThread(void), PyEval_RestoreThread(void *), Py_DecRef(void *);
+void *PyObject_CallFunction(void *, const char *, ...);
+typedef struct { sdfg_host host; void *server, *thread; } sdfg_session;
+
+static int sdfg_serve(sdfg_host *host, int request, int64_t *words) {
+    sdfg_session *session = (sdfg_session *)host;
+    PyEval_RestoreThread(session->thread);
+    void *result = PyObject_CallFunction(session->server, "iKK", request, words, host->stream);
+    Py_DecRef(result);
+    session->thread = PyEval_SaveThread();
+    return result ? 0 : -1;
+}
+
+int sdfg_run(void **words, void *server) {
+    sdfg_session session = {{words[0], words[1], words[2], sdfg_serve}, server, PyEval_SaveThread()};
+    const int status = sdfg_body(&session.host, (int64_t *)words + 3);
+    PyEval_RestoreThread(session.thread);
+    return session.host.error ? -session.host.error : status;
+}
+"""
+_DRIVER = (
+    *("cuLaunchKernel", "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemsetD8Async"),
+    *("cuMemcpyDtoHAsync_v2", "cuStreamSynchronize", "cuTensorMapEncodeTiled"),
+)
+_Words = ctypes.POINTER(ctypes.c_int64)
+# Takes the words of a request, and the stream.
+_Server = Callable[[Any, int], None]
 
 
-class Host(Interpreter):
-    """Makes the closures of a graph whose accesses are all safe."""
+class Host:
+    """A lowered graph whose accesses are all safe. Given `seconds`, it adds each kernel's time there."""
 
-    def __init__(self, graph: ir.Graph, device: Device, profile: bool) -> None:
-        self.graph, self.device, self.profile = graph, device, profile
-        self._launchers: dict[int, Launch | TensorLaunch | GemmCall] = {}
-        self._known: Environment = {}
-        self.run = self.statement(graph.body, graph.scope)
+    def __init__(
+        self, graph: ir.Graph, device: driver.Device, seconds: dict[int, float] | None = None
+    ) -> None:
+        self.device, self._seconds, self._began = device, seconds, 0.0
+        self._program = program = host_program(graph, seconds is not None)
+        self._library = toolchain.build_extension(program.source + _ENTRY)
+        entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.py_object)
+        self._entry = entry(("sdfg_run", self._library))
+        functions = (ctypes.cast(getattr(driver.library(), name), ctypes.c_void_p) for name in _DRIVER)
+        self._driver = (ctypes.c_void_p * (len(_DRIVER) + 1))(*functions, device.pool)
+        self._kernels = np.zeros((len(program.requests) + 1, 2, 2), np.int64)
+        names = (STREAM, *program.pointers, *program.symbols)
+        pack = struct.Struct(f"{2 + len(names)}q{'16s' * len(program.values)}").pack
+        self._pack = partial(pack, ctypes.addressof(self._driver), self._kernels.ctypes.data)
+        self._fetch: Any = itemgetter(*names) if len(names) > 1 else lambda env: (env[STREAM],)
+        self._servers: dict[int, _Server] = {-1: lambda words, stream: None}
+        self._modules = kernels.Modules(device)
 
-    def fixed(self, symbols: Mapping[str, Any]) -> Runner:
-        """A quicker form of `run` for these values of the graph's symbols, once it has run with them."""
-        special = copy.copy(self)
-        special._known = {
-            name: symbols[name] for name in set(self.graph.symbols) - self.graph.body.effects.assigns
-        }
-        return special.statement(self.graph.body, self.graph.scope)
+    def run(self, env: Environment) -> None:
+        """Run it for the stream, the addresses, the symbols and the scalars in an environment."""
+        words = self._fetch(env)
+        if self._program.values:
+            words += tuple([env[name].tobytes() for name in self._program.values])
+        if status := self._entry(self._pack(*words), self._serve):
+            driver.check(max(-status, 0), "a kernel or its launch")
+            kind, message = self._program.failures[status - 1]
+            raise kind(message)
 
-    def _is_known(self, expr: Any) -> bool:
-        return not loads(expr) and free_symbols(expr) <= self._known.keys()
+    def _serve(self, number: int, address: int, stream: int) -> None:
+        if number not in self._servers:
+            request = self._program.requests[number]
+            own = {
+                "load": self._load, "memory": self._memory, "pack": self._aligned, "serial": self._serial,
+                "time": self._time,
+            }.get(request.kind)  # fmt: skip
+            self._servers[number] = partial(own, number) if own else self._caller(request)
+        self._servers[number](ctypes.cast(address, _Words), stream)
 
-    def value(self, expr: Any, scope: Scope) -> Evaluator:
-        if self._known and self._is_known(expr):
-            with np.errstate(all="ignore"):
-                constant = evaluate(expr, self._known)
-            return lambda env: constant
-        return super().value(expr, scope)
+    def _load(self, number: int, words: Any, stream: int) -> None:
+        request = self._program.requests[number]
+        assert request.kernel
+        function, limit = self._modules.load(request.kernel, bool(words[0]), request.node.id)
+        self._kernels[number, words[0], 1] = limit
+        self._kernels[number, words[0], 0] = function
 
-    def locate(self, name: str, indices: tuple[Index, ...], scope: Scope, write: bool) -> Locator:
-        array, address = scope.address(name, indices)
-        if array.storage == "gpu_shared" or write:
-            raise Unsupported(f"{name} cannot be {'written' if write else 'read'} outside a kernel")
-        if array.storage != "gpu_global":
-            return lambda env: (env[array.name], ())
-        offset, dtype = self.value(address, scope), numpy_dtype(array.dtype)
+    def _memory(self, number: int, words: Any, stream: int) -> None:
+        words[0] = self.device.allocate(words[0] % 2**63, stream, self._program.requests[number].text)
 
-        def fetch(env: Environment) -> tuple[NDArray, tuple[int, ...]]:
-            element = np.empty((), dtype)
-            self.device.download(element, env[array.name] + dtype.itemsize * offset(env), env[STREAM])
-            return element, ()
+    def _serial(self, number: int, words: Any, stream: int) -> None:
+        kernel = self._program.requests[number].node
+        loops = (x for x in ir.walk(kernel) if isinstance(x, ir.Loop | ir.While) and x is not kernel)
+        message = f"{ir.describe(next(loops, kernel))} is sequential, so one thread of the GPU runs all of it"
+        warnings.warn(message, SlowPathWarning, stacklevel=2)
 
-        return fetch
+    def _time(self, number: int, words: Any, stream: int) -> None:
+        assert self._seconds is not None
+        self.device.wait(stream)
+        id, now = self._program.requests[number].node.id, time.perf_counter()
+        if words[0]:
+            self._seconds[id] = self._seconds.get(id, 0.0) + now - self._began
+        self._began = now
 
-    def statement(self, node: ir.Node, scope: Scope) -> Runner:
-        if isinstance(node, ir.IfElse) and self._is_known(node.condition):
-            holds = self.value(node.condition, scope)({})
-            return self.statement(node.then if holds else node.otherwise, scope)
-        if not (gpu.is_kernel(node) or isinstance(node, ir.Call)):
-            return super().statement(node, scope)
-        if node.id in self._launchers and not self.profile:
-            return self._launchers[node.id].fixed(self._known)
-
-        def runner() -> Runner:
-            # Of several kernels for different sizes, most never run.
-            return self._launchers.get(node.id) or self._launchers.setdefault(
-                node.id, self._launcher(node, scope)
+    def _aligned(self, number: int, words: Any, stream: int) -> None:
+        source = self._program.requests[number].source
+        assert source
+        array, rank, space = source.array, len(source.strides), workspace(self.device, stream)
+        shape, steps = (tuple(words[at : at + rank][::-1]) for at in (1, 1 + rank))
+        if max(shape) >= 2**31 - 2**10:
+            raise Unsupported(
+                f"{array.name} has the shape {shape}, too long for a bulk copy; use 'gpu_tiled'"
             )
+        if all(shape):
+            why = "tensor cores need contiguous rows or columns that start at multiples of 16 bytes"
+            given = DeviceArray(words[0], shape, tuple(2 * step for step in steps), array.dtype)
+            copy = space.packed(given, array.name, why, multiple=8, whole=True)
+        else:
+            copy = space.empty((1,) * rank, array.dtype, array.name)
+            self.device.clear(copy.pointer, copy.nbytes, stream)
+        # The program frees the copy.
+        for at, word in enumerate((copy.pointer, *copy.shape[::-1], *(x // 2 for x in copy.strides[::-1]))):
+            words[at] = word
 
-        if not self.profile:
-            return lambda env: runner()(env)
-
-        def timed(env: Environment) -> None:
-            run = runner()
-            self.device.wait(env[STREAM])
-            began = time.perf_counter()
-            run(env)
-            self.device.wait(env[STREAM])
-            env[SECONDS][node.id] = env[SECONDS].get(node.id, 0.0) + time.perf_counter() - began
-
-        return timed
-
-    def _launcher(self, node: ir.Node, scope: Scope) -> Launch | TensorLaunch | GemmCall:
-        general = copy.copy(self)
-        general._known = {}
-        value = partial(general.value, scope=scope)
-        if isinstance(node, ir.Map):
-            launch = Launch(node, scope, self.device, value)
-            return TensorLaunch(launch) if launch.kernel.tensors else launch
-        if isinstance(node, ir.Call) and isinstance(node.node, CublasGemm):
-            return GemmCall(node, scope, self.device, value)
-        raise Unsupported(f"{describe(node)} must be expanded before it can run on a GPU")
-
-    def series(self, node: ir.Block | ir.Sequence, scope: Scope) -> Runner:
-        inner = scope.inside(node)
-        steps = [self.statement(child, inner) for child in node.children]
-        arrays = [
-            (item, self.value(item.allocation[1] * dtypes.itemsize(item.dtype), scope))
-            for item in (node.containers if isinstance(node, ir.Sequence) else ())
-            if isinstance(item, ir.Array) and item.storage == "gpu_global"
+    def _caller(self, request: Request) -> _Server:
+        assert isinstance(request.node, ir.Call)
+        run, names = (
+            library_call(request.node, request.scope, self.device, partial(workspace, self.device)),
+            request.names,
+        )
+        scalars = [
+            x for x in map(request.scope.get, names) if isinstance(x, ir.Array) and x.storage != "gpu_global"
         ]
 
-        def in_order(env: Environment) -> Any:
-            for step in steps:
-                if jump := step(env):
-                    return jump
-            return None
+        def serve(words: Any, stream: int) -> None:
+            env: Environment = dict(zip(names, words[: len(names)], strict=True))
+            env[STREAM] = stream
+            for array in scalars:
+                dtype = numpy_dtype(array.dtype)
+                env[array.name] = np.frombuffer(
+                    ctypes.string_at(env[array.name], dtype.itemsize), dtype
+                ).reshape(())
+            run(env)
 
-        def with_transients(env: Environment) -> Any:
-            with Workspace(self.device, env[STREAM]) as space:
-                for array, size in arrays:
-                    env[array.name] = space.allocate(size(env), f"the transient {array.name}")
-                    if array.zeroed:
-                        self.device.clear(env[array.name], size(env), space.stream)
-                return in_order(env)
+        return serve
 
-        return with_transients if arrays else steps[0] if len(steps) == 1 else in_order
+
+def workspace(device: driver.Device, stream: int) -> Workspace:
+    """Temporary memory on a stream."""
+    return Workspace(device, stream, partial(_copy, device))
+
+
+def _copy(device: driver.Device, rank: int, dtype: str, env: Environment) -> None:
+    _copier(device, rank, dtype).run(env)
+
+
+@cache
+def _copier(device: driver.Device, rank: int, dtype: str) -> Host:
+    return Host(copy_graph(rank, dtype), device)

@@ -9,8 +9,8 @@ import numpy as np
 
 from sdfg.interpreter.core import Environment, Runner
 from sdfg.runtime.cuda.arrays import LIBRARIES, Library
+from sdfg.runtime.cuda.copies import STREAM
 from sdfg.runtime.cuda.driver import Device
-from sdfg.runtime.cuda.launch import STREAM
 from sdfg.runtime.pytorch import note_write
 
 # Takes the arguments of a call, and gives its result, or NotImplemented if it has done nothing.

@@ -1,0 +1,1 @@
+"""Benchmarks that need a GPU, the extra `cuda`, and PyTorch."""

@@ -1,0 +1,167 @@
+"""Nodes that compiled code leaves to Python: a run stops, `evaluate` gets the operands in place, and it goes
+on.
+"""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import numpy as np
+
+from sdfg import costs
+from sdfg.errors import InvalidGraph, Refused, Unsupported
+from sdfg.ir import Call, Container, Emitter, Scope
+from sdfg.ir.instruction import Instruction, Site
+from sdfg.ir.library import register
+from sdfg.symbolic import Index, index
+from sdfg.target import Target
+
+# The modules whose functions a file may name. They only compute.
+MODULES = ("numpy.linalg", "scipy.linalg", "scipy.special", "scipy.fft")
+Option = bool | int | float | str | None
+
+
+@dataclass(frozen=True)
+class PythonCall(Instruction):
+    """The base of such nodes. On a GPU the operands are copied to the host and back."""
+
+    may_fail: ClassVar[bool] = True
+    runs_in_python: ClassVar[bool] = True
+
+    def fills(self, *_: object, **operands: Container) -> tuple[str, ...]:
+        return self.outputs
+
+    def work(self, *_: object, **operands: Container) -> Index:
+        return index.add(costs.PYTHON_CALL, *(x.size for x in operands.values()))
+
+    def is_leaf(self, target: Target, scope: Scope, call: Call) -> bool:
+        return all(map(scope.layout, call.memlets))
+
+    def code(self, c: Site) -> Iterator[str]:
+        yield c.in_python()
+
+
+@PythonCall.expansion("copies")
+def _copies(node: PythonCall, b: Emitter, /, **operands: Container) -> None:
+    """The call on copies of the operands whose elements are not evenly spaced."""
+    used = {
+        name: x if b.scope.layout(x.whole) else b.local(f"{name}_copy", x.shape, x.dtype, "register", False)
+        for name, x in operands.items()
+    }
+    if used == operands and any(x.schedule.startswith("gpu") for x in b.scope.loops):
+        raise Refused("inside-kernel", why="it runs in Python, which a kernel cannot call")
+    for name in (x for x in (*node.inputs, *node.updates) if used[x] is not operands[x]):
+        b.copy(used[name], operands[name])
+    b.library(node, **used)
+    for name in (x for x in node.outputs if used[x] is not operands[x]):
+        b.copy(operands[name], used[name])
+
+
+def store_result(target: Any, value: Any, what: str) -> None:
+    """Copy a result of Python into an output, whose shape and dtype it must have."""
+    value = np.asarray(value)
+    # Eigenvalues and roots are real or complex by their values.
+    widens = target.dtype.kind == "c" and value.dtype == target.real.dtype
+    if value.shape != target.shape or not (value.dtype == target.dtype or widens):
+        raise Unsupported(
+            f"{what} gave {value.dtype}{list(value.shape)} where the graph has {target.dtype}"
+            f"{list(target.shape)}: its result depends on the data; call it outside the function"
+        )
+    target[...] = value
+
+
+@dataclass(frozen=True)
+class _Numbered(PythonCall):
+    @property
+    def counts(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(f"X{at}" for at in range(self.counts[0]))
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(f"Y{at}" for at in range(self.counts[1]))
+
+
+@register
+@dataclass(frozen=True)
+class Routine(_Numbered):
+    """`Y0, Y1, ... = function(X0, X1, ..., **options)`, for a function such as "numpy.linalg.eigh".
+
+    It may be any that `numpy.linalg`, `scipy.linalg`, `scipy.special` or `scipy.fft` exports.
+    """
+
+    function: str
+    operands: int = 1
+    results: int = 1
+    options: tuple[tuple[str, Option], ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (0 < self.operands <= 8 and 0 < self.results <= 8) or not self.accepts(
+            self.function, dict(self.options)
+        ):
+            raise InvalidGraph(f"{self.function!r} with these options is no routine of {', '.join(MODULES)}")
+
+    @staticmethod
+    def accepts(function: str, options: dict[str, Any]) -> bool:
+        """Whether a function computes its results from its operands, and changes nothing."""
+        module, _, name = function.rpartition(".")
+        is_listed = module in MODULES and name in importlib.import_module(module).__all__
+        has_effects = name.startswith(("test", "set", "register", "skip")) or name.endswith(
+            ("err", "errstate")
+        )
+        is_plain = all(
+            isinstance(x, Option) and not key.startswith(("overwrite", "out")) for key, x in options.items()
+        )
+        return is_listed and is_plain and not has_effects
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return self.operands, self.results
+
+    def evaluate(self, *_: object, **arrays: Any) -> None:
+        module, name = self.function.rsplit(".", 1)
+        function, given = getattr(importlib.import_module(module), name), [arrays[x] for x in self.inputs]
+        if isinstance(function, np.ufunc):
+            function(*given, out=tuple(arrays[x] for x in self.outputs))
+            return
+        found = function(*given, **dict(self.options))
+        for output, value in zip(self.outputs, found if isinstance(found, tuple) else (found,), strict=True):
+            store_result(arrays[output], value, self.function)
+
+
+@dataclass(frozen=True)
+class Callback(_Numbered):
+    """Calls `function(inputs, outputs)` with two lists of arrays, in program order. It cannot be saved.
+
+    The first `updated` outputs are read too. One that only `reports` an error may be moved or left out.
+    """
+
+    name: str
+    function: Callable[[list[Any], list[Any]], None] = field(repr=False)
+    operands: int = 0
+    results: int = 0
+    updated: int = 0
+    reports: bool = False
+
+    is_portable: ClassVar[bool] = False
+
+    @property
+    def has_state(self) -> bool:  # type: ignore[override]
+        return not self.reports
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        return self.operands, self.results
+
+    @property
+    def updates(self) -> tuple[str, ...]:
+        return self.outputs[: self.updated]
+
+    def evaluate(self, *_: object, **arrays: Any) -> None:
+        self.function([arrays[x] for x in self.inputs], [arrays[x] for x in self.outputs])

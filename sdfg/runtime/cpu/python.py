@@ -1,0 +1,62 @@
+"""Serves the calls that a program on the CPU leaves to Python."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from sdfg import ir
+from sdfg.symbolic import numpy_dtype
+
+_SERVER = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int64))
+# The statuses below that of an interrupt each stand for an exception.
+_statuses = itertools.cycle(range(-2, -(2**20), -1)[:4096])
+_errors: dict[int, BaseException] = {}
+
+
+def error_of(status: int) -> BaseException:
+    """The exception for a negative status."""
+    return _errors.pop(status, None) or KeyboardInterrupt()
+
+
+def _array(dtype: np.dtype[Any], address: int, shape: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    if not all(shape):
+        return np.empty(shape, dtype)
+    strides = tuple([step * dtype.itemsize for step in steps])
+    layout = {"data": (address, False), "shape": shape, "strides": strides, "typestr": f"V{dtype.itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__=layout | {"version": 3})).view(dtype)
+
+
+class Server:
+    """`address` is a C function of the number of a call, and of the words that `in_python` prints."""
+
+    def __init__(self, calls: tuple[tuple[ir.Call, ir.Scope], ...]) -> None:
+        lengths = [
+            sum(1 + 2 * len(x.shape) for x in call.memlets) + len(call.node.free_symbols) for call, _ in calls
+        ]
+
+        @lru_cache(maxsize=256)
+        def bound(number: int, *words: int) -> tuple[ir.LibraryNode, dict[str, Any]]:
+            (call, scope), arrays = calls[number], {}
+            for name, memlet in call.connected.items():
+                middle, end = 1 + len(memlet.shape), 1 + 2 * len(memlet.shape)
+                dtype = numpy_dtype(scope[memlet.container].dtype)
+                arrays[name], words = _array(dtype, words[0], words[1:middle], words[middle:end]), words[end:]
+            return call.node.substitute(dict(zip(sorted(call.node.free_symbols), words, strict=True))), arrays
+
+        def serve(number: int, words: Any) -> int:
+            try:
+                node, arrays = bound(number, *words[: lengths[number]])
+                node.evaluate(**arrays)
+            except BaseException as error:
+                _errors[status := next(_statuses)] = error
+                return status
+            return 0
+
+        self._function = _SERVER(serve)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0

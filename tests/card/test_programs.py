@@ -1,0 +1,48 @@
+"""Whole programs on a real card."""
+
+import _thread
+import threading
+
+import numpy as np
+import pytest
+
+import sdfg
+from benchmarks.gpu import texts
+from sdfg.runtime.cuda import available
+from tests.support.gpu_programs import PROGRAMS, arguments, assert_right, heads
+
+pytestmark = pytest.mark.skipif(not available(), reason="there is no GPU")
+
+
+@pytest.mark.parametrize(("name", "case"), [(k, at) for k, x in PROGRAMS.items() for at in range(len(x) - 2)])
+def test_programs_agree_with_numpy_and_repeat_their_bits(name, case):
+    function, dtype, *shapes = PROGRAMS[name]
+    compiled, given = sdfg.jit(function, target="cuda"), arguments(dtype, shapes[case])
+    assert_right(first := compiled(*given), function, given)
+    for _ in range(3):
+        np.testing.assert_array_equal(compiled(*given), first)
+
+
+def test_a_masked_value_that_is_nan_spoils_its_column_as_in_numpy():
+    q, k, v = arguments("float16", heads(600, 600, 64, 64))
+    v[0, -1, 3] = np.nan
+    found = np.isnan(sdfg.jit(texts.causal_attention, target="cuda")(q, k, v))
+    assert found[0, :, 3].all()
+    assert found.sum() == 600
+
+
+def test_a_singular_matrix_is_reported():
+    with pytest.raises(np.linalg.LinAlgError):
+        sdfg.jit(lambda a: np.linalg.inv(a), target="cuda")(np.ones((50, 50)))
+
+
+def test_an_interrupt_ends_a_loop_on_the_host():
+    def endless(x, limit):
+        while x[0] < limit:
+            x += 1
+
+    compiled = sdfg.jit(endless, target="cuda")
+    compiled(np.zeros(10**5), 3.0)
+    threading.Timer(0.3, _thread.interrupt_main).start()
+    with pytest.raises(KeyboardInterrupt):
+        compiled(np.zeros(10**5), np.inf)

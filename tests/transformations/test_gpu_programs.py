@@ -1,0 +1,64 @@
+"""What the optimiser makes of programs for a GPU, run by the interpreter, which also looks for races."""
+
+import pytest
+
+import sdfg
+from sdfg.codegen.cuda.host import host_program
+from sdfg.ir import Tasklet
+from sdfg.library_nodes.instructions.rows import RowMma
+from sdfg.runtime.cpu import toolchain
+from sdfg.symbolic import Symbol
+from sdfg.transformations import Specialize, Tile
+from tests.support.gpu_programs import PROGRAMS, arguments, assert_right
+
+
+def optimized(name, fixed=False):
+    function, dtype, shapes, *_ = PROGRAMS[name]
+    given = arguments(dtype, shapes)
+    graph = sdfg.jit(function, target="cuda").to_sdfg(*given)
+    pairs = zip(graph.graph.arrays.values(), given, strict=False)
+    rows = {x.shape[-1].name: y.shape[-1] for x, y in pairs if isinstance(x.shape[-1], Symbol)}
+    return (
+        (graph.apply(*map(Specialize, rows, rows.values())) if fixed else graph).optimize("cuda"),
+        function,
+        given,
+    )
+
+
+@pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - {"sweeps", "shrinking", "selection"}))
+def test_kernels_keep_the_meaning(name):
+    is_chain = "attention" in name or "division" in name
+    graph, function, given = optimized(name, fixed=is_chain or name in ("nearest", "layer norm"))
+    assert bool(graph.nodes(RowMma)) == is_chain
+    assert_right(graph.lower("cuda").interpret(*given), function, given)
+
+
+def test_a_selection_keeps_its_meaning():
+    graph, function, given = optimized("selection")
+    assert "carry_sum" in str(graph)
+    chosen, count = graph.interpret(*given)
+    assert_right(chosen[: int(count)], function, given)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer norm"])
+def test_the_passes_over_a_row_are_one_kernel(name):
+    assert optimized(name, fixed=True)[0].source("cuda").count("__global__") == 1
+
+
+def test_no_float_is_added_atomically():
+    graph = optimized("column sums")[0]
+    assert any(task.reduce for task in graph.nodes(Tasklet))
+    assert "atomic" not in graph.source("cuda")
+
+
+def test_a_step_cannot_take_a_row_from_its_warp():
+    graph = optimized("attention", fixed=True)[0]
+    loop = next(x for x in graph.nodes(sdfg.Map) if x.index.startswith("j") and x.schedule == "gpu_block")
+    with pytest.raises(sdfg.Refused, match="rows of registers"):
+        graph.apply(Tile(loop.id, 8))
+
+
+@pytest.mark.parametrize("name", ["shrinking", "ragged product"])
+def test_the_host_side_compiles(name):
+    program = host_program(optimized(name)[0].lower(sdfg.Target("cuda", arch="sm_90")).graph, profile=True)
+    assert toolchain.build_extension(program.source + "void *entry = sdfg_body;").entry
