@@ -3,6 +3,7 @@
 from sdfg.ir import Comprehension, Formula, Indexing, LibraryNode, Requirement
 from sdfg.ir.instruction import Instruction
 from sdfg.ir.library import register
+from sdfg.library_nodes import derivatives as _derivatives  # noqa: F401 (it registers the rules)
 from sdfg.library_nodes import instructions as _instructions  # noqa: F401 (a file may name them)
 from sdfg.library_nodes.contract import Contract
 from sdfg.library_nodes.convolution import Convolution

@@ -47,9 +47,11 @@ def expand(
     return graph.edit(ir.rewrite(graph.body, graph.scope, change))
 
 
-def expanded_once(call: Call, scope: Scope, names: Names, target: Target) -> ir.Sequence:
-    """What the default expansion of a call emits. The names that it takes are added to `names`."""
-    return _Expander(names, target).once(call, scope, None)[1]
+def expanded_once(
+    call: Call, scope: Scope, names: Names, target: Target, implementation: str | None = None
+) -> ir.Sequence:
+    """What one expansion of a call emits. The names that it takes are added to `names`."""
+    return _Expander(names, target).once(call, scope, implementation)[1]
 
 
 def operand_container(b: Emitter, name: str, memlet: ir.Memlet) -> Container:
@@ -133,9 +135,9 @@ def _aliased(call: Call, scope: Scope) -> list[str]:
     memlets = call.connected
 
     def safe(read: ir.Memlet, written: ir.Memlet) -> bool:
-        return (call.node.pointwise and read == written and _one_to_one(read.container, scope)) or are_apart(
-            read, written, scope
-        )
+        return (
+            call.node.pointwise and read == written and is_one_to_one(read.container, scope)
+        ) or are_apart(read, written, scope)
 
     return [
         name
@@ -144,7 +146,7 @@ def _aliased(call: Call, scope: Scope) -> list[str]:
     ]
 
 
-def _one_to_one(name: str, scope: Scope) -> bool:
+def is_one_to_one(name: str, scope: Scope) -> bool:
     """Whether each axis of a container has a subscript of its own at every step to its array."""
     while isinstance(view := scope[name], ir.View):
         own = ir.axes(len(view.shape))

@@ -36,15 +36,61 @@ from sdfg.symbolic import cast, eq, maximum, minimum, ne, op, symbols, where
 from sdfg.target import Target
 
 __all__ = [
-    "SDFG", "Assert", "Assign", "Barrier", "Block", "Break", "Builder", "CompileError", "Continue", "Error",
-    "For", "FormatError", "IfElse", "IntegerOverflow", "InvalidGraph", "Loop", "Map", "OutOfRange", "Refused",
-    "Return", "Sequence", "SlowPathWarning", "Target", "Tasklet", "Unsupported", "While", "cast", "einsum",
-    "eq", "from_dace", "from_json", "jit", "load", "matmul", "matrix_transpose", "maximum", "minimum", "ne",
-    "op", "symbols", "tensor", "tensordot", "vecdot", "where",
+    "SDFG",
+    "Assert",
+    "Assign",
+    "Barrier",
+    "Block",
+    "Break",
+    "Builder",
+    "CompileError",
+    "Continue",
+    "Error",
+    "For",
+    "FormatError",
+    "IfElse",
+    "IntegerOverflow",
+    "InvalidGraph",
+    "Loop",
+    "Map",
+    "OutOfRange",
+    "Refused",
+    "Return",
+    "Sequence",
+    "SlowPathWarning",
+    "Target",
+    "Tasklet",
+    "Unsupported",
+    "While",
+    "cast",
+    "einsum",
+    "eq",
+    "from_dace",
+    "from_json",
+    "grad",
+    "jit",
+    "jvp",
+    "load",
+    "matmul",
+    "matrix_transpose",
+    "maximum",
+    "minimum",
+    "ne",
+    "op",
+    "symbols",
+    "tensor",
+    "tensordot",
+    "to_jax",
+    "value_and_grad",
+    "vecdot",
+    "vjp",
+    "where",
 ]  # fmt: skip
 
 if _TYPE_CHECKING:
     from sdfg.frontend.array_api import einsum, matmul, matrix_transpose, tensordot, vecdot
+    from sdfg.frontend.frameworks import to_jax
+    from sdfg.frontend.gradients import grad, jvp, value_and_grad, vjp
     from sdfg.frontend.jit import jit
     from sdfg.frontend.lazy import tensor
 else:
@@ -55,7 +101,10 @@ else:
             return _import_module("sdfg.serialization")
         if name not in __all__:
             raise AttributeError(f"module 'sdfg' has no attribute {name!r}")
-        module = {"jit": "jit", "tensor": "lazy"}.get(name, "array_api")
+        modules = {"jit": "jit", "tensor": "lazy", "to_jax": "frameworks"}
+        module = (modules | dict.fromkeys(("grad", "jvp", "value_and_grad", "vjp"), "gradients")).get(
+            name, "array_api"
+        )
         return globals().setdefault(name, getattr(_import_module(f"sdfg.frontend.{module}"), name))
 
     def __dir__() -> list[str]:

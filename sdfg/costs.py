@@ -88,3 +88,6 @@ PERSISTENT_BLOCK = 16384
 WORTH_FIXING, FIXED_EXTENTS = 2**22, (256, 16384)
 # The multiplications that repay a call of cuBLAS of their own.
 WORTH_CUBLAS = 2**29
+
+# Gradients. By default, the tape of a loop may take one of this many parts of the machine's memory.
+TAPE_SHARE = 4

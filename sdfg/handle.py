@@ -124,6 +124,21 @@ class SDFG:
         """The graph after the default pipeline, whose steps show in the history."""
         return SDFG(optimize(self.version, as_target(target)))
 
+    def grad(self, of: Sequence[str], wrt: Sequence[str], *, memory: int | None = None) -> SDFG:
+        """The graph that takes these inputs and `Y_grad` for each Y in `of`, and writes `X_grad` for `wrt`.
+
+        It changes no input. `memory` bounds the tape of each loop, in bytes.
+        """
+        from sdfg.autodiff import gradient
+
+        return SDFG(gradient(self.graph, of, wrt, memory))
+
+    def jvp(self, of: Sequence[str], wrt: Sequence[str]) -> SDFG:
+        """The graph that takes these inputs and `X_tangent` for `wrt`, and writes `Y_tangent` for `of`."""
+        from sdfg.autodiff import tangent
+
+        return SDFG(tangent(self.graph, of, wrt))
+
     def tune(
         self,
         arguments: Mapping[str, Any] | Sequence[Any],

@@ -11,6 +11,7 @@ import numpy as np
 from sdfg.distributed.dask import is_dask
 from sdfg.frontend.jit import Jitted
 from sdfg.frontend.numpy import products, views
+from sdfg.frontend.python.libraries import UNCONVERTED
 from sdfg.frontend.tracing.inputs import as_leaf
 from sdfg.frontend.tracing.values import FUNCTIONS, Operators
 
@@ -21,7 +22,7 @@ def _symbolic(*operands: Any) -> Operators | None:
 
 
 def _array(value: Any) -> Any:
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or getattr(value, "requires_grad", False):
         return value
     leaf = None if isinstance(value, np.matrix) else as_leaf(value)
     return np.asarray(value) if leaf is None else leaf
@@ -35,6 +36,7 @@ def _compiled(product: Any, before: tuple[Any, ...] = (), **options: Any) -> Jit
         return product(*before, *x, **out, **options)
 
     function.__name__ = product.__name__
+    UNCONVERTED.add(function)  # so that its derivative can be traced
     return Jitted(function)
 
 
@@ -93,6 +95,8 @@ def _permuted_matmul(x1: Any, x2: Any, *, dtype: Any, axes: tuple[int, ...]) -> 
 def matmul(x1: Any, x2: Any, out: Any = None, dtype: Any = None, order: str = "K") -> Any:
     """The matrix product, as `numpy.matmul`."""
     plain = out is None and dtype is None and order == "K"
+    if plain and (getattr(x1, "requires_grad", False) or getattr(x2, "requires_grad", False)):
+        return _MATMUL(x1, x2)
     if (
         plain
         and getattr(x1, "ndim", 0) == 2 == getattr(x2, "ndim", 0)

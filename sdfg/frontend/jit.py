@@ -29,6 +29,7 @@ from sdfg.frontend.tracing.trace import Intricate, Retrace
 from sdfg.handle import SDFG
 from sdfg.runtime import Compiled, memo, progress
 from sdfg.runtime.arrays import is_on_device
+from sdfg.runtime.pytorch import RequiresGradient
 from sdfg.target import Target, as_target
 
 # The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
@@ -110,9 +111,12 @@ class Jitted:
             self._shortcut = None
         leaves: list[Any] = []
         sizes: list[int] = []
-        kinds = [describe(value, leaves, sizes) for value in args]
-        if kwargs:
-            kinds.append(describe(kwargs, leaves, sizes))
+        try:
+            kinds = [describe(value, leaves, sizes) for value in (args, (*args, kwargs))[bool(kwargs)]]
+        except RequiresGradient:
+            from sdfg.frontend.frameworks import with_autograd  # It is built on this class.
+
+            return with_autograd(self, args, kwargs)
         key = (len(args), *kinds, *sizes)
         if recent := self._recent.get(key):
             program, compiled = recent

@@ -87,6 +87,7 @@ class Expansion(NamedTuple):
 
 
 NODES: dict[str, type[LibraryNode]] = {}
+_RULES: dict[type, Expander] = {}
 _EXPANSIONS: dict[type, dict[tuple[str, str | None], Expansion]] = {}
 
 
@@ -244,6 +245,20 @@ class LibraryNode(Node):
             return function
 
         return add
+
+    @classmethod
+    def derivative(cls, function: E) -> E:
+        """A decorator that registers `function(node, builder, adjoints, **operands)` as this class's rule.
+
+        `adjoints` has a container for each output, and for those inputs to whose adjoints it must add. The
+        operands have their values from after the call. If it raises Refused, the expansion is differentiated.
+        """
+        _RULES[cls] = function
+        return function
+
+    def rule(self) -> Expander | None:
+        """What `derivative` has registered. A subclass may mean something else, and so inherits none."""
+        return _RULES.get(type(self))
 
     @classmethod
     def expansions(cls, target: Target | str = "cpu") -> dict[str, Expansion]:

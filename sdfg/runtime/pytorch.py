@@ -15,6 +15,10 @@ import numpy as np
 from sdfg.symbolic import dtypes, numpy_dtype
 
 
+class RequiresGradient(TypeError):
+    """A tensor is part of a graph of autograd. A jitted function handles that."""
+
+
 def is_tensor(value: Any) -> bool:
     """Whether a value is a PyTorch tensor."""
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -39,7 +43,7 @@ def flaw(tensor: Any) -> str | None:
 def check(tensor: Any, what: str) -> None:
     """Raise TypeError unless a tensor is just the elements in its memory, and has that memory."""
     if reason := flaw(tensor):
-        raise TypeError(f"{what} {reason}")
+        raise (RequiresGradient if tensor.requires_grad else TypeError)(f"{what} {reason}")
     if not tensor.numel():
         return
     last = tensor.storage_offset()

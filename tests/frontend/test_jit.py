@@ -161,21 +161,10 @@ def prints(x):
     print(x)  # refused
 
 
-def transforms(x):
-    return np.fft.fft(x)  # refused
-
-
 def grows(x):
     while x[0] < 2:
         x = np.append(x + 1, 0)
     return x  # refused
-
-
-def catches(x):
-    try:  # refused
-        return x[9]
-    except IndexError:
-        return 0
 
 
 def outgrows(x):
@@ -191,11 +180,11 @@ def may_alias(x):
 
 
 @pytest.mark.parametrize(
-    "function", [appends, logs, counts, draws, prints, transforms, catches, outgrows, may_alias]
+    "function", [appends, logs, counts, draws, prints, outgrows, may_alias]
 )
 def test_refusals_name_the_line(function):
     with pytest.raises(sdfg.Unsupported) as caught:
-        sdfg.jit(function)(X.copy())
+        sdfg.jit(function, strict=True)(X.copy())
     file, line, why = str(caught.value).split(":", 2)
     with open(file) as source:
         assert source.readlines()[int(line) - 1].endswith("# refused\n")

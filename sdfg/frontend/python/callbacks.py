@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from sdfg import costs
+from sdfg import costs, ir
 from sdfg.errors import SlowPathWarning, Unsupported
 from sdfg.frontend.numpy.views import library
 from sdfg.frontend.python.arguments import Arguments
@@ -199,8 +199,11 @@ def in_python(function: Callable[..., Any], name: str, /, *args: Any, **kwargs: 
         and 0 < len(paths) == len(sample if isinstance(sample, tuple) else [0])
         and python.Routine.accepts(name, given.kwargs)
     ):
+        pinned = [
+            x.viewed(given.shape_for(y.shape), ir.axes(x.ndim)) for x, y in zip(args, operands, strict=True)
+        ]
         node = python.Routine(name, len(args), len(paths), options)
-        library(node, **dict(zip(node.connectors, (*args, *targets), strict=True)))
+        library(node, **dict(zip(node.connectors, (*pinned, *targets), strict=True)))
         warn_if_hot(name, given.operands)
     else:
         emit(name, run, given.operands, targets, first)

@@ -15,6 +15,7 @@ import math
 import operator
 import sys
 import typing
+import weakref
 from collections.abc import Iterator
 from functools import cache, partial, reduce
 from types import BuiltinMethodType, FunctionType, MethodDescriptorType, ModuleType
@@ -47,7 +48,7 @@ from sdfg.frontend.tracing.values import (
 )
 from sdfg.symbolic import as_dtype
 
-__all__ = ["Library", "StandIn", "is_library", "is_ours", "original", "union", "wrapped"]
+__all__ = ["UNCONVERTED", "Library", "StandIn", "is_library", "is_ours", "original", "union", "wrapped"]
 
 
 def _functions(module: ModuleType, names: str | None = None) -> set[Any]:
@@ -73,6 +74,8 @@ _GENERIC = {
     math.prod,
     typing.cast,
 }
+# Our own functions that hand their arguments on to the user's, as they are.
+UNCONVERTED: weakref.WeakSet[Any] = weakref.WeakSet()
 _TEXTUAL = _functions(builtins, "ascii format repr")
 # These, and NumPy's functions, give the same for the same constants.
 _CONSTANT = {
@@ -263,6 +266,8 @@ class Library(StandIn):
             return INQUIRIES[thing](*args, **kwargs)
         if thing in _TEXTUAL:
             return composed(thing, *args, **kwargs)
+        if type(thing) is FunctionType and thing in UNCONVERTED:
+            return FUNCTIONS.get(thing, thing)(*args, **kwargs)
         if thing not in _GENERIC:
             args, kwargs = _plain(args), {key: _plain(x) for key, x in kwargs.items()}
         if (

@@ -88,6 +88,11 @@ class Message(Sealed):
     def has_values(self) -> bool:
         return bool(_MARKED.search(self._text))
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether each blank stands for a value, so that a run can make the text that Python would."""
+        return self.has_values and "<run-time" not in _MARKED.sub("", self._text)
+
     def finisher(self) -> tuple[Callable[[list[Any]], str], list[Any]]:
         """The values that the blanks stand for, and the function that makes the text of those."""
         text, blanks = self._text, [current().blanks[int(x[1])] for x in _MARKED.finditer(self._text)]
@@ -103,7 +108,11 @@ class Message(Sealed):
         return blank(self._text, None)
 
     def __format__(self, spec: str) -> str:
-        return repr(self)
+        return (
+            blank(_MARKED.sub(r"\2", self._text), None, self, lambda text: format(text, spec))
+            if spec
+            else repr(self)
+        )
 
     def __add__(self, other: Any) -> Any:
         return joined(self, other) if isinstance(other, str | Message) else NotImplemented

@@ -46,7 +46,7 @@ from sdfg.frontend.tracing.sealed import ATOMS, INQUIRIES, Routine, Sealed, orig
 from sdfg.frontend.tracing.trace import Retrace, current
 from sdfg.frontend.tracing.values import FOREIGN, FUNCTIONS, Array, Scalar, as_array, is_number, traced, whole
 from sdfg.handle import SDFG
-from sdfg.runtime import Compiled
+from sdfg.runtime import Compiled, pytorch
 from sdfg.runtime.arrays import host_array, is_on_device
 from sdfg.runtime.cuda.arrays import LIBRARIES
 from sdfg.symbolic import DType, Symbol, as_dtype, coerce
@@ -199,6 +199,8 @@ def describe(value: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
 
 def _describe_foreign(array: Any, leaves: list[Any], sizes: list[int] | None) -> Any:
     """The key of an array on a GPU or of Dask."""
+    if getattr(array, "requires_grad", False):
+        pytorch.check(array, "an array")
     leaves.append(array)
     shape = array.shape
     if sizes is not None:

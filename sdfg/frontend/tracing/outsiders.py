@@ -159,7 +159,7 @@ class Instance(Sealed):
             super()._assign(name, value)
         elif getattr(getattr(self._class, "__dataclass_params__", None), "frozen", False):
             raise FrozenInstanceError(f"cannot assign to field {name!r}")
-        elif defined(self._class, "__setattr__") is not vars(object)["__setattr__"]:
+        elif isinstance(defined(self._class, "__setattr__"), FunctionType):
             super()._assign(name, value)
         # `self.x += 1` ends with such an assignment, for an array.
         elif not (isinstance(value, Traced) and value.ndim and value is self._data(name, found)):
@@ -283,6 +283,8 @@ class Outsider(Instance, StandIn):
         return self._inputs.read(value, name, partial(getattr, value, name, MISSING), is_field)
 
     def _store(self, name: str, value: Any) -> None:
+        if isinstance(self._original, type | ModuleType | FunctionType):
+            Sealed._assign(self, name, value)
         if (variable := self._inputs.attribute_variable(self._original, name)) is None:
             self._inputs.hints.assigned.append((self._original, name))
             raise Retrace

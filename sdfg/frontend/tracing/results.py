@@ -235,6 +235,8 @@ class Results:
                 BY_VALUE.add(value._class)
             parts = self.template(real_result(tuple(value.attributes.values())))
             return Built(Recipe(value._class, tuple(value.attributes)), parts)
+        if isinstance(value, Message) and not value.is_exact:
+            raise Unsupported("text that shows an object cannot be returned; make it outside the function")
         if isinstance(value, Message) or (isinstance(value, Array) and self._room(value) is None):
             value = held(lambda x: x, "a result whose size depends on data", None, value)
         if isinstance(value, Opaque):

@@ -1,0 +1,97 @@
+"""Forward mode: each statement gets a twin for the tangents, and the control flow stays as it is.
+
+A node has only a rule for its adjoint. That is linear, so its own adjoint gives the tangent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sdfg import ir
+from sdfg.autodiff.statements import Shadows
+from sdfg.ir import Array, Call, Emitter, Graph, Node, Scope
+from sdfg.library_nodes.expansion import operand_container
+from sdfg.library_nodes.subgraph import Subgraph
+from sdfg.symbolic import Symbol, cast
+from sdfg.symbolic.derivatives import pushed
+
+# Gives the gradient of some outputs of a graph by some inputs.
+Transposer = Callable[[Graph, list[str], list[str]], Graph]
+
+
+def with_tangents(body: ir.Sequence, scope: Scope, shadows: Shadows, transposed: Transposer) -> ir.Sequence:
+    """A body that also computes the tangent of each active array."""
+
+    def change(node: Node, scope: Scope) -> list[Node] | Node:
+        if isinstance(node, ir.Sequence):
+            return node.edit(
+                containers=(*node.containers, *shadows.declared(node.containers, scope.inside(node)))
+            )
+        if not (
+            isinstance(node, ir.Tasklet | Call) and any(shadows.has(x, scope) for x in node.effects.writes)
+        ):
+            return node
+        if isinstance(node, Call):
+            return _of_call(node, scope, shadows, transposed)
+        assert isinstance(node, ir.Tasklet)
+        change = pushed(node.value, lambda x: shadows.element(x) if shadows.has(x.container, scope) else None)
+        return [
+            node.edit(
+                target=shadows.element(node.target),
+                value=cast(0, node.target.dtype) if change is None else change,
+            ),
+            node,
+        ]
+
+    return ir.rewrite(body, scope, change)
+
+
+def _of_call(call: Call, scope: Scope, shadows: Shadows, transposed: Transposer) -> Node:
+    node, chain = call.node, (x for outer in scope.chain() for x in outer.declared.values())
+    b = Emitter(Scope({x.name: x for x in shadows.declared(tuple(chain), scope)}, scope), shadows.names)
+    b.location = call.location
+    b.emit(call)
+    tangents, operands = (
+        shadows.operands(b, call),
+        {name: operand_container(b, name, x) for name, x in call.connected.items()},
+    )
+    varied, results = ([x for x in side if x in tangents] for side in (node.inputs, node.outputs))
+    # The graph of the rule: from the operands and the adjoints of the outputs to those of the inputs.
+    arrays = {
+        name: Array(x.name + "_" * at, x.shape, x.dtype) for at, (name, x) in enumerate(operands.items(), 1)
+    }
+    names = ir.Names({x.name for x in arrays.values()} | shadows.names.taken)
+    seeds, adjoints = (
+        {
+            x: Array(names.fresh(stem), operands[x].shape, operands[x].dtype, result=stem == "adjoint")
+            for x in own
+        }
+        for stem, own in (("seed", node.outputs), ("adjoint", [*varied, *node.outputs]))
+    )
+    inner = Emitter(Scope({x.name: x for own in (arrays, seeds, adjoints) for x in own.values()}), names)
+    for name in node.outputs:
+        inner.copy(adjoints[name], seeds[name])
+    if (rule := node.rule()) and (varied or node.updates):
+        rule(node, inner, adjoints, **arrays)
+    for name in (x for x in node.outputs if x not in node.updates):
+        part = (
+            inner.view(name, adjoints[name], *footprint)
+            if (footprint := node.footprint(name))
+            else adjoints[name]
+        )
+        with inner.maps("i", part.shape) as at:
+            inner.assign(part.at(*at), 0)
+    passive = Graph.of("rule", [x for own in (arrays, seeds, adjoints) for x in own.values()], inner.result())
+    graph = transposed(
+        passive, [adjoints[x].name for x in (*varied, *results)], [seeds[x].name for x in results]
+    )
+    found = {x: b.local(f"{x}_new", operands[x].shape, operands[x].dtype) for x in results}
+    given = {arrays[x].name: operands[x] for x in operands} | {
+        seeds[x].name: b.local("unused", y.shape, y.dtype) for x, y in seeds.items()
+    }
+    given |= {f"{adjoints[x].name}_grad": tangents[x] for x in (*varied, *results)}
+    given |= {f"{seeds[x].name}_grad": found[x] for x in results}
+    b.library(Subgraph(graph, tuple((x, Symbol(x)) for x in graph.symbols)), **given)
+    for name in results:
+        b.copy(tangents[name], found[name])
+    return b.result()

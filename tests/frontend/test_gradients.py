@@ -1,0 +1,235 @@
+"""Gradients against central differences, and forward against reverse mode."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.sparse
+import scipy.special
+
+import sdfg
+from sdfg.library_nodes import LibraryNode, MatMul, register
+
+_generator = np.random.default_rng(0)
+X, W = _generator.random((4, 5)) + 0.5, _generator.standard_normal((5, 5))
+SPARSE = scipy.sparse.csr_array(W * (W > 0))
+
+
+def wave(c, steps=7):
+    u, before = np.sin(c), np.zeros_like(c)
+    for _ in range(steps):
+        new = 2 * u - before
+        new[1:-1, 1:-1] += (
+            0.1 * c[1:-1, 1:-1] ** 2 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] - 3 * u[1:-1, 1:-1])
+        )
+        before, u = u, new
+    return u
+
+
+def in_place(x):
+    for _ in range(2):
+        for i in range(1, x.shape[0]):
+            for j in range(i, x.shape[1]):
+                x[i, j] = np.tanh(x[i - 1, j] * x[i, j - 1]) + x[i, j] / 2
+    return x
+
+
+def jumps(x):
+    total, y = 0.0, x.ravel().copy()
+    while total < 3:
+        for i in range(len(y)):
+            if y[i] < 0.7:
+                continue
+            if i > 8 and y[i] > 1.2:
+                break
+            y[i] *= 0.9 + 0.01 * y[i - 1]
+            total += y[i] ** 2 / 9
+        if y[0] < 0.2:
+            return y * total
+    return y + total
+
+
+def swaps(x):
+    a, b = x.copy(), x * x
+    for _ in range(5):
+        b[:, 1:] = a[:, 1:] * np.cos(a[:, :-1])
+        a, b = b, a
+    return a - b
+
+
+def scatters(x):
+    y = np.zeros(3)
+    np.add.at(y, np.array([0, 2, 0, 1]), x[:, 0] ** 2)
+    x[x > 1.1] *= x.mean()
+    return y[np.array([2, 2, 0])].sum() * x + np.prod(x[x < 1])
+
+
+def elimination(x):
+    a = x[:, :4] + 3 * np.eye(4)
+    for k in range(3):
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+    return a
+
+
+def unused_branch(x):
+    root = np.sqrt(x - 1)
+    return np.where(x > 1, root * x, root.shape[0] * x) + np.where(x > 1, root, 0)
+
+
+def definite(x):
+    return x @ x.T + np.eye(4)
+
+
+def attention(x):
+    scores = np.exp(x @ W @ x.T - (x @ W @ x.T).max(1, keepdims=True))
+    return scores / scores.sum(1, keepdims=True) @ x
+
+
+FUNCTIONS = {
+    **{
+        f.__name__: f for f in (wave, in_place, jumps, swaps, scatters, elimination, unused_branch, attention)
+    },
+    "functions": lambda x: (
+        np.hypot(x, x[0]) ** x / np.log1p(x) + np.arctan2(x, 2) * np.maximum(x, 1) + abs(1 - x)
+    ),
+    "products": lambda x: (
+        (x.reshape(2, 1, 2, 5) @ (W * x[0])[None, None]) * np.einsum("ij,kj,i->", x, x, x[:, 0])
+    ),
+    "windows": lambda x: (
+        np.convolve(x[0], x[1, :3]).sum() * np.lib.stride_tricks.sliding_window_view(x, 2, 1) @ x[2, :2]
+    ),
+    "orders": lambda x: np.sort(x, 0) * x.cumsum(1) + x.cumprod(0) + x.min(0) * x.std() + np.median(x),
+    "solves": lambda x: (
+        np.linalg.solve(definite(x), x) + np.linalg.inv(x[:, 1:]) @ np.linalg.cholesky(definite(x)) @ x
+    ),
+    "spectra": lambda x: (
+        np.linalg.eigh(definite(x))[1] ** 2 * np.linalg.svdvals(x)
+        + np.linalg.slogdet(x[:, 1:])[1] * np.linalg.qr(x.T)[1]
+    ),
+    "transforms": lambda x: (
+        np.fft.irfft2(np.fft.rfft2(x) ** 2, x.shape) + abs(np.fft.fft(x * (1 + 2j) + 1j, axis=0))
+    ),
+    "libraries": lambda x: (SPARSE @ x.T).T * scipy.special.gammaln(x) + scipy.special.j0(x),
+}
+
+
+def differences(function, x, direction, step=1e-6):
+    with np.errstate(all="ignore"):
+        return (function(x + step * direction) - function(x - step * direction)) / (2 * step)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_both_modes_agree_with_differences(name):
+    function, x = FUNCTIONS[name], X.copy()
+    direction = np.random.default_rng(1).standard_normal(X.shape)
+    expected = differences(function, X, direction)
+    value, change = sdfg.jvp(function, (x,), (direction,))
+    np.testing.assert_allclose(change, expected, 2e-6, 1e-6)
+    same, pullback = sdfg.vjp(function, x)
+    weights = np.random.default_rng(2).standard_normal(expected.shape)
+    np.testing.assert_allclose((pullback(weights)[0] * direction).sum(), (weights * change).sum(), 1e-9)
+    np.testing.assert_allclose(value, same, 1e-9)
+    np.testing.assert_array_equal(x, X)
+
+
+@dataclasses.dataclass
+class Model:
+    weights: dict
+    scale: float
+    depth: int
+
+
+def test_nested_arguments():
+    def loss(model, x):
+        return (x @ model.weights["w"][0]).sum() * model.scale**model.depth
+
+    value, (slope, by_x) = sdfg.value_and_grad(loss, (0, 1))(Model({"w": [W]}, 2.0, 3), X)
+    assert (value, slope.scale, slope.depth) == (
+        pytest.approx((X @ W).sum() * 8),
+        pytest.approx(1.5 * value),
+        None,
+    )
+    np.testing.assert_allclose(slope.weights["w"][0], 8 * X.T @ np.ones_like(X))
+    np.testing.assert_allclose(by_x, 8 * np.ones_like(X) @ W.T)
+
+
+def test_second_derivatives_and_use_inside_jit():
+    def loss(c):
+        return (wave(c, 3) ** 2).sum()
+
+    first = sdfg.grad(loss)
+    expected = differences(first, X, X)
+    np.testing.assert_allclose(sdfg.jvp(first, (X,), (X,))[1], expected, 1e-6)
+    np.testing.assert_allclose(sdfg.grad(lambda c: (sdfg.grad(loss)(c) * X).sum())(X), expected, 1e-6)
+
+
+def test_checkpoints_change_no_bit():
+    def loss(c, steps):
+        return (wave(c / 2, steps) ** 2).sum()
+
+    little, much = sdfg.grad(loss, memory=2000), sdfg.grad(loss)
+    for steps in (0, 1, 3, 50):
+        np.testing.assert_allclose(little(X, steps), much(X, steps), 1e-12)
+    assert "early" in str(little.to_sdfg(X, 50))
+    assert "early" not in str(much.to_sdfg(X, 50))
+
+
+def test_what_has_no_derivative_is_refused_with_its_line():
+    with pytest.raises(sdfg.Unsupported, match=r"test_gradients.py:\d+.*brentq has no derivative"):
+        sdfg.grad(lambda x: scipy.optimize.brentq(lambda t: t - x[0, 0], 0, 2))(X)
+    with pytest.raises(TypeError, match="one real number"):
+        sdfg.grad(lambda x: x)(X)
+    with pytest.raises(TypeError, match="no floats"):
+        sdfg.grad(lambda n: n * 1.0)(3)
+
+
+def test_the_gradient_of_a_graph_is_an_ordinary_graph():
+    b = sdfg.Builder("strided")
+    node = MatMul((2, 3, 4), (4, 2), strides_a=(0, 1, 2), strides_b=(-2, 1), offset_b=7, alpha=2)
+    b.library(
+        node, A=b.array("A", 9, "float64"), B=b.array("B", 9, "float64"), Y=b.array("Y", (2, 3, 2), "float64")
+    )
+    graph, (a, w), seed = b.finish(), _generator.random((2, 9)), _generator.random((2, 3, 2))
+    slope = sdfg.from_json(graph.grad(of=["Y"], wrt=["A", "B"]).to_json())
+    slope.validate()
+    assert slope.arguments == ("A", "B", "Y_grad", "A_grad", "B_grad")
+    for run in (slope, slope.interpret):
+        by_a, by_b = run(a, w, seed)
+        np.testing.assert_allclose(by_a, [(graph.interpret(e, w) * seed).sum() for e in np.eye(9)])
+        np.testing.assert_allclose(by_b, [(graph.interpret(a, e) * seed).sum() for e in np.eye(9)])
+    np.testing.assert_allclose(graph.jvp(["Y"], ["A"])(a, w, w), graph(w, w))
+
+
+def test_a_node_of_the_user_carries_its_rule():
+    @register
+    class Cube(LibraryNode):
+        inputs, outputs = ("X",), ("Y",)
+
+        def evaluate(self, X, Y):
+            Y[...] = X**3
+
+    @Cube.derivative
+    def rule(node, b, adjoints, X, Y):
+        b.assign(adjoints["X"].at(), 3 * X.at() ** 2 * adjoints["Y"].at(), "sum")
+
+    b = sdfg.Builder()
+    b.library(Cube(), X=b.array("X", (), "float64"), Y=b.array("Y", (), "float64"))
+    assert b.finish().grad(["Y"], ["X"]).interpret(2.0, 1.0) == 12
+
+
+def test_pytorch():
+    torch = pytest.importorskip("torch")
+    x, w = (torch.tensor(a, requires_grad=True) for a in (X[:2, :3], W[:3, :3]))
+    function = sdfg.jit(lambda x, w, n: (np.tanh(x @ w) * n, x.sum()))
+    assert torch.autograd.gradcheck(lambda x, w: function(x, w, 2), (x, w))
+    assert torch.autograd.gradgradcheck(lambda x, w: function(x, w, 2), (x, w))
+    assert torch.autograd.gradcheck(sdfg.matmul, (x * (1 + 1j), w * (2 - 1j)))
+
+
+def test_jax():
+    jax = pytest.importorskip("jax")
+    function, x = sdfg.to_jax(wave), X.astype(np.float32)
+    slope = jax.jit(jax.grad(lambda c: (function(c, 3) ** 2).sum()))(x)
+    np.testing.assert_allclose(slope, sdfg.grad(lambda c: (wave(c, 3) ** 2).sum())(X), 1e-3)
