@@ -17,6 +17,7 @@ LAYERS = [
     "library_nodes",
     "lowering",
     "transformations",
+    "autodiff",
     "serialization codegen",
     "runtime",
     "tuning distributed",

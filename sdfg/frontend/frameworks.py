@@ -68,7 +68,12 @@ def _operation() -> Any:
 
 
 def _as_tensor(value: Any) -> Any:
-    return sys.modules["torch"].as_tensor(value) if isinstance(value, np.ndarray | np.generic) else value
+    torch = sys.modules["torch"]
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if value.dtype.name == "bfloat16":  # PyTorch does not know NumPy's.
+        return torch.as_tensor(value.view(np.int16)).view(torch.bfloat16)
+    return torch.as_tensor(value)
 
 
 def with_autograd(function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sdfg import ir
 from sdfg.errors import InvalidGraph, Refused, Unsupported
 from sdfg.frontend.jit import Jitted
 from sdfg.frontend.python.arithmetic import OPERATORS
@@ -19,8 +20,10 @@ from sdfg.frontend.tracing.inputs import as_leaf, dtype_of
 from sdfg.frontend.tracing.trace import ACTIVE, Trace
 from sdfg.frontend.tracing.values import Operators, Traced, call, is_number, traced, whole
 from sdfg.handle import SDFG
+from sdfg.library_nodes.expansion import expanded_once
 from sdfg.runtime.pytorch import tensor_of
 from sdfg.symbolic import numpy_dtype
+from sdfg.target import as_target
 from sdfg.transformations import Decompose, LiftMatMul
 
 
@@ -171,8 +174,16 @@ class Tensor(Operators):
     def to_sdfg(self) -> SDFG:
         """The graph, in loops and products. It takes the arrays in order of first use, then the result."""
         function, arguments = self._recipe(False)
-        # For a GPU every contraction is a MatMul, which suits any target.
-        graph = Decompose("cuda").apply(function.to_sdfg(*arguments).graph)
+        graph = Decompose().apply(function.to_sdfg(*arguments).graph)
+        names = ir.Names(graph.names)
+
+        def as_matmul(node: ir.Node, scope: ir.Scope) -> ir.Node:
+            """A contraction as a MatMul, which suits any target."""
+            if isinstance(node, ir.Call) and "matmul" in node.node.expansions():
+                return expanded_once(node, scope, names, as_target("cpu"), "matmul")
+            return node
+
+        graph = graph.edit(ir.rewrite(graph.body, graph.scope, as_matmul))
         with suppress(Refused):
             graph = LiftMatMul(dots=False).apply(graph)
         return SDFG(graph)

@@ -318,7 +318,9 @@ def test_a_repeated_call_notices_every_change_of_its_arguments():
             for _ in range(5):
                 torch.testing.assert_close(function(a, w), a @ w)
             other = torch.as_tensor(changed, device="cuda")
-            if other.is_conj() or other.requires_grad:
+            if other.requires_grad and function is sdfg.matmul:
+                assert function(a, changed).requires_grad
+            elif other.is_conj() or other.requires_grad:
                 with pytest.raises(TypeError):
                     function(a, changed)
             else:

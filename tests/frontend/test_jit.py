@@ -179,9 +179,7 @@ def may_alias(x):
     y[0] = 1  # refused
 
 
-@pytest.mark.parametrize(
-    "function", [appends, logs, counts, draws, prints, outgrows, may_alias]
-)
+@pytest.mark.parametrize("function", [appends, logs, counts, draws, prints, outgrows, may_alias])
 def test_refusals_name_the_line(function):
     with pytest.raises(sdfg.Unsupported) as caught:
         sdfg.jit(function, strict=True)(X.copy())

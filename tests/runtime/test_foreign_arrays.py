@@ -112,8 +112,6 @@ def freed(x):
 @pytest.mark.parametrize(
     ("dtype", "spoil", "message"),
     [
-        ("float32", lambda x: x.requires_grad_(), "gradient"),
-        ("bfloat16", lambda x: x.requires_grad_(), "gradient"),
         ("complex64", lambda x: x.conj(), "conjugation"),
         ("bfloat16", lambda x: x._neg_view(), "negation"),
         ("float32", freed, "no memory"),
@@ -125,6 +123,19 @@ def test_a_tensor_that_is_not_just_its_memory_is_refused(torch, device, dtype, s
         assert doubled(x)[4].item() == 2
     with pytest.raises(TypeError, match=message):
         doubled(spoil(x))
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_gradient_is_not_dropped(torch, device, dtype):
+    x = torch.ones(5, dtype=getattr(torch, dtype), device=device)
+    for _ in range(3):
+        doubled(x)
+    graph = doubled.to_sdfg(x).compile(device)
+    with pytest.raises(TypeError, match="gradient"):
+        graph(x.requires_grad_())
+    doubled(x).sum().backward()
+    assert x.grad.tolist() == [2] * 5
 
 
 @on_each_device

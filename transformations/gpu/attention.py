@@ -96,8 +96,9 @@ class TensorChain:
         head, *self.links = chain.links.values()
         if not (chain.rows and self.links) or in_map(chain.scope):
             raise NoCorrection("it has no rows, or stands in a kernel")
+        self.last = next((x for x in reversed(self.links) if x.is_product), self.links[-1])
         (*self.batch, self.row), self.swept = chain.rows, chain.swept
-        self.first, self.second = (_Product(x, self.row, self.batch) for x in (head, self.links[-1]))
+        self.first, self.second = (_Product(x, self.row, self.batch) for x in (head, self.last))
         # Weights of single precision may be rounded, if the scores would have been.
         if self.first.left.dtype == _SINGLE or _SINGLE == self.second.left.dtype == head.target.dtype:
             raise NoCorrection("tensor cores would round what has single precision")
@@ -126,7 +127,7 @@ class TensorChain:
             return x
 
         for link in self.links:
-            name, is_last = link.target.container, link is self.links[-1]
+            name, is_last = link.target.container, link is self.last
             is_along = link.value is not None and self.swept.name in link.target.symbols
             if not is_last and (
                 link.is_product or len(link.axes) != len(self.chain.rows) + link.has(self.swept)
@@ -160,7 +161,7 @@ class TensorChain:
             self.swept.name in written[x].symbols for x in public
         ):
             raise NoCorrection("what lies between the products is an input or an output too")
-        weights = self.terms[self.links[-1].target.container][1]
+        weights = self.terms[self.last.target.container][1]
         if len(largest) != 1 or not any(x.kind == "exp" for x in weights.factors) or loads(weights.rest):
             raise NoCorrection("nothing shows that the weights of the second product fit half precision")
 
@@ -220,7 +221,7 @@ class TensorChain:
             self.queries = queries.load(b, self.at, (self.top, 0), (self.height, depth), 1)
             self.key_tile = self.keys.load(b, self.at, (0, 0), (depth, length), 1)
             self.value_tile = self.values.tile(b, (length, width))
-            last = self.links[-1].target.container
+            last = self.last.target.container
             self.totals = {name: self._held(name, *[width] * (name == last)) for name in self.terms}
             self.now = self._held("largest")
             with self._elements() as (i,):
@@ -260,7 +261,7 @@ class TensorChain:
         return substitute(value, places | {self.row.name: row})
 
     def _tile(self, start: Index, inside: bool) -> None:
-        b, (top,), (*_, last) = self.b, self.largest, self.terms
+        b, (top,), last = self.b, self.largest, self.last.target.container
         scores, before = self._held("scores", self.length), self._held("before")
         b.library(RowMma(), A=self.queries, B=self.key_tile, Y=scores)
         # These arrive while the threads work on the scores.
@@ -304,7 +305,7 @@ class TensorChain:
         b, (top,), private = self.b, self.largest, self.chain.private()
         for link in (x for x in self.links if self.swept.name not in x.target.symbols):
             name = link.target.container
-            with self._elements(*[width] * (link is self.links[-1])) as (i, *j):
+            with self._elements(*[width] * (link is self.last)) as (i, *j):
                 final = {
                     x: self.totals[x].at(i, *j * (x == name))
                     for x in self.results

@@ -95,9 +95,10 @@ def with_partial_results(maps: list[Map], body: ir.Sequence, scope: Scope, names
         gather = with_body(
             [x.edit(pinned=False) for x in levels[len(own) :]], ir.sequence(Tasklet(whole.at(), part, how))
         )
-        finish = guarded(
-            [x.count - 1 for x in levels[len(own) :]], ir.sequence(Tasklet(target, whole.at(), how))
-        )
+        update = Tasklet(target, whole.at(), how)
+        if all(x.symbol in target.indices for x in own):  # No other thread has this element.
+            update = Tasklet(target, target + whole.at() if how == "sum" else target * whole.at())
+        finish = guarded([x.count - 1 for x in levels[len(own) :]], ir.sequence(update))
         once = Map(names.fresh("once"), 0, 1, 1, ir.Sequence())
         stages.nests.append(
             (own or [once], ir.sequence(cleared(whole, target), gather, finish, containers=[whole]))
