@@ -93,6 +93,9 @@ def _traceable(access: Access, loop: ir.Map) -> bool:
         flattened = any(isinstance(atom, Func) for at in access.indices for atom in index.atoms(at))
         if flattened or access.array.storage == "gpu_shared":
             return False
+    # With a step such as `8 * min(n, 512)`, isl spends seconds to give up.
+    if any(isinstance(atom, Func) for span in access.spans for atom in index.atoms(span.step)):
+        return False
     return access.certain and not any(isinstance(part, Expr) and part.reads for part in parts)
 
 

@@ -81,19 +81,14 @@ class _Recording:
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], positions: Any) -> None:
         trace, given = current(), list(args)
-        self.inputs: list[Array] = []
-
-        def copy(value: Any) -> Any:
-            if not _is_float(value):
-                return value
-            self.inputs.append(_stored(value, "argument"))
-            return _as(self.inputs[-1], traced(value))
-
-        for at in positions:
-            given[at] = mapped(copy, given[at])
-        self.given, self.before = [given[at] for at in positions], trace.mark()
+        self.given = [args[at] for at in positions]
+        self.inputs = [_stored(x, "argument") for x in leaves(self.given) if _is_float(x)]
+        self.before, copies = trace.mark(), iter(self.inputs)
         changes = {buffer: (len(buffer.changes), len(buffer.writes)) for buffer in trace.buffers.values()}
         with trace.region(trace.knowledge) as region:
+            # A scalar is stored where it was made, and that must be inside what is differentiated.
+            for at in positions:
+                given[at] = mapped(lambda x: _as(next(copies), traced(x)) if _is_float(x) else x, given[at])
             self.result = function(*given, **kwargs)
             self.outputs = [self._output(x) for x in leaves(self.result) if isinstance(x, Traced)]
             trace.check_gathers()
@@ -185,6 +180,9 @@ def _gradient(
             raise TypeError(
                 f"argument {at} holds no floats, so there is no gradient by it; convert it to float"
             )
+
+    if len({at % len(args) for at in positions}) < len(positions):
+        raise TypeError("argnums names one argument twice")
 
     def scalar(*args: Any, **kwargs: Any) -> Any:
         found = function(*args, **kwargs)

@@ -58,6 +58,7 @@ class Facts:
     floors: Mapping[str, int] = field(default_factory=dict)
     # Further indices that are non-negative.
     known: tuple[Index, ...] = ()
+    _answers: dict[Index, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def assuming(self, *nonnegative: Index) -> Facts:
         """These facts, and that each given index is zero or more."""
@@ -87,7 +88,11 @@ class Facts:
 
     def nonnegative(self, goal: Index) -> bool:
         """Whether `goal >= 0` can be proved."""
-        return goal >= 0 if isinstance(goal, int) else _Proof(self).holds(goal, 2)
+        if isinstance(goal, int):
+            return goal >= 0
+        if goal not in self._answers:
+            self._answers[goal] = _Proof(self).holds(goal, 2)
+        return self._answers[goal]
 
     def sign(self, value: Index) -> int:
         """1 if `value >= 0` can be proved, -1 if `value <= 0` can, and else 0."""
@@ -127,10 +132,16 @@ class _Proof:
         self.facts = facts
         self.depths = {name: depth for depth, name in enumerate(facts.ranges, 1)}
         self.budget = _BUDGET
+        self.tried: dict[tuple[Index, int], bool] = {}
 
     def holds(self, goal: Index, assumptions: int) -> bool:
         if isinstance(goal, int):
             return goal >= 0
+        if (goal, assumptions) not in self.tried:
+            self.tried[goal, assumptions] = self._search(goal, assumptions)
+        return self.tried[goal, assumptions]
+
+    def _search(self, goal: IndexExpr, assumptions: int) -> bool:
         self.budget -= 1
         if self.budget < 0:
             return False

@@ -6,6 +6,7 @@ to their arrays. An index that DaCe's symbolic arithmetic would get wrong is com
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -471,7 +472,9 @@ class _Writer:
             case ir.Assert():
                 state = State(node.location)
                 code = {"string_data": cpp.throw(node.error, node.message), "language": "CPP"}
-                state.node("Tasklet", "fail", code=code, side_effects=True)
+                # DaCe takes any word of C++ for the symbol of that name, even in a string.
+                words = sorted(set(re.findall(r"[A-Za-z_]\w*", node.message)))
+                state.node("Tasklet", "fail", code=code, side_effects=True, ignored_symbols=words)
                 self.add_state(state, "fail")
             case _:
                 raise Unsupported(ir.describe(node))

@@ -135,7 +135,7 @@ def test_offloading_random_graphs(seed):
 
 def test_data_stays_on_the_device_around_a_loop():
     graph = GRAPHS["stencil_in_time"]().apply(Offload())
-    assert len(kernels(graph)) == 2
+    assert len([x for x in kernels(graph) if x.index != "once"]) == 2  # That one serves small sizes.
     assert {array.storage for array in graph.graph.arrays.values()} == {"gpu_global"}
 
 

@@ -141,6 +141,41 @@ class Model:
     depth: int
 
 
+def diffused(u, rate):
+    for _ in range(4):
+        u[1:] += rate * u[:-1]
+    return (u * u).sum()
+
+
+def decayed(u, rate):
+    total = 0.0
+    while rate > 0.05:
+        total, rate = total + rate * u[0], rate / 2
+    return total
+
+
+def branched(u, rate):
+    square = rate * rate
+    if u[0] > -9:
+        u *= rate
+        square += rate
+    return u.sum() * square
+
+
+def powered(u, rate):
+    return sum(u[i] * rate**i for i in range(len(u)))
+
+
+@pytest.mark.parametrize("function", [diffused, decayed, branched, powered])
+def test_a_scalar_that_is_used_in_loops_and_branches(function):
+    u = X[0].copy()
+    expected = (function(u.copy(), 0.3 + 1e-6) - function(u.copy(), 0.3 - 1e-6)) / 2e-6
+    for rate in (0.3, np.float64(0.3)):
+        assert sdfg.grad(function, 1).interpret(u, rate) == pytest.approx(expected, 1e-6)
+    assert sdfg.grad(function, (0, 1))(u, 0.3)[1] == pytest.approx(expected, 1e-6)
+    assert sdfg.jvp(function, (u, 0.3), (0 * u, 1.0))[1] == pytest.approx(expected, 1e-6)
+
+
 def test_nested_arguments():
     def loss(model, x):
         return (x @ model.weights["w"][0]).sum() * model.scale**model.depth
@@ -165,7 +200,7 @@ def test_second_derivatives_and_use_inside_jit():
     np.testing.assert_allclose(sdfg.grad(lambda c: (sdfg.grad(loss)(c) * X).sum())(X), expected, 1e-6)
 
 
-def test_checkpoints_change_no_bit():
+def test_checkpoints_keep_the_gradient():
     def loss(c, steps):
         return (wave(c / 2, steps) ** 2).sum()
 

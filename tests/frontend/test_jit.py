@@ -138,9 +138,9 @@ def test_aliased_arguments_keep_their_meaning():
 
 
 def appends(x):
-    found = []
+    found = [0.0]
     for value in x:  # refused
-        found.append(value)
+        found.insert(0, value)
     return found
 
 

@@ -302,7 +302,7 @@ def test_messages_may_hold_values_of_the_run(statement):
     jitted = sdfg.jit(define(f"if x[0] > 0: {statement} |> x"))
     assert fault(jitted, usual, may_refuse=False) is None
     error = outcome(jitted.interpret, usual())
-    assert all(isinstance(x, str | float) for x in error.args)
+    assert all(isinstance(x, str | float | int) for x in error.args)
     assert jitted.to_sdfg(-usual()[0], 2, s=0.5).graph is jitted.to_sdfg(-usual()[0], 7, s=1.5).graph
     for source in (True, False):
         assert fault(sdfg.jit(define(f"{statement} |> x", source=source)), usual, not source) is None

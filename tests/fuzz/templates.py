@@ -52,6 +52,9 @@ TRANSCENDENTAL = words("""
     arctanh
 """)
 WORDS = {
+    "transform": [f"{i}{r}fft{n}" for i in ("", "i") for r in ("", "r") for n in ("", "2", "n")],
+    "shift": ["fftshift", "ifftshift"],
+    "frequencies": ["fftfreq", "rfftfreq"],
     "transcendental": TRANSCENDENTAL,
     "unary": words("""
         negative positive absolute fabs sign conjugate invert sqrt square reciprocal floor ceil trunc rint
@@ -254,6 +257,25 @@ STATISTICS = _lines("""
     np.correlate({vector}, {vector}[:{count}], {mode})
     np.correlate({vector}[:{few}], {vector}, {mode})
     np.polyval({vector}[:3], {operand})
+    np.nanmean({array}, {axis})
+    np.nanmin({array}, {axis})
+    np.nanmax({array})
+    np.nanprod({vector}[:3])
+    np.nancumsum({array}, {axis})
+    np.isposinf({array})
+    np.isneginf({array})
+    np.select([{array1} > 1, {array1} < 0], [{array1}, {number}], {number})
+    np.take_along_axis({matrix1}, {matrix1}.argmax(0)[None], 0)
+    np.apply_along_axis(np.cumsum, 0, {matrix})
+    np.linalg.trace({matrix})
+    np.linalg.diagonal({matrix}).copy()
+    np.unstack({matrix}[:2])[0].copy()
+    np.matvec({matrix}, {vector})
+    np.vecmat({vector}, {matrix})
+    {array}.flat[{count}]
+    np.fft.{transform}({array})
+    np.fft.{shift}({array})
+    np.fft.{frequencies}({size})
 """)
 
 PRODUCTS = _lines("""

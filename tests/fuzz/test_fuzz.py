@@ -1,5 +1,6 @@
 """A short run of the fuzzer, and tests of the fuzzer itself."""
 
+import dataclasses
 import re
 import shutil
 import subprocess
@@ -51,7 +52,10 @@ def test_every_function_is_in_a_template():
             reached.add((owner, function.__name__) if isinstance(owner, np.ufunc) else function)
     # NumPy has `outer` only for functions of two operands.
     wanted = [key for key in FUNCTIONS if not (isinstance(key, tuple) and key[0].nin == 1)]
-    wanted.remove(ir.Graph)
+    # These make objects or text, and tests/frontend/test_programs.py has them.
+    wanted = [
+        key for key in wanted if key not in (ir.Graph, print, None, dataclasses.replace, object.__new__)
+    ]
     assert [key if isinstance(key, tuple) else title(key) for key in wanted if key not in reached] == []
 
 

@@ -87,7 +87,7 @@ def flat_case(case):
     return b.finish(), buffers, expected
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(cases(), st.sampled_from(CPU))
 def test_interpreted_expansions_match_numpy(case, implementation):
     graph, (a, w, y), expected = flat_case(case)

@@ -1,5 +1,6 @@
 """Threads, forks, pickles, the build cache and the compiler."""
 
+import contextlib
 import os
 import pickle
 import shutil
@@ -232,8 +233,9 @@ def test_an_interrupted_build_leaves_nothing(folder, tmp_path):
     assert not list(scratch.iterdir())
     assert {path.suffix for path, _ in cache.entries()} <= {".pickle"}
     for pid in marker.read_text().split():
-        with pytest.raises(ProcessLookupError):
-            os.kill(int(pid), 0)
+        # An orphan that was killed stays a zombie until the system collects it.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(f"/proc/{pid}/stat") as status:
+            assert status.read().split()[2] in "ZX"
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")
