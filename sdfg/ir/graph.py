@@ -29,6 +29,18 @@ def _placed(root: Node, places: dict[int, tuple[Node, int, int]]) -> dict[int, t
     return places
 
 
+MAX_NESTING = 150
+TOO_DEEP = f"the control flow is nested more than {MAX_NESTING // 2} deep"
+
+
+def is_too_deep(body: Node) -> bool:
+    """Whether a tree passes the limit within which passes may recurse."""
+    level = [body]
+    for _ in range(MAX_NESTING + 1):
+        level = [child for node in level if node.nested for child in node.children]
+    return bool(level)
+
+
 @dataclass(frozen=True)
 class Graph:
     """An immutable program. A Symbol among the arguments can be passed by position.
@@ -66,6 +78,8 @@ class Graph:
     @staticmethod
     def of(name: str, arguments: Iterable[Array | Symbol], body: Sequence, next_id: int = 1) -> Graph:
         """A graph whose nodes all have ids of their own."""
+        if is_too_deep(body):
+            raise InvalidGraph(TOO_DEEP)
         next_id = max(next_id, *(node.id + 1 for node in walk(body)))
         return Graph(name, tuple(arguments), body, next_id)._numbered({0}, {})
 

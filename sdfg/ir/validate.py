@@ -9,14 +9,12 @@ from sdfg.errors import InvalidGraph
 from sdfg.ir import nodes
 from sdfg.ir.base import Node, expressions_in
 from sdfg.ir.containers import Array, View, axes
-from sdfg.ir.graph import Graph
+from sdfg.ir.graph import MAX_NESTING, TOO_DEEP, Graph
 from sdfg.ir.printer import describe
 from sdfg.ir.scope import Scope
 from sdfg.ir.traverse import scoped_children
 from sdfg.symbolic import Expr, free_symbols, loads
 from sdfg.symbolic.expr import Poly
-
-MAX_NESTING = 150
 
 
 def validate_structure(graph: Graph) -> None:
@@ -39,7 +37,7 @@ def validate_structure(graph: Graph) -> None:
     while pending:
         node, scope, depth = pending.pop()
         if depth > MAX_NESTING:
-            raise InvalidGraph(f"the control flow is nested more than {MAX_NESTING // 2} deep")
+            raise InvalidGraph(TOO_DEEP)
         try:
             checker.check(node, scope)
         except InvalidGraph as error:

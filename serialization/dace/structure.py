@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdfg.errors import FormatError
-from sdfg.ir.validate import MAX_NESTING
+from sdfg.ir.graph import MAX_NESTING
 from sdfg.serialization.dace.flow import Assignment, Flow, Point
 from sdfg.serialization.dace.model import State
 from sdfg.serialization.dace.syntax import Code

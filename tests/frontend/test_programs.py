@@ -1,8 +1,10 @@
 """Programs with state, libraries, randomness and callbacks. Each must do what Python does."""
 
+import contextlib
 import copy
 import dataclasses
 import math
+import runpy
 import time
 import warnings
 
@@ -331,3 +333,29 @@ def test_whole_programs(module):
     ours, theirs = agrees(function, *arguments)
     if module is flow:
         assert_same((ours[0].t, ours[0].energies), (theirs[0].t, theirs[0].energies))
+
+
+def generated(tmp_path, lines):
+    path = tmp_path / "generated.py"
+    path.write_text("def f(x, k):\n" + "".join(f"    {line}\n" for line in lines))
+    return runpy.run_path(str(path))["f"]
+
+
+@pytest.mark.parametrize("product", ["j * j", "j**2", "j * (j + 1)"])
+def test_a_chain_of_squares_stays_small(product, tmp_path):
+    f = generated(tmp_path, ["j = k", *(f"j = ({product} + k + {i}) % 11" for i in range(16)), "return x[j]"])
+    jitted, x = sdfg.jit(f), np.arange(11.0)
+    assert [jitted(x, k) for k in (1, 5, -3)] == [f(x, k) for k in (1, 5, -3)]
+
+
+def test_what_is_too_deep_is_refused(tmp_path):
+    returns = [f"if x[0] > {100 - i}: return {i}" for i in range(100)]
+    for lines in ([*returns, "return -1"], ["return " + " + ".join(["x"] * 300)]):
+        with pytest.raises(sdfg.Unsupported, match=r"generated.py:\d+.*nested more than"):
+            sdfg.jit(generated(tmp_path, lines))(V, 1)
+    b = sdfg.Builder("deep")
+    with contextlib.ExitStack() as stack:
+        for level in range(760):
+            stack.enter_context(b.loop(f"i{level}", 0, 2))
+    with pytest.raises(sdfg.InvalidGraph, match="nested more than 75"):
+        b.finish()

@@ -21,13 +21,13 @@ from functools import reduce, wraps
 import numpy as np
 
 from tests.fuzz.data import finfo
-from tests.fuzz.templates import TRANSCENDENTAL, words
+from tests.fuzz.templates import TRANSCENDENTAL, WORDS, words
 
 _ROUNDED = {
     *TRANSCENDENTAL,
     *words("""
         asin acos atan asinh acosh atanh atan2 arctan2 angle phase hypot pow ipow power float_power
-        logaddexp logaddexp2 erf expit sinc deg2rad radians rad2deg degrees linspace
+        logaddexp logaddexp2 erf expit sinc deg2rad radians rad2deg degrees linspace fftfreq rfftfreq
     """),
 }
 _ROUNDED_IF_COMPLEX = words("""
@@ -38,16 +38,18 @@ _ROUNDED_IF_COMPLEX = words("""
 _REORDERED = {
     **dict.fromkeys(words("sum nansum cumsum trace mean add.reduce add.accumulate bincount"), 1),
     **dict.fromkeys(words("matmul dot vdot inner vecdot tensordot convolve correlate cross"), 2),
+    **dict.fromkeys(words("nanmean nancumsum apply_along_axis"), 1),
+    **dict.fromkeys(["matvec", "vecmat", *WORDS["transform"]], 2),
     **dict.fromkeys(words("var std cov average trapezoid histogram interp"), 2),
     **dict.fromkeys(["einsum", "multi_dot", "norm"], 3),
     **dict.fromkeys(words("corrcoef matrix_power inv solve cholesky polyval"), 4),
-    **dict.fromkeys(["prod", "cumprod", "multiply.reduce", "multiply.accumulate"], None),
+    **dict.fromkeys(["prod", "nanprod", "cumprod", "multiply.reduce", "multiply.accumulate"], None),
 }
 _EXACT_IF_WHOLE = words("sum nansum cumsum trace matmul dot vdot inner vecdot tensordot einsum convolve")
 _FINITE_ONLY = words("matrix_power inv solve cholesky einsum multi_dot histogram")
 _EITHER_ZERO = words("""
         min max amin amax minimum maximum fmin fmax minimum.reduce maximum.reduce minimum.accumulate
-        maximum.accumulate clip sort median ptp at
+        maximum.accumulate clip sort median ptp at nanmin nanmax
     """)
 _ORDERING = words("median sort argsort searchsorted digitize")
 _STORES = words("stored setitem at copyto fill fill_diagonal")

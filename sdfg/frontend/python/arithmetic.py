@@ -44,6 +44,7 @@ from sdfg.symbolic import (
     where,
 )
 from sdfg.symbolic.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, category, kind
+from sdfg.symbolic.expr import Func, Poly
 from sdfg.symbolic.magnitudes import LARGEST, SMALLEST, in_range
 from sdfg.symbolic.operations import COMPARISONS
 from sdfg.symbolic.values import unwrapped
@@ -58,6 +59,8 @@ OPERATORS: dict[Any, np.ufunc] = {
     operator.ge: np.greater_equal, operator.eq: np.equal, operator.ne: np.not_equal,
 }  # fmt: skip
 _GROWING = (np.add, np.subtract, np.multiply, np.power, np.left_shift, np.negative, np.absolute)
+# A larger formula becomes a variable, since `j = j * j % n` doubles it each time.
+_MAX_INDEX = 60
 _TOO_LARGE = (
     "a Python integer outgrows 64 bits; use a float, or numpy.int64 or numpy.uint64 if it is meant to wrap"
 )
@@ -89,9 +92,27 @@ def _no_overflow(name: str, operands: list[Expr], result: Expr) -> Expr:
     return as_expr(abs(estimate) < 2.0**63 - 2.0**20)
 
 
+def _written_size(value: Expr | int) -> int:
+    """The number of parts of a formula, with a square as two factors."""
+    if isinstance(value, Poly):
+        return sum(_written_size(atom) for monomial in index.terms(value) for atom in monomial)
+    return 1 + sum(map(_written_size, value.args)) if isinstance(value, Func) else getattr(value, "size", 1)
+
+
+def _held(value: Expr) -> Expr:
+    """A value in a variable of its own, of which nothing more is known."""
+    trace = current()
+    name = trace.store(buffer := trace.pending((), value)).name
+    trace.guards.definitions.pop(name, None)
+    return trace.locate(buffer, ())
+
+
 def _whole(name: str, operands: list[Expr]) -> Expr:
     """An operation on Python integers whose result may be too large, and is then refused."""
     trace = current()
+    if name in ("multiply", "power") and any(_written_size(x) > _MAX_INDEX for x in operands):
+        held = {x: x if isinstance(x, Const) else _held(x) for x in dict.fromkeys(operands)}
+        operands = [held[x] for x in operands]
     if not any(x.reads for x in operands):
         exact = unwrapped(primitive(name, *operands), lambda _: True)
         if isinstance(exact, IndexExpr) and all(abs(c) <= LARGEST for c in index.terms(exact).values()):

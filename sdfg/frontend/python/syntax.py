@@ -12,6 +12,7 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
+from sdfg.errors import Unsupported
 from sdfg.frontend.python.source import Definition
 
 AND, OR, NOT, IF, CHAIN = "<and>", "<or>", "<not>", "<if>", "<chain>"
@@ -19,6 +20,7 @@ CALLEE, ITEM, SUM, TRUTH = "<callee>", "<item>", "<sum>", "<truth>"
 JOIN, FIELD, MOD, STREAM = "<join>", "<field>", "<mod>", "<stream>"
 # Hidden variables: the value to return, whether that has happened, and the item of a `for`.
 VALUE, DONE, NEXT = "<result>", "<done>", "<next>"
+_MAX_DEPTH = 240  # Copying a tree takes four of Python's frames for each level.
 _SCOPES = (ast.FunctionDef, ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 Names = frozenset[str]
 
@@ -92,6 +94,13 @@ def _as_test(node: ast.expr) -> ast.expr:
     if isinstance(node, ast.BoolOp):
         node.values = [ast.copy_location(_call(TRUTH, _as_test(value)), value) for value in node.values]
     return node
+
+
+def _depth(node: ast.AST) -> int:
+    level, depth = [node], 0
+    while level := [child for parent in level for child in ast.iter_child_nodes(parent)]:
+        depth += 1
+    return depth
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -253,6 +262,8 @@ class ParsedFunction:
     def code(self, node: ast.stmt | ast.expr) -> CodeType:
         """The code of a simple statement, of an expression, or of storing the next item in a target."""
         if node not in self._codes:
+            if _depth(node) > _MAX_DEPTH:
+                raise Unsupported(f"an expression is nested more than {_MAX_DEPTH} deep; compute it in parts")
             part: Any = copy.deepcopy(node)
             if isinstance(getattr(node, "ctx", None), ast.Store):
                 part = ast.copy_location(ast.Assign([part], ast.Name(NEXT, ast.Load())), node)

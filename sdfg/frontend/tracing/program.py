@@ -31,6 +31,7 @@ from sdfg.frontend.tracing.results import Built, Result, Results, assemble
 from sdfg.frontend.tracing.trace import ACTIVE, Trace, UserGlobals, gathers
 from sdfg.frontend.tracing.unwrapping import real_result
 from sdfg.frontend.tracing.values import is_number
+from sdfg.ir.graph import TOO_DEEP, is_too_deep
 from sdfg.ir.traverse import evaluated, rename
 from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.cuda.arrays import device_array
@@ -199,6 +200,8 @@ class Program:
         self._needs_values = bool(self._varying or self.derived)
         shown = [*conditions, *(equalities[x.name] for x in symbols if x.name in equalities)]
         shown += [substitute(eq(symbol, value), solved) for value, symbol in guards.derived.items()]
+        if is_too_deep(body):
+            raise Unsupported(f"{name}: {TOO_DEEP}, counting each early return; use a loop over an array")
         graph = ir.Graph.of(name, declared, rename(body, renamed)).substitute(solved)
         self.graph = _guarded(graph, [x for x in shown if not x.reads])
         self._on_scalars = [x for x in shown if x.reads]
