@@ -49,16 +49,20 @@ class Refused(Error):
     def __init__(self, code: str, at: int | None = None, why: str = "", hint: str = "") -> None:
         super().__init__(code, at, why, hint)
         self.code, self.at, self.why, self.hint = code, at, why, hint
+        self.step = ""  # Which of several steps it was.
 
     def __str__(self) -> str:
         place = f" at #{self.at}" if self.at else ""
         hint = f"\nhint: {self.hint}" if self.hint else ""
-        return f"{self.why} [{self.code}{place}]{hint}"
+        return f"{self.step}{self.why} [{self.code}{place}]{hint}"
 
     def _repr_html_(self) -> str:
         import html
 
-        why, hint = html.escape(self.why), html.escape(f"\nHint: {self.hint}" if self.hint else "")
+        why, hint = (
+            html.escape(self.step + self.why),
+            html.escape(f"\nHint: {self.hint}" if self.hint else ""),
+        )
         place = html.escape(f"{self.code} at #{self.at}" if self.at else self.code)
         style = "border-left:4px solid #d1342f;padding:2px 10px;white-space:pre-wrap"
         return f'<div style="{style}"><b>Refused</b> <code>{place}</code>\n{why}<i>{hint}</i></div>'

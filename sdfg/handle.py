@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
 from sdfg.analysis.validation import validate
+from sdfg.errors import Refused
 from sdfg.library_nodes import Fused
 from sdfg.runtime import Compiled
 from sdfg.runtime.compiled import lowered, source
@@ -102,10 +103,14 @@ class SDFG:
     def apply(self, *steps: Transformation) -> SDFG:
         """The graph after some steps. Raises Refused, saying why, at the first that does not apply."""
         version = self.version
-        for step in steps:
+        for number, step in enumerate(steps, 1):
             if not isinstance(step, Transformation):
                 raise TypeError(f"{step!r} is not a step; a step is made like Tile('i', 32)")
-            version = version.apply(step)
+            try:
+                version = version.apply(step)
+            except Refused as refusal:
+                refusal.step = f"step {number}, {step!r}: " if len(steps) > 1 else ""
+                raise
         return SDFG(version)
 
     def applicable(self, node: int | None = None) -> list[Transformation]:

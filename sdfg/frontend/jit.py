@@ -9,14 +9,15 @@ import sys
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import is_dataclass
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from sdfg import ir
 from sdfg.distributed.dask import is_dask, run_lazily
 from sdfg.errors import SlowPathWarning, Unsupported
 from sdfg.frontend.python.libraries import is_library
@@ -31,6 +32,11 @@ from sdfg.runtime import Compiled, memo, progress
 from sdfg.runtime.arrays import is_on_device
 from sdfg.runtime.pytorch import RequiresGradient
 from sdfg.target import Target, as_target
+from sdfg.transformations.base import Transformation
+
+if TYPE_CHECKING:
+    from sdfg.viewer.explorer import Explorer
+    from sdfg.viewer.lines import SourceProfile
 
 # The traces that are kept for one kind of arguments, the kinds, and the sizes that are looked up directly.
 _MAX_PROGRAMS, _MAX_KINDS, _MAX_RECENT = 32, 128, 256
@@ -63,7 +69,11 @@ class Jitted:
     _traceable = True
 
     def __init__(
-        self, function: Callable[..., Any], target: Target | str | None = None, strict: bool = False
+        self,
+        function: Callable[..., Any],
+        target: Target | str | None = None,
+        strict: bool = False,
+        schedule: Iterable[Transformation] | SDFG = (),
     ) -> None:
         if not callable(function):
             raise TypeError(f"jit takes a function, not a {type(function).__name__}")
@@ -73,6 +83,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self.function: Callable[..., Any] = function
         self.target, self.strict = target, strict
+        self._schedule = schedule if isinstance(schedule, SDFG) else tuple(schedule)
         self._variable: list[tuple[Any, str]] = []
         self._causes: Counter[str] = Counter()
         self._programs: dict[Any, list[Program]] = {}
@@ -87,7 +98,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self._importable, self.target, self.strict)
+        return Jitted, (self._importable, self.target, self.strict, self._schedule)
 
     @functools.cached_property
     def _importable(self) -> Callable[..., Any]:
@@ -146,8 +157,32 @@ class Jitted:
         if program not in self._compiled:
             target = self.target or ("cuda" if any(map(is_on_device, leaves)) else "cpu")
             on_cpu = as_target(target).kind == "cpu"
-            self._compiled[program] = Compiled(program.graph if on_cpu else program.without_reports, target)
+            plain = program.graph if on_cpu else program.without_reports
+            self._compiled[program] = Compiled(self._scheduled(program, plain).version, target)
         return self._compiled[program]
+
+    def _scheduled(self, program: Program, plain: ir.Graph) -> SDFG:
+        """The graph of a trace after the schedule, or `plain` if there is none."""
+        if not isinstance(steps := self._schedule, SDFG) and not steps:
+            return SDFG(plain)
+        # The steps name nodes as `to_sdfg` shows them, but a call may need results that it leaves out.
+        is_whole = program.standalone.arguments == program.graph.arguments
+        if isinstance(steps, SDFG):
+            if (steps.version.origin or steps.graph) != program.standalone:
+                raise ValueError(
+                    f"the graph given to with_graph was not made from the trace of this call of {self!r}: a "
+                    "dtype, a guard or a constant differs; use jit(f, schedule=g.history) for all traces"
+                )
+            if is_whole:
+                return steps
+            steps = tuple(steps.history)
+        return SDFG(program.standalone if is_whole else program.without_reports).apply(*steps)
+
+    def with_graph(self, graph: SDFG) -> Jitted:
+        """This function, running a graph that steps have made from what `to_sdfg` gave."""
+        if not isinstance(graph, SDFG):
+            raise TypeError(f"with_graph takes a graph, not a {type(graph).__name__}")
+        return type(self)(self.function, self.target, self.strict, graph)
 
     def prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> PreparedCall:
         """Find the trace that fits a call, or make it."""
@@ -243,7 +278,27 @@ class Jitted:
     def interpret(self, /, *args: Any, **kwargs: Any) -> Any:
         """Make a call with the interpreter, which needs no compiler."""
         program, values, leaves, _ = self.prepare(args, kwargs)
-        return program.run(SDFG(program.graph).interpret, values, leaves)
+        return program.run(self._scheduled(program, program.graph).interpret, values, leaves)
+
+    def _timed(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[SDFG, list[Any]]:
+        """The graph of a call and its arguments, for running it many times on copies."""
+        program, values, _, _ = self.prepare(args, kwargs)
+        if any(isinstance(x, ir.Call) and not x.node.is_portable for x in ir.walk(program.standalone.body)):
+            raise Unsupported("timing would repeat the effects of this function's callbacks; see explain")
+        return self._scheduled(program, program.standalone), values
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> SourceProfile:
+        """The time of each source line and node, after the optimiser. The arguments stay unchanged."""
+        from sdfg.viewer.lines import SourceProfile
+
+        graph, values = self._timed(args, kwargs)
+        found = graph.optimize(self.target or "cpu").profile(*values)
+        return SourceProfile(found.graph, found.symbols, found.total, found.seconds)
+
+    def explore(self, /, *args: Any, **kwargs: Any) -> Explorer:
+        """The notebook explorer on the graph of a call. `with_graph` takes its `graph`."""
+        graph, values = self._timed(args, kwargs)
+        return graph.explore(*values)
 
 
 def _bounded(cache: dict[Any, Any], limit: int) -> dict[Any, Any]:
@@ -255,21 +310,29 @@ def _bounded(cache: dict[Any, Any], limit: int) -> dict[Any, Any]:
 
 @overload
 def jit(
-    function: Callable[..., Any], /, target: Target | str | None = None, *, strict: bool = False
+    function: Callable[..., Any],
+    /,
+    target: Target | str | None = None,
+    *,
+    strict: bool = False,
+    schedule: Iterable[Transformation] = (),
 ) -> Jitted: ...
 @overload
 def jit(
-    *, target: Target | str | None = None, strict: bool = False
+    *, target: Target | str | None = None, strict: bool = False, schedule: Iterable[Transformation] = ()
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
-    function: Callable[..., Any] | None = None, /, target: Target | str | None = None, *, strict: bool = False
+    function: Callable[..., Any] | None = None,
+    /,
+    target: Target | str | None = None,
+    *,
+    strict: bool = False,
+    schedule: Iterable[Transformation] = (),
 ) -> Any:
     """Compile a NumPy function, unchanged. By default it runs where its arrays are.
 
-    A call that cannot be compiled runs in Python, unless it is `strict`.
+    A call that cannot be compiled runs in Python, unless it is `strict`. The steps of a `schedule` are
+    applied to each trace, before the optimiser.
     """
-    return (
-        functools.partial(Jitted, target=target, strict=strict)
-        if function is None
-        else Jitted(function, target, strict)
-    )
+    make = functools.partial(Jitted, target=target, strict=strict, schedule=tuple(schedule))
+    return make if function is None else make(function)

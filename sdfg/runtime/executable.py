@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from sdfg import costs, ir
@@ -110,7 +110,9 @@ class Executable:
         calls = (x for x in ir.walk(build.graph.body) if isinstance(x, ir.Call) and not x.node.is_portable)
         lines += [f"callback: {getattr(x.node, 'name', '')} runs in Python ({x.location})" for x in calls]
         steps = f"steps: {', '.join(map(repr, build.steps)) or 'none'}"
-        return "\n".join([*lines, *serial_maps(build.graph), steps, ir.to_text(build.graph)])
+        return "\n".join(
+            [*lines, *serial_maps(build.graph), *_sources(build.graph), steps, ir.to_text(build.graph)]
+        )
 
     def work(self, symbols: Mapping[str, int]) -> int:
         """About how much a call does."""
@@ -170,3 +172,11 @@ class Executable:
         why = "it is small" if spared < self.least_copy else f"the limit of {MAX_VARIANTS} builds is reached"
         why = "a kernel cannot read it with its strides" if Variant(layouts) in self._unfit else why
         return Choice(variant, {name: why for name, x in arrays.items() if not is_dense(x)} | copied, pending)
+
+
+def _sources(graph: ir.Graph) -> Iterator[str]:
+    """The lines from which each outermost loop came."""
+    for loop, scope in ir.walk_scoped(graph.body, graph.scope):
+        is_outermost = isinstance(loop, ir.Loop | ir.While) and not scope.loops
+        if is_outermost and (places := dict.fromkeys(str(x.location) for x in ir.walk(loop) if x.location)):
+            yield f"{ir.describe(loop)} is from {', '.join(places)}"
