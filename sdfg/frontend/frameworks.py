@@ -118,7 +118,7 @@ def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
         def given(arrays: Any) -> Any:
             return _filled(args, is_array, arrays)
 
-        @jax.custom_vjp
+        @jax.custom_vjp  # type: ignore[untyped-decorator]
         def operation(*arrays: Any) -> Any:
             return on_host(jitted, [outline(x) for x in leaves(shapes) if x is not None], *given(arrays))
 
