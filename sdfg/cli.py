@@ -20,7 +20,7 @@ from sdfg.handle import SDFG, load
 from sdfg.runtime import cache, doctor
 from sdfg.serialization import files
 from sdfg.symbolic import numpy_dtype
-from sdfg.target import KINDS
+from sdfg.target import KINDS, Target
 
 
 def _read_arrays(path: str, graph: SDFG) -> dict[str, Any]:
@@ -100,6 +100,12 @@ def _optimize(options: argparse.Namespace) -> None:
         print(repr(step), file=sys.stdout if options.output or options.destination else sys.stderr)
 
 
+def _export(options: argparse.Namespace) -> None:
+    load(options.file).export(
+        options.output, Target("cpu", arch=options.arch) if options.arch else "cpu", name=options.name
+    )
+
+
 def _cache(options: argparse.Namespace) -> None:
     if options.clear or options.action == "clear":
         print(f"removed {cache.clear()} builds from {cache.folder()}")
@@ -161,6 +167,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--format", "--to", choices=files.FORMATS, default="sdfg")
     for sub in (run, optimize):
         sub.add_argument("--target", choices=KINDS, default="cpu")
+    export = command("export", _export, "write a C library that builds without Python")
+    export.add_argument("-o", "--output", metavar="DIR", required=True)
+    export.add_argument("--arch", help="a processor such as x86-64-v3; by default, this one")
+    export.add_argument("--name", help="of the function and the files; by default, the graph's")
     builds = command("cache", _cache, "show or clear the build cache", file=False)
     builds.add_argument("action", nargs="?", choices=("show", "clear"))
     builds.add_argument("--clear", action="store_true", help="remove every build")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from sdfg import ir
@@ -199,6 +200,14 @@ class SDFG:
         from sdfg.viewer.displays import Source
 
         return Source(source(self._given, as_target(target), optimize))
+
+    def export(
+        self, folder: str | PathLike[str], target: Target | str = "cpu", *, name: str | None = None
+    ) -> None:
+        """Write a C library with its header, a Fortran module, a Makefile and a CMakeLists.txt."""
+        from sdfg.runtime.export import export
+
+        export(self._given, Path(folder), as_target(target), name or self.name)
 
     def to_json(self, format: str = "sdfg") -> str:
         """The graph as text in the format "sdfg", "dace" or "docc"."""

@@ -62,9 +62,14 @@ def _checked(version: Version, options: Options, retired: Any = None) -> tuple[S
 
 def lowered(version: Version, target: Target, optimize: bool) -> ir.Graph:
     """What a printer gets, before any specialisation. It holds the checks that a call would make, too."""
+    preconditions, graph = lowered_apart(version, target, optimize)
+    return graph.edit(ir.sequence(*preconditions, graph.body))
+
+
+def lowered_apart(version: Version, target: Target, optimize: bool) -> tuple[list[ir.Assert], ir.Graph]:
+    """The checks that a call would make, and the lowered graph that relies on them."""
     signature, checked = _checked(version, options := Options(target, optimize))
-    graph = lower(options.prepare(checked).graph, target)
-    return graph.edit(ir.sequence(*signature.preconditions, graph.body))
+    return list(signature.preconditions), lower(options.prepare(checked).graph, target)
 
 
 def source(version: Version, target: Target, optimize: bool) -> str:

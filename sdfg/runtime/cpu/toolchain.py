@@ -109,6 +109,15 @@ def _for_target(flags: tuple[str, ...], target: Target) -> tuple[str, ...]:
     return tuple(flag for given in flags for flag in (own if given == _NATIVE else (given,)))
 
 
+def flags_for(target: Target) -> tuple[list[str], list[str], list[str]]:
+    """For a build elsewhere: the flags of any compiler, those of GCC alone, and the libraries."""
+    flags = ["-O3", *(x for x in _FLAGS if x != "-shared"), *_RELAXED]
+    flags += [f"-march={target.arch}"] * (target.arch != "generic")
+    flags += ["-mprefer-vector-width=512"] * (target.vector_bytes == 64 and "AVX512F" in target.features)
+    vector_math = " ".join(_vector_math()).split()
+    return [*flags, *vector_math[:1]], list(_GCC_ONLY), vector_math[1:]
+
+
 def _stop(thread: int | None) -> None:
     with suppress(KeyError, ProcessLookupError, PermissionError):
         os.killpg(_running[thread].pid, signal.SIGKILL)
