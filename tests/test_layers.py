@@ -1,11 +1,13 @@
-"""Imports point one way, and heavy packages are not loaded before they are needed."""
+"""Imports point one way, heavy packages are not loaded before they are needed, and all files are shipped."""
 
 import ast
+import configparser
 import subprocess
 import sys
 from pathlib import Path
 
 import sdfg
+from tests.support import ROOT
 
 LAYERS = [
     "errors host costs",
@@ -58,3 +60,18 @@ print(*{"islpy", "scipy", "dace", "dask", "anywidget", "ml_dtypes", "tqdm", "cup
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert result.stdout.split() == []
+
+
+def test_an_installed_package_has_every_file():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    patterns = setup["options.package_data"]["*"].split(", ")
+    folders = [ROOT / name for name in ("sdfg", "library_nodes", "transformations", "serialization")]
+    packages = [path.parent for folder in folders for path in folder.rglob("__init__.py")]
+    shipped = {
+        path for package in packages for pattern in ("*.py", *patterns) for path in package.glob(pattern)
+    }
+    files = {
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"
+    }
+    assert files - shipped == set()
