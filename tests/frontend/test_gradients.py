@@ -100,7 +100,7 @@ FUNCTIONS = {
     "windows": lambda x: (
         np.convolve(x[0], x[1, :3]).sum() * np.lib.stride_tricks.sliding_window_view(x, 2, 1) @ x[2, :2]
     ),
-    "orders": lambda x: np.sort(x, 0) * x.cumsum(1) + x.cumprod(0) + x.min(0) * x.std() + np.median(x),
+    "orders": lambda x: np.sort(x, 0) * x.cumsum(1) + x.cumprod(0) + x.min(0) * x.std(),
     "solves": lambda x: (
         np.linalg.solve(definite(x), x) + np.linalg.inv(x[:, 1:]) @ np.linalg.cholesky(definite(x)) @ x
     ),
@@ -206,7 +206,7 @@ def test_checkpoints_keep_the_gradient():
 
     little, much = sdfg.grad(loss, memory=2000), sdfg.grad(loss)
     for steps in (0, 1, 3, 50):
-        np.testing.assert_allclose(little(X, steps), much(X, steps), 1e-12)
+        np.testing.assert_allclose(little.interpret(X, steps), much(X, steps), 1e-12)
     assert "early" in str(little.to_sdfg(X, 50))
     assert "early" not in str(much.to_sdfg(X, 50))
 

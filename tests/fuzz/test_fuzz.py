@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import sdfg
 from sdfg import ir
 from sdfg.frontend import array_api  # noqa: F401 (it completes the table)
 from sdfg.frontend.tracing.values import FUNCTIONS, title
@@ -52,7 +53,8 @@ def test_every_function_is_in_a_template():
             reached.add((owner, function.__name__) if isinstance(owner, np.ufunc) else function)
     # NumPy has `outer` only for functions of two operands.
     wanted = [key for key in FUNCTIONS if not (isinstance(key, tuple) and key[0].nin == 1)]
-    # These make objects or text, and tests/frontend/test_programs.py has them.
+    # These make objects, text or derivatives, which have tests of their own.
+    wanted = [key for key in wanted if key not in (sdfg.grad, sdfg.value_and_grad, sdfg.vjp, sdfg.jvp)]
     wanted = [
         key for key in wanted if key not in (ir.Graph, print, None, dataclasses.replace, object.__new__)
     ]

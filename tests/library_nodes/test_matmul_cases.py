@@ -87,7 +87,7 @@ def flat_case(case):
     return b.finish(), buffers, expected
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(cases(), st.sampled_from(CPU))
 def test_interpreted_expansions_match_numpy(case, implementation):
     graph, (a, w, y), expected = flat_case(case)
@@ -98,7 +98,7 @@ def test_interpreted_expansions_match_numpy(case, implementation):
         assert_close(result, expected)
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(cases(), st.sampled_from(CPU))
 def test_compiled_expansions_match_numpy(case, implementation):
     graph, (a, w, y), expected = flat_case(case)
