@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sdfg import ir
-from sdfg.autodiff.statements import Shadows
+from sdfg.autodiff.statements import Shadows, clear_overwritten
 from sdfg.ir import Array, Call, Emitter, Graph, Node, Scope
 from sdfg.library_nodes.expansion import operand_container
 from sdfg.library_nodes.subgraph import Subgraph
@@ -73,14 +73,7 @@ def _of_call(call: Call, scope: Scope, shadows: Shadows, transposed: Transposer)
         inner.copy(adjoints[name], seeds[name])
     if (rule := node.rule()) and (varied or node.updates):
         rule(node, inner, adjoints, **arrays)
-    for name in (x for x in node.outputs if x not in node.updates):
-        part = (
-            inner.view(name, adjoints[name], *footprint)
-            if (footprint := node.footprint(name))
-            else adjoints[name]
-        )
-        with inner.maps("i", part.shape) as at:
-            inner.assign(part.at(*at), 0)
+    clear_overwritten(inner, node, adjoints)
     passive = Graph.of("rule", [x for own in (arrays, seeds, adjoints) for x in own.values()], inner.result())
     graph = transposed(
         passive, [adjoints[x].name for x in (*varied, *results)], [seeds[x].name for x in results]

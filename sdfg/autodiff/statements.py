@@ -7,6 +7,7 @@ map i:  Y[i] = X[i - 1] * X[i + 1]
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -211,7 +212,13 @@ def of_call(b: Emitter, call: Call, shadows: Shadows) -> None:
         adjoints[name] = b.local(f"{name}_zero", operands[name].shape, operands[name].dtype)
     if (rule := node.rule()) and (node.updates or not own.keys().isdisjoint(node.inputs)):
         rule(node, b, adjoints, **operands)
-    for name in (x for x in node.outputs if x in own and x not in node.updates):
-        part = b.view(name, own[name], *footprint) if (footprint := node.footprint(name)) else own[name]
+    clear_overwritten(b, node, own)
+
+
+def clear_overwritten(b: Emitter, node: ir.LibraryNode, adjoints: Mapping[str, Container]) -> None:
+    """Zero the given adjoints of what a node writes without reading it."""
+    for name in (x for x in node.outputs if x in adjoints and x not in node.updates):
+        footprint = node.footprint(name)
+        part = b.view(name, adjoints[name], *footprint) if footprint else adjoints[name]
         with b.maps("i", part.shape) as at:
             b.assign(part.at(*at), 0)

@@ -28,9 +28,8 @@ def _operation() -> Any:
 
     def forward(context: Any, function: Jitted, args: Any, results: list[Any], *tensors: Any) -> Any:
         plain = _filled(args, is_tensor, [x.detach().resolve_conj() for x in tensors])
-        if function.prepare(plain, {}).program.graph.body.effects.writes & {
-            *function.prepare(plain, {}).program.names.values()
-        }:
+        program = function.prepare(plain, {}).program
+        if program.graph.body.effects.writes & {*program.names.values()}:
             raise Unsupported(
                 "a function that writes its arguments cannot take part in autograd; write to a .copy()"
             )
@@ -137,9 +136,9 @@ def to_jax(function: Callable[..., Any]) -> Callable[..., Any]:
                 given(arrays),
                 _filled(shapes, lambda x: x is not None, usable),
             )
-            by_array = {id(x): jax.numpy.conj(y) for x, y in zip(own, found, strict=True)}
+            varied = set(map(id, own))
             pending = iter(jax.numpy.conj(y) for x, y in zip(own, found, strict=True) if is_array(x))
-            return tuple(next(pending) if id(x) in by_array else None for x in arrays)
+            return tuple(next(pending) if id(x) in varied else None for x in arrays)
 
         operation.defvjp(lambda *arrays: (operation(*arrays), arrays), backward)
         return _filled(shapes, lambda x: x is not None, operation(*filter(is_array, leaves(args))))

@@ -215,13 +215,13 @@ class Jitted:
 
     def _note_cause(self, programs: list[Program], kind: Any, args: tuple[Any, ...]) -> None:
         """Learn from why a trace is needed again, and warn of a cause that keeps coming back."""
-        causes = []
-        for place, key, value in programs[0].changed() if programs else ():
+        causes, changed = [], list(programs[0].changed()) if programs else []
+        for place, key, value in changed:
             if isinstance(value, float | np.floating) and key[0] is type(value):
                 self._variable.append(place)
             else:
                 causes.append(f"{place[1]} keeps changing; pass it as an argument")
-        if programs and not any(programs[0].changed()):
+        if programs and not changed:
             causes.append("it needs a size or an integer argument as a constant")
         for value in args if not programs and len(self._programs) > 1 else ():
             if describe(value, [], []) == Same(value) and not isinstance(value, type):

@@ -95,11 +95,16 @@ def _serial(loop: Loop) -> Loop:
     return map_nodes(loop, lambda node: node.edit(schedule="vector") if _is_parallel(node) else node)
 
 
-def _team(b: Emitter, loop: Loop, work: Index, count: Index) -> Index:
+def team_for(b: Emitter, work: Index, count: Index, calls: bool = False) -> Index:
+    """The threads that some work will get."""
     size = b.local("team", (), "int64", zeroed=False)
-    calls = any(isinstance(x, ir.Call) and not x.node.has_state for x in ir.walk(loop))
     b.library(ThreadCount(work, count, calls), Y=size)
     return counter(b, "threads", size.at())
+
+
+def _team(b: Emitter, loop: Loop, work: Index, count: Index) -> Index:
+    calls = any(isinstance(x, ir.Call) and not x.node.has_state for x in ir.walk(loop))
+    return team_for(b, work, count, calls)
 
 
 def _stretch(b: Emitter, count: Index, part: Index, parts: Index) -> tuple[Index, Index]:

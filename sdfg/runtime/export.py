@@ -20,6 +20,7 @@ from sdfg.runtime.cpu import toolchain
 from sdfg.serialization.files import require_portable
 from sdfg.symbolic import Symbol, as_expr, cast, dtypes, eq, index, op, transform
 from sdfg.symbolic.expr import Poly
+from sdfg.symbolic.magnitudes import MAX_EXTENT
 from sdfg.target import Target
 from sdfg.transformations.base import Version
 
@@ -38,7 +39,7 @@ _KEYWORDS = """
     for goto if inline int long main new operator register restrict return short signed sizeof static struct
     switch template this true typedef typeof union unsigned void volatile while
 """
-_MAX_EXTENT, _SAFE = 2**48, 2**62
+_SAFE = 2**62
 
 
 @dataclass(frozen=True)
@@ -99,7 +100,7 @@ def _prologue(b: ir.Emitter, arrays: list[ir.Array], rooms: list[Symbol]) -> Non
         fits = op("less_equal", span * dtypes.itemsize(array.dtype), room)
         checks = []
         for extent in array.shape:
-            valid = op("greater_equal", extent, 0) & op("less_equal", extent, _MAX_EXTENT)
+            valid = op("greater_equal", extent, 0) & op("less_equal", extent, MAX_EXTENT)
             checks.append(ir.Assert(valid, f"the extent {extent} of {array.name} is negative or too large"))
             fits |= eq(extent, 0)
         checks += [

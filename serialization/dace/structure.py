@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdfg.errors import FormatError
-from sdfg.ir.graph import MAX_NESTING
+from sdfg.ir.graph import MAX_NESTING, TOO_DEEP
 from sdfg.serialization.dace.flow import Assignment, Flow, Point
 from sdfg.serialization.dace.model import State
 from sdfg.serialization.dace.syntax import Code
@@ -145,7 +145,7 @@ class _Structurer:
                         members.add(point)
                         reached += self.predecessors[point]
                 if (budget := budget - len(members)) < 0:
-                    raise FormatError(f"the control flow is nested more than {MAX_NESTING // 2} deep")
+                    raise FormatError(TOO_DEEP)
         dominators = [0] * len(self.points)
         for at in range(1, len(self.points)):
             forward = sorted((source for source in self.predecessors[at] if source < at), reverse=True)

@@ -23,6 +23,7 @@ from sdfg.errors import Refused
 from sdfg.ir import Scope
 from sdfg.ir.traverse import items
 from sdfg.library_nodes.function import counter, named
+from sdfg.lowering.threads import team_for
 from sdfg.symbolic import Index, free_symbols, index, substitute
 from sdfg.transformations.base import register
 from sdfg.transformations.loops import edits, windows
@@ -163,7 +164,7 @@ def _trapezoids(
     overlap = lag + backwards.speed * (steps - 1) + max(backwards.shifts)
     loop, length = grid.dependences.loop, high - low + lag + 1
     work = steps * estimate(loop.body, b.scope.inside(loop))
-    threads = windows.team_for(b, substitute(work, {loop.index: loop.start}), length)
+    threads = team_for(b, substitute(work, {loop.index: loop.start}), length)
     width = counter(
         b, "width", index.maximum(index.ceil_divide(length, 2 * threads - 1 // threads), overlap + 1)
     )

@@ -19,6 +19,7 @@ from sdfg.errors import Refused
 from sdfg.ir.nests import perfect_nest
 from sdfg.ir.traverse import map_nodes, substitute_symbols
 from sdfg.library_nodes.function import counter
+from sdfg.lowering.threads import team_for
 from sdfg.symbolic import Index, index
 from sdfg.symbolic.bounds import bound
 from sdfg.transformations.base import register
@@ -55,7 +56,7 @@ class Wavefront(Reordering):
             skew = planes[1].factors[0]
             if not sizes:
                 left, right = grid.hull(lambda piece: piece.point[1])
-                threads = windows.team_for(b, estimate(loop, b.scope), right - left)
+                threads = team_for(b, estimate(loop, b.scope), right - left)
                 # Slanted tiles are cut off at the ends, so that a diagonal needs more of them to come out
                 # even.
                 share = index.ceil_divide(

@@ -19,7 +19,6 @@ from sdfg.errors import Refused
 from sdfg.ir.base import evaluating
 from sdfg.ir.traverse import bound_names, items, map_nodes
 from sdfg.library_nodes.function import counter, named
-from sdfg.library_nodes.instructions.process import ThreadCount
 from sdfg.symbolic import Index, free_symbols, index
 from sdfg.transformations.loops import edits, legality
 from sdfg.transformations.loops.edits import N
@@ -135,13 +134,6 @@ def as_reductions(body: N, grid: Grid, reorder: bool) -> N:
     return map_nodes(
         body, lambda x: (x.id in updates and isinstance(x, ir.Tasklet) and as_reduction(x, reorder)) or x
     )
-
-
-def team_for(b: ir.Emitter, work: Index, count: Index) -> Index:
-    """The threads that some work will get."""
-    team = b.local("team", (), "int64", zeroed=False).at()
-    b.library(ThreadCount(work, count), Y=team)
-    return counter(b, "threads", team)
 
 
 @contextmanager

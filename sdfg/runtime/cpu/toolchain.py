@@ -96,6 +96,12 @@ def _optional(compiler: Compiler) -> tuple[str, ...]:
     return (OPENMP, _NATIVE, *_vector_math(), *(() if clang else _GCC_ONLY))
 
 
+def _instruction_flags(target: Target, is_native: bool) -> tuple[str, ...]:
+    named = () if target.arch == "generic" else (f"-march={target.arch}",)
+    wide = ("-mprefer-vector-width=512",) * (target.vector_bytes == 64 and "AVX512F" in target.features)
+    return ((_NATIVE,) if is_native else named) + wide
+
+
 def _for_target(flags: tuple[str, ...], target: Target) -> tuple[str, ...]:
     """Flags with the instructions of a target in place of this processor's, which must have them."""
     here = Target.host()
@@ -103,17 +109,14 @@ def _for_target(flags: tuple[str, ...], target: Target) -> tuple[str, ...]:
         raise CompileError(
             f"code for {target.arch} cannot run here: this processor ({here.arch}) lacks {', '.join(missing)}"
         )
-    named = () if target.arch == "generic" else (f"-march={target.arch}",)
-    own: tuple[str, ...] = (_NATIVE,) if target.features == here.features else named
-    own += ("-mprefer-vector-width=512",) * (target.vector_bytes == 64 and "AVX512F" in target.features)
+    own = _instruction_flags(target, is_native=target.features == here.features)
     return tuple(flag for given in flags for flag in (own if given == _NATIVE else (given,)))
 
 
 def flags_for(target: Target) -> tuple[list[str], list[str], list[str]]:
     """For a build elsewhere: the flags of any compiler, those of GCC alone, and the libraries."""
     flags = ["-O3", *(x for x in _FLAGS if x != "-shared"), *_RELAXED]
-    flags += [f"-march={target.arch}"] * (target.arch != "generic")
-    flags += ["-mprefer-vector-width=512"] * (target.vector_bytes == 64 and "AVX512F" in target.features)
+    flags += _instruction_flags(target, is_native=False)
     vector_math = " ".join(_vector_math()).split()
     return [*flags, *vector_math[:1]], list(_GCC_ONLY), vector_math[1:]
 
